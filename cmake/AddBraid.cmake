@@ -1,0 +1,60 @@
+# How Braid's libraries and generated files are declared.
+
+include(${LLVM_CMAKE_DIR}/TableGen.cmake)
+
+add_compile_options(-Wall -Wextra -Wno-unused-parameter)
+include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
+                    ${PROJECT_BINARY_DIR}/include)
+include_directories(${PROJECT_SOURCE_DIR}/include)
+
+# Mixing the shared libraries with the static archives would give two copies of
+# every TypeID and command-line option.
+add_library(BraidUpstream INTERFACE)
+if(TARGET MLIR AND TARGET LLVM)
+  target_link_libraries(BraidUpstream INTERFACE MLIR LLVM)
+else()
+  get_property(upstream GLOBAL PROPERTY MLIR_ALL_LIBS)
+  list(REMOVE_ITEM upstream MLIR)
+  llvm_map_components_to_libnames(backends ${LLVM_TARGETS_TO_BUILD} orcjit passes)
+  target_link_libraries(BraidUpstream INTERFACE ${upstream} MLIRExecutionEngine ${backends})
+endif()
+
+add_custom_target(BraidGenerated)
+
+# braid_tablegen(<file.td> <output> <mlir-tblgen arguments>...)
+function(braid_tablegen source output)
+  set(LLVM_TARGET_DEFINITIONS ${source})
+  tablegen(MLIR ${output} ${ARGN})
+  file(RELATIVE_PATH name ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  string(MAKE_C_IDENTIFIER ${name} name)
+  add_custom_target(${name} DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  add_dependencies(BraidGenerated ${name})
+endfunction()
+
+# Generates <folder>/Passes.h.inc, which declares register<group>Passes().
+function(add_braid_passes folder group)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  braid_tablegen(${folder}/Passes.td ${folder}/Passes.h.inc -gen-pass-decls -name ${group})
+endfunction()
+
+# Makes `target` compile and link against MLIR.
+function(braid_use_mlir target)
+  target_link_libraries(${target} PUBLIC BraidUpstream)
+  add_dependencies(${target} BraidGenerated)
+  get_property(earlier GLOBAL PROPERTY BRAID_MLIR_TARGETS)
+  if(earlier)
+    list(GET earlier 0 first)
+    target_precompile_headers(${target} REUSE_FROM ${first})
+  else()
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY BRAID_MLIR_TARGETS ${target})
+endfunction()
+
+# add_braid_library(<name> <sources>... [LINK <libraries>...])
+function(add_braid_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC ${ARG_LINK})
+  braid_use_mlir(${name})
+endfunction()

@@ -1,0 +1,3 @@
+add_subdirectory(Dialect)
+add_braid_passes(Transforms/Tiling BraidTiling)
+add_braid_passes(Ukernels BraidUkernel)

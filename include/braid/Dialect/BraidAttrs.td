@@ -1,0 +1,120 @@
+//===- BraidAttrs.td - Schedules and providers -------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_DIALECT_BRAIDATTRS_TD
+#define BRAID_DIALECT_BRAIDATTRS_TD
+
+include "braid/Dialect/BraidDialect.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+
+class Braid_Attr<string name, string attrMnemonic> : AttrDef<Braid_Dialect, name> {
+  let mnemonic = attrMnemonic;
+}
+
+def Braid_Provider : AttrInterface<"Provider"> {
+  let cppNamespace = "::braid";
+  let description = [{
+    An attribute that implements `braid.ukernel` ops. What it declines goes to
+    the default provider, and from there to plain linalg.
+  }];
+  let methods = [
+    InterfaceMethod<[{
+      Builds the implementation of `ukernel` before it, or fails and builds
+      nothing. The caller erases the op.
+    }], "::llvm::LogicalResult", "expand",
+    (ins "::mlir::OpBuilder &":$builder, "::mlir::Operation *":$ukernel,
+         "const ::braid::model::Machine &":$machine)>
+  ];
+}
+
+def Braid_VectorProviderAttr : Braid_Attr<"VectorProvider", "vector"> {
+  let summary = "Generates micro kernels in the vector dialect";
+  let description = [{
+    The default provider. `#braid.vector<rows = 6, vectors = 4>` caps the
+    register tile; what is left out comes from the target's cost model.
+  }];
+  let parameters = (ins OptionalParameter<"unsigned">:$rows,
+                        OptionalParameter<"unsigned">:$vectors);
+  let assemblyFormat = "(`<` struct(params)^ `>`)?";
+  let genVerifyDecl = 1;
+}
+
+def Braid_LinalgProviderAttr : Braid_Attr<"LinalgProvider", "linalg"> {
+  let summary = "Expands micro kernels to plain linalg";
+}
+
+def Braid_Packing : I32Enum<"Packing", "how an operand is rearranged", [
+    I32EnumCase<"AsNeeded", 0, "as_needed">,
+    I32EnumCase<"Block", 1, "block">,
+    I32EnumCase<"Whole", 2, "whole">]> {
+  let cppNamespace = "::braid";
+}
+
+def Braid_TileAttr : Braid_Attr<"Tile", "tile"> {
+  let summary = "One level of blocking";
+  let description = [{
+    Written `m = 64` inside a schedule: loop `m` advances 64 at a time.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$loop, "int64_t":$size);
+  let assemblyFormat = "`<` $loop `,` $size `>`";
+  let genVerifyDecl = 1;
+}
+
+class Braid_PackingParameter
+    : DefaultValuedParameter<"::braid::Packing", "::braid::Packing::AsNeeded">;
+
+def Braid_ProductAttr : Braid_Attr<"Product", "product"> {
+  let summary = "The schedule of one contraction";
+  let description = [{
+    - `nest`: levels of blocking over its own loops, outermost first. Each
+      operand is computed or packed in the innermost level that moves it.
+    - `lanes`: the loop that vectors run along.
+    - `rows`: the loop along which a register tile stacks its rows.
+    - `pack_lhs`, `pack_rhs`: `as_needed`, `block` or `whole`.
+    - `keep_halo`: keep the rows of an intermediate that successive windows
+      share, instead of computing them again.
+    - `provider`: who implements its micro kernels.
+  }];
+  let parameters = (ins
+    OptionalArrayRefParameter<"TileAttr">:$nest,
+    "::mlir::StringAttr":$lanes,
+    OptionalParameter<"::mlir::StringAttr">:$rows,
+    Braid_PackingParameter<>:$pack_lhs,
+    Braid_PackingParameter<>:$pack_rhs,
+    DefaultValuedParameter<"bool", "false">:$keep_halo,
+    OptionalParameter<"::mlir::Attribute">:$provider);
+  let assemblyFormat = [{
+    `<` struct(custom<Tiles>($nest), custom<LoopName>($lanes),
+               custom<LoopName>($rows), $pack_lhs, $pack_rhs, $keep_halo,
+               $provider) `>`
+  }];
+}
+
+def Braid_ScheduleAttr : Braid_Attr<"Schedule", "schedule"> {
+  let summary = "How a chain's loops are blocked, ordered and threaded";
+  let description = [{
+    `parallel` lists the levels that make up the work items, outermost first.
+    It may hold a reduction loop of the last contraction, whose parts are then
+    merged. `products` has one entry for each contraction, in order. A loop that
+    no level names runs whole. `serial = true` keeps the work on one thread.
+
+    ```mlir
+    #braid.schedule<parallel = [b = 1, m = 64],
+                    products = [<lanes = m, rows = l>,
+                                <nest = [l = 128], lanes = m, rows = n>]>
+    ```
+  }];
+  let parameters = (ins
+    OptionalArrayRefParameter<"TileAttr">:$parallel,
+    OptionalArrayRefParameter<"ProductAttr">:$products,
+    DefaultValuedParameter<"bool", "false">:$serial);
+  let assemblyFormat = [{
+    `<` struct(custom<Tiles>($parallel), custom<Products>($products), $serial) `>`
+  }];
+}
+
+#endif // BRAID_DIALECT_BRAIDATTRS_TD

@@ -1,0 +1,106 @@
+//===- UkernelOps.td - Micro kernels -----------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_DIALECT_UKERNELOPS_TD
+#define BRAID_DIALECT_UKERNELOPS_TD
+
+include "braid/Dialect/BraidAttrs.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Braid_UkernelOp<string mnemonic, list<Trait> traits = []>
+    : Braid_Op<"ukernel." # mnemonic, traits>;
+
+defvar ReadBlock = Arg<AnyStridedMemRef, "", [MemRead]>;
+defvar ReadBlocks = Arg<Variadic<AnyStridedMemRef>, "", [MemRead]>;
+defvar WrittenBlock = Arg<AnyStridedMemRef, "", [MemWrite]>;
+defvar UpdatedBlock = Arg<AnyStridedMemRef, "", [MemRead, MemWrite]>;
+
+def Braid_GemmOp : Braid_UkernelOp<"gemm", [AttrSizedOperandSegments]> {
+  let summary = "A batch-reduce product of blocks, with its epilogue";
+  let description = [{
+    Computes `out = epilogue(start + sum lhs * rhs)` over a loop nest, as
+    `linalg.generic` would. `indexing_maps` has a map for `lhs`, `rhs`, `out`,
+    then `scale` and the `extras`; the loops that `out` lacks are summed over.
+    The start is zero, or with `accumulate` the old `out`, times `scale` if
+    given.
+
+    The epilogue, if any, receives the index of each dimension of `out`, an
+    element of each of the `extras`, and the sum. `lanes` and `rows` are the
+    loops that a register tile should span.
+  }];
+  let arguments = (ins ReadBlock:$lhs, ReadBlock:$rhs, UpdatedBlock:$out,
+                       Arg<Optional<AnyStridedMemRef>, "", [MemRead]>:$scale,
+                       ReadBlocks:$extras, AffineMapArrayAttr:$indexing_maps,
+                       UnitAttr:$accumulate, I64Attr:$lanes,
+                       OptionalAttr<I64Attr>:$rows,
+                       OptionalAttr<AnyAttr>:$provider);
+  let regions = (region MaxSizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    `ins` `(` $lhs `,` $rhs `:` type($lhs) `,` type($rhs) `)`
+    `outs` `(` $out `:` type($out) `)`
+    (`scale` `(` $scale^ `:` type($scale) `)`)?
+    (`extras` `(` $extras^ `:` type($extras) `)`)?
+    attr-dict (`epilogue` $epilogue^)?
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Braid_MapOp : Braid_UkernelOp<"map"> {
+  let summary = "A pointwise function of blocks";
+  let description = [{
+    Sets each element of `out`, which may be one of the inputs. `indexing_maps`
+    lead from its dimensions to those of each input. The body receives the index
+    of each dimension, then an element of each input.
+  }];
+  let arguments = (ins ReadBlocks:$inputs, WrittenBlock:$out,
+                       AffineMapArrayAttr:$indexing_maps,
+                       OptionalAttr<AnyAttr>:$provider);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    `outs` `(` $out `:` type($out) `)` $region attr-dict
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Braid_PackOp : Braid_UkernelOp<"pack"> {
+  let summary = "Copies a block into another layout and float type";
+  let description = [{
+    Dimension `i` of `out` is dimension `permutation[i]` of `source`.
+  }];
+  let arguments = (ins ReadBlock:$source, WrittenBlock:$out,
+                       DenseI64ArrayAttr:$permutation,
+                       OptionalAttr<AnyAttr>:$provider);
+  let assemblyFormat = [{
+    `ins` `(` $source `:` type($source) `)` `outs` `(` $out `:` type($out) `)`
+    `permutation` `=` $permutation attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+def Braid_SoftmaxStepOp : Braid_UkernelOp<"softmax"> {
+  let summary = "One block of an online softmax";
+  let description = [{
+    `max`, `sum` and `decay` have the shape of `scores` without `dimension`.
+    With `new` the larger of `max` and the block's scores, the op sets
+
+    ```
+    decay = exp(max - new)      scores = exp(scores - new)
+    max = new                   sum = sum * decay + sum of the scores
+    ```
+
+    `max` starts at the lowest finite float and `sum` at zero.
+  }];
+  let arguments = (ins UpdatedBlock:$scores, UpdatedBlock:$max,
+                       UpdatedBlock:$sum, WrittenBlock:$decay,
+                       I64Attr:$dimension, OptionalAttr<AnyAttr>:$provider);
+  let assemblyFormat = [{
+    `outs` `(` operands `:` type(operands) `)` `dimension` `=` $dimension attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // BRAID_DIALECT_UKERNELOPS_TD

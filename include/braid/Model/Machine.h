@@ -1,0 +1,46 @@
+//===- Machine.h - What the model knows of a CPU ----------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_MODEL_MACHINE_H
+#define BRAID_MODEL_MACHINE_H
+
+#include "llvm/ADT/SmallVector.h"
+
+#include <cstdint>
+
+namespace braid::model {
+
+struct Cache {
+  int64_t bytes = 0;
+  int64_t ways = 8;
+  /// The rate at which it feeds the level above it, for one core.
+  double bytesPerCycle = 0;
+  /// Whether all threads draw on the same capacity.
+  bool shared = false;
+};
+
+struct Machine {
+  int64_t threads = 1;
+  double gigahertz = 3;
+
+  int64_t vectorBytes = 32;
+  int64_t vectorRegisters = 16;
+  /// Issue rates, in instructions of full vector width a cycle.
+  double fmasPerCycle = 2;
+  double loadsPerCycle = 2;
+  double storesPerCycle = 1;
+  int64_t fmaLatency = 4;
+
+  int64_t lineBytes = 64;
+  /// Data caches, nearest first.
+  llvm::SmallVector<Cache, 3> caches;
+  /// Main memory's rate for one core.
+  double memoryBytesPerCycle = 4;
+};
+
+} // namespace braid::model
+
+#endif // BRAID_MODEL_MACHINE_H

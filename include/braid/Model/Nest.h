@@ -1,0 +1,134 @@
+//===- Nest.h - A schedule applied to a chain -------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The nest is the tree of loops and block operations that a schedule implies.
+// The tiler emits this tree and the cost model prices it, so the two cannot
+// disagree. Attention with `parallel = [b = 1, m = 64]` and `nest = [l = 128]`
+// on its second product becomes, in each work item:
+//
+//   fill max, sum, acc;  copy q -> packed
+//   for l step 128:
+//     fill s;  product s += k packed;  map s;  softmax s, max, sum, decay
+//     rescale acc by decay;  product acc += v s
+//   normalize acc by sum;  copy acc -> result
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_MODEL_NEST_H
+#define BRAID_MODEL_NEST_H
+
+#include "braid/Model/Machine.h"
+#include "braid/Model/Schedule.h"
+
+#include <variant>
+
+namespace braid::model {
+
+using BufferId = unsigned;
+
+struct Buffer {
+  enum class Kind {
+    /// An operand or result of the chain.
+    External,
+    /// Written by one phase and read by a later one.
+    Temporary,
+    /// One for each worker. It holds the block that `dims` span where its
+    /// `Place` step stands.
+    Scratch,
+  };
+  Kind kind = Kind::Scratch;
+  /// The tensor whose values it holds; unset for softmax statistics.
+  std::optional<TensorId> tensor;
+  /// What each dimension spans, unless it is external.
+  llvm::SmallVector<Index, 4> dims;
+  /// Allocated sizes, row-major; may be kDynamic.
+  llvm::SmallVector<int64_t, 4> sizes;
+  /// Gives a temporary a further, leading dimension, in neither `dims` nor
+  /// `sizes`, with one slab for each tile of this loop.
+  std::optional<Tile> slabs;
+  int64_t elementBytes = 4;
+};
+
+/// The part of a buffer that `indices`, one for each dimension, span in the
+/// current block.
+struct View {
+  BufferId buffer = 0;
+  llvm::SmallVector<Index, 4> indices;
+};
+
+struct Step {
+  enum class Kind {
+    /// Runs `body` for each `tile`.
+    Loop,
+    /// Moves the scratch buffer `output` to the current block. Costs nothing.
+    Place,
+    /// Sets `output` to zero, or to the lowest finite float.
+    FillZero,
+    FillLowest,
+    /// Copies and converts `inputs[0]`; dimension i of `output` is dimension
+    /// `permutation[i]` of it. Clips the block to an external tensor.
+    Copy,
+    /// Zeroes what `output` spans outside its tensor.
+    ClearPadding,
+    /// Except in the first iteration of the loop around it, moves the rows that
+    /// `output` shares with the previous block to its front, and takes them out
+    /// of the window loop `tile.loop` for the steps that follow.
+    Slide,
+    /// `output += inputs[0] * inputs[1]`.
+    Product,
+    /// Evaluates a pointwise stage.
+    Map,
+    /// Turns the scores in `output` into unnormalised weights, and updates
+    /// `inputs`: maximum, sum, and the decay of what was summed before.
+    Softmax,
+    /// `output *= inputs[0]`.
+    Rescale,
+    /// `output /= inputs[0]`, the sum of the softmax `stage`.
+    Normalize,
+    /// Adds the partial result `inputs[0]` to `output`. With a softmax,
+    /// `inputs[1..4]` are its maximum and sum, then the running ones.
+    Merge,
+  };
+  Kind kind = Kind::Loop;
+  StageId stage = 0;
+  llvm::SmallVector<View, 2> inputs = {};
+  View output = {};
+  llvm::SmallVector<int64_t, 4> permutation = {};
+
+  Tile tile = {0, 0};
+  std::vector<Step> body = {};
+  /// A loop's iteration is skipped if the mask empties this softmax's block.
+  std::optional<StageId> skipIfMasked = std::nullopt;
+};
+
+/// Independent work items, one for each combination of the parallel tiles; the
+/// last one varies fastest. Phases run one after another.
+struct Phase {
+  llvm::SmallVector<Tile, 4> parallel;
+  std::vector<Step> steps;
+  /// Whether it only rearranges a constant, and so may run once.
+  bool constant = false;
+};
+
+struct Nest {
+  std::vector<Buffer> buffers;
+  std::vector<Phase> phases;
+};
+
+/// Why a schedule cannot be carried out.
+struct Illegal {
+  std::string message;
+  /// What to do about it, to be shown at `stage`.
+  std::string advice;
+  StageId stage = 0;
+};
+
+std::variant<Nest, Illegal>
+buildNest(const Chain &chain, const Schedule &schedule, const Machine &machine);
+
+} // namespace braid::model
+
+#endif // BRAID_MODEL_NEST_H

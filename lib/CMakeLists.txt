@@ -1,0 +1,3 @@
+# A folder depends only on those above it.
+add_subdirectory(Model)
+add_subdirectory(Dialect)

@@ -1,0 +1,146 @@
+//===- UkernelOps.cpp - Micro kernels -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Dialect/Braid.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace braid;
+
+#define GET_OP_CLASSES
+#include "braid/Dialect/UkernelOps.cpp.inc"
+
+void BraidDialect::registerUkernelOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "braid/Dialect/UkernelOps.cpp.inc"
+      >();
+}
+
+static ArrayRef<int64_t> shapeOf(Value block) {
+  return cast<MemRefType>(block.getType()).getShape();
+}
+
+/// Checks that `maps` subscript `blocks`, and that each loop has one extent.
+static LogicalResult verifyMaps(Operation *op, ValueRange blocks,
+                                ArrayRef<AffineMap> maps) {
+  if (maps.size() != blocks.size())
+    return op->emitOpError("needs one indexing map for each block");
+  unsigned loops = maps.front().getNumDims();
+  SmallVector<std::optional<int64_t>> extents(loops);
+  for (auto [block, map] : llvm::zip_equal(blocks, maps)) {
+    if (map.getNumDims() != loops || map.getNumSymbols() != 0 ||
+        map.getNumResults() != shapeOf(block).size())
+      return op->emitOpError("indexing map ")
+             << AffineMapAttr::get(map) << " does not fit " << block.getType();
+    for (auto [expr, size] : llvm::zip(map.getResults(), shapeOf(block))) {
+      auto dim = dyn_cast<AffineDimExpr>(expr);
+      if (!dim)
+        continue;
+      std::optional<int64_t> &extent = extents[dim.getPosition()];
+      if (!extent || ShapedType::isDynamic(*extent))
+        extent = size;
+      if (ShapedType::isStatic(size) && size != *extent)
+        return op->emitOpError("blocks disagree on the extent of loop ")
+               << dim.getPosition();
+    }
+  }
+  if (llvm::is_contained(extents, std::nullopt))
+    return op->emitOpError("each loop must subscript some block on its own");
+  return success();
+}
+
+/// Checks a region that maps indices and `elements` to an element of `out`.
+static LogicalResult verifyScalarBody(Operation *op, Block &body, Value out,
+                                      ValueRange elements) {
+  SmallVector<Type> types(shapeOf(out).size(),
+                          IndexType::get(op->getContext()));
+  for (Value block : elements)
+    types.push_back(getElementTypeOrSelf(block));
+  if (!llvm::equal(body.getArgumentTypes(), types))
+    return op->emitOpError("region must take ") << types;
+  auto yield =
+      dyn_cast_if_present<YieldOp>(body.empty() ? nullptr : &body.back());
+  if (!yield || yield.getNumOperands() != 1 ||
+      yield.getOperand(0).getType() != getElementTypeOrSelf(out))
+    return op->emitOpError("region must yield ") << getElementTypeOrSelf(out);
+  return success();
+}
+
+LogicalResult GemmOp::verifyRegions() {
+  SmallVector<AffineMap> maps(
+      getIndexingMaps().getAsValueRange<AffineMapAttr>());
+  if (failed(verifyMaps(*this, getOperands(), maps)))
+    return failure();
+  AffineMap outMap = maps[2];
+  if (!outMap.isProjectedPermutation())
+    return emitOpError("the output's map must list distinct loops");
+  for (AffineMap map : ArrayRef(maps).drop_front(3))
+    for (unsigned loop = 0; loop < map.getNumDims(); ++loop)
+      if (map.isFunctionOfDim(loop) && !outMap.isFunctionOfDim(loop))
+        return emitOpError("scale and extras may use only the output's loops");
+  if (getLanes() >= outMap.getNumDims())
+    return emitOpError("'lanes' must be a loop");
+  if (std::optional<uint64_t> rows = getRows())
+    if (*rows >= outMap.getNumDims() || !outMap.isFunctionOfDim(*rows) ||
+        *rows == getLanes())
+      return emitOpError("'rows' must be another loop, of the output");
+
+  Type type = getElementTypeOrSelf(getOut());
+  if (!isa<FloatType>(type) || getElementTypeOrSelf(getLhs()) != type ||
+      getElementTypeOrSelf(getRhs()) != type ||
+      (getScale() && getElementTypeOrSelf(getScale()) != type))
+    return emitOpError("operands must have the output's float type");
+  if (getScale() && !getAccumulate())
+    return emitOpError("'scale' needs 'accumulate'");
+  if (getEpilogue().empty())
+    return getExtras().empty() ? success()
+                               : emitOpError("'extras' need an epilogue");
+  SmallVector<Value> elements(getExtras());
+  elements.push_back(getOut());
+  return verifyScalarBody(*this, getEpilogue().front(), getOut(), elements);
+}
+
+LogicalResult MapOp::verifyRegions() {
+  SmallVector<AffineMap> maps(
+      getIndexingMaps().getAsValueRange<AffineMapAttr>());
+  maps.push_back(AffineMap::getMultiDimIdentityMap(shapeOf(getOut()).size(),
+                                                   getContext()));
+  if (failed(verifyMaps(*this, getOperands(), maps)))
+    return failure();
+  return verifyScalarBody(*this, getRegion().front(), getOut(), getInputs());
+}
+
+LogicalResult PackOp::verify() {
+  ArrayRef<int64_t> shape = shapeOf(getSource());
+  if (getPermutation().size() != shape.size() ||
+      !isPermutationVector(getPermutation()))
+    return emitOpError("needs a permutation of the source's dimensions");
+  if (failed(verifyCompatibleShape(applyPermutation(shape, getPermutation()),
+                                   shapeOf(getOut()))))
+    return emitOpError("the output must have the source's shape, permuted");
+  Type from = getElementTypeOrSelf(getSource());
+  Type to = getElementTypeOrSelf(getOut());
+  if (from != to && !(isa<FloatType>(from) && isa<FloatType>(to)))
+    return emitOpError("converts between float types only");
+  return success();
+}
+
+LogicalResult SoftmaxStepOp::verify() {
+  SmallVector<int64_t> shape(shapeOf(getScores()));
+  Type type = getElementTypeOrSelf(getScores());
+  if (getDimension() >= shape.size() || !isa<FloatType>(type))
+    return emitOpError("needs float scores that have 'dimension'");
+  shape.erase(shape.begin() + getDimension());
+  for (Value block : getOperands().drop_front())
+    if (getElementTypeOrSelf(block) != type ||
+        failed(verifyCompatibleShape(shapeOf(block), shape)))
+      return emitOpError("statistics must be like the scores without "
+                         "'dimension'");
+  return success();
+}
