@@ -41,6 +41,12 @@ endfunction()
 function(braid_use_mlir target)
   target_link_libraries(${target} PUBLIC BraidUpstream)
   add_dependencies(${target} BraidGenerated)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    # Executables can share the libraries' precompiled header only as PIC, and
+    # ccache can restore it only if it records no timestamps.
+    target_compile_options(${target} PRIVATE -fPIC
+      "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  endif()
   get_property(earlier GLOBAL PROPERTY BRAID_MLIR_TARGETS)
   if(earlier)
     list(GET earlier 0 first)

@@ -1,2 +1,24 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+find_package(GTest REQUIRED)
+find_program(LLVM_EXTERNAL_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+
+# The manual's examples are tests too.
+foreach(suite test docs/examples)
+  configure_file(lit.site.cfg.py.in ${PROJECT_BINARY_DIR}/${suite}/lit.site.cfg.py @ONLY)
+endforeach()
+configure_file(lit.unit.cfg.py.in ${PROJECT_BINARY_DIR}/unittests/lit.site.cfg.py @ONLY)
+
+# add_braid_unittest(<name ending in Tests> <sources>... [LINK <libraries>...])
+function(add_braid_unittest name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unittests)
+endfunction()
+
+# Runs what the default target has built.
+add_custom_target(check-braid
+  COMMAND ${Python3_EXECUTABLE} ${LLVM_EXTERNAL_LIT} -sv test docs/examples unittests
+  WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+  USES_TERMINAL)
