@@ -75,7 +75,8 @@ struct Step {
     ClearPadding,
     /// Except in the first iteration of the loop around it, moves the rows that
     /// `output` shares with the previous block to its front, and takes them out
-    /// of the window loop `tile.loop` for the steps that follow.
+    /// of the window loop `tile.loop` for the steps that follow. `tile.size`
+    /// counts them.
     Slide,
     /// `output += inputs[0] * inputs[1]`.
     Product,
