@@ -71,9 +71,9 @@ static bool isMultiplyAdd(linalg::GenericOp op) {
       value = ext.getIn();
     return value == argument;
   };
-  Value product = other(
-      body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>(),
-      [&](Value value) { return value == body->getArgument(2); });
+  Value product =
+      other(body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>(),
+            [&](Value value) { return value == body->getArgument(2); });
   if (!product)
     return false;
   Value rhs = other(product.getDefiningOp<arith::MulFOp>(), [&](Value value) {
@@ -82,7 +82,8 @@ static bool isMultiplyAdd(linalg::GenericOp op) {
   return rhs && extends(rhs, body->getArgument(1));
 }
 
-/// Adds `factor * expr` to `index`; fails unless it is a sum with positive steps.
+/// Adds `factor * expr` to `index`; fails unless it is a sum with positive
+/// steps.
 static bool addTerms(AffineExpr expr, int64_t factor, ArrayRef<LoopId> loops,
                      Index &index) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr)) {
@@ -169,8 +170,9 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
     return refuse("an operand is not a plain ranked tensor");
   Type element = type.getElementType();
   if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element) &&
-      !llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64},
-                    [&](unsigned bits) { return element.isSignlessInteger(bits); }))
+      !llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned bits) {
+        return element.isSignlessInteger(bits);
+      }))
     return refuse("an operand's element type has no vector kernel");
 
   model::Tensor &tensor = chain.tensors.emplace_back();
@@ -214,6 +216,8 @@ Error Analyzer::addAccess(model::StageId id, Value value, AffineMap map) {
       index.offset -= low;
     paddedDims = pad.getPaddedDims();
     access.padded = paddedDims.any();
+    for (unsigned dim : paddedDims.set_bits())
+      access.padding.emplace_back(dim, pad.getStaticHigh()[dim]);
     value = pad.getSource();
   }
   if (Error error = addTensor(value, access.tensor))
@@ -222,7 +226,8 @@ Error Analyzer::addAccess(model::StageId id, Value value, AffineMap map) {
   const model::Tensor &tensor = chain.tensors[access.tensor];
   SmallVector<LoopId, 4> loops;
   for (auto [dim, index] : llvm::enumerate(access.indices)) {
-    std::optional<LoopId> loop = paddedDims[dim] ? std::nullopt : index.asLoop();
+    std::optional<LoopId> loop =
+        paddedDims[dim] ? std::nullopt : index.asLoop();
     int64_t size = tensor.shape[dim];
     if (loop && size != model::kDynamic) {
       int64_t &extent = chain.loops[*loop].extent;
@@ -296,8 +301,8 @@ Error Analyzer::addStage(model::StageId id) {
       return llvm::find_if(walked,
                            [&](const Index &i) { return i.stepOf(loop); });
     };
-    llvm::stable_sort(stage.reductions, [&](LoopId a, LoopId b) {
-      return position(a) < position(b);
+    llvm::sort(stage.reductions, [&](LoopId a, LoopId b) {
+      return std::pair(position(a), a) < std::pair(position(b), b);
     });
     return Error::success();
   }
@@ -326,14 +331,14 @@ void Analyzer::nameLoopsByRole() {
     if (!chain.loops[loop].name.empty())
       return;
     unsigned count = ++taken[role];
-    chain.loops[loop].name = role.str() + (count > 1 ? std::to_string(count) : "");
+    chain.loops[loop].name =
+        role.str() + (count > 1 ? std::to_string(count) : "");
   };
   auto isComputed = [&](auto &self, const model::Access &access) -> bool {
     std::optional<model::StageId> id = chain.tensors[access.tensor].producer;
     return id && (chain.stages[*id].kind == Stage::Kind::Product ||
-                  llvm::any_of(chain.stages[*id].inputs, [&](auto &input) {
-                    return self(self, input);
-                  }));
+                  llvm::any_of(chain.stages[*id].inputs,
+                               [&](auto &input) { return self(self, input); }));
   };
   for (const Stage &stage : llvm::reverse(chain.stages)) {
     if (stage.kind != Stage::Kind::Product)

@@ -133,7 +133,8 @@ std::optional<IndexBounds> MaskProver::boundsOf(Value value) {
   unsigned bits =
       value.getType().isIndex() ? 64 : value.getType().getIntOrFloatBitWidth();
   auto constant = [&](const APInt &limit) -> Value {
-    return arith::ConstantOp::create(b, b.getIntegerAttr(wide, limit.sext(128)));
+    return arith::ConstantOp::create(b,
+                                     b.getIntegerAttr(wide, limit.sext(128)));
   };
   Value least = constant(APInt::getSignedMinValue(bits));
   Value most = constant(APInt::getSignedMaxValue(bits));
@@ -159,7 +160,8 @@ Value MaskProver::compare(arith::CmpIOp op, bool outcome) {
                        low.last, high.first);
     if (!isUnsigned)
       return fact;
-    Value zero = arith::ConstantOp::create(b, b.getZeroAttr(low.first.getType()));
+    Value zero =
+        arith::ConstantOp::create(b, b.getZeroAttr(low.first.getType()));
     return both(fact, holds(CmpIPredicate::sge, low.first, zero));
   };
   CmpIPredicate predicate =
@@ -218,7 +220,8 @@ Value MaskProver::isMasked(Value value) {
     if (ifTrue)
       fact = either(fact, both(ifTrue, isAlways(select.getCondition(), true)));
     if (ifFalse)
-      fact = either(fact, both(ifFalse, isAlways(select.getCondition(), false)));
+      fact =
+          either(fact, both(ifFalse, isAlways(select.getCondition(), false)));
     return fact;
   }
   if (isa_and_present<arith::AddFOp>(op)) {

@@ -70,14 +70,14 @@ braid::getSchedule(const AnalyzedChain &analyzed,
     if (product.getProvider() && !isa<Provider>(product.getProvider()))
       return emitError(op.getLoc())
              << product.getProvider() << " is not a micro kernel provider";
-    schedule.products.push_back(
-        {tiles(product.getNest()),
-         find(product.getLanes()),
-         product.getRows() ? std::optional(find(product.getRows()))
-                           : std::nullopt,
-         {model::Packing(product.getPackLhs()),
-          model::Packing(product.getPackRhs())},
-         product.getKeepHalo()});
+    schedule.products.push_back({tiles(product.getNest()),
+                                 find(product.getLanes()),
+                                 product.getRows()
+                                     ? std::optional(find(product.getRows()))
+                                     : std::nullopt,
+                                 {model::Packing(product.getPackLhs()),
+                                  model::Packing(product.getPackRhs())},
+                                 product.getKeepHalo()});
   }
   if (unknown) {
     InFlightDiagnostic error = emitError(op.getLoc())

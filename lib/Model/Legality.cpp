@@ -111,12 +111,10 @@ std::optional<Illegal> braid::model::checkLoops(const Chain &chain,
                                                 const Schedule &schedule) {
   llvm::SmallVector<StageId> products = chain.products();
   if (schedule.products.size() != products.size())
-    return Illegal{"schedule describes " +
-                       std::to_string(schedule.products.size()) +
-                       " products, but the chain has " +
-                       std::to_string(products.size()),
-                   "give one entry for each contraction, in order",
-                   chain.root()};
+    return Illegal{
+        "schedule describes " + std::to_string(schedule.products.size()) +
+            " products, but the chain has " + std::to_string(products.size()),
+        "give one entry for each contraction, in order", chain.root()};
   for (auto [id, product] : llvm::zip_equal(products, schedule.products))
     if (std::optional<Illegal> illegal = checkProduct(chain, id, product))
       return illegal;

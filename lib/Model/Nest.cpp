@@ -14,6 +14,7 @@
 #include "Legality.h"
 #include "NestScopes.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 using namespace braid::model;
@@ -38,9 +39,10 @@ static bool moves(ArrayRef<Index> indices, LoopId loop) {
 
 /// Moves the subscript that `loop` moves to the end.
 static Indices withLast(Indices indices, std::optional<LoopId> loop) {
-  if (loop)
-    std::stable_partition(indices.begin(), indices.end(),
-                          [&](const Index &i) { return !i.stepOf(*loop); });
+  auto *found = llvm::find_if(
+      indices, [&](const Index &i) { return loop && i.stepOf(*loop); });
+  if (found != indices.end())
+    std::rotate(found, found + 1, indices.end());
   return indices;
 }
 
@@ -126,10 +128,7 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
   for (Index &dim : buffer.dims) {
     // Leave room for the padding around a window's clipped range.
     std::optional<LoopId> loop = dim.asLoop();
-    if (loop && chain.loops[*loop].window && !block.isTiled(*loop) && tensor &&
-        chain.tensors[*tensor].producer &&
-        is_contained(chain.stages[*chain.tensors[*tensor].producer].loops,
-                     *loop))
+    if (loop && chain.loops[*loop].window && !block.isTiled(*loop))
       dim = *chain.loops[*loop].window;
     buffer.sizes.push_back(block.bound(dim));
   }
@@ -138,7 +137,8 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
   if (buffer.sizes.size() > 1 && buffer.sizes.back() > lanes) {
     int64_t &row = buffer.sizes.back();
     row = llvm::alignTo(row, lanes);
-    if (row * buffer.elementBytes % (kConflictingLines * machine.lineBytes) == 0)
+    if (row * buffer.elementBytes % (kConflictingLines * machine.lineBytes) ==
+        0)
       row += machine.lineBytes / buffer.elementBytes;
   }
   nest.buffers.push_back(std::move(buffer));
@@ -159,8 +159,12 @@ View NestBuilder::external(TensorId tensor, const Indices &indices) {
   BufferId id = found - nest.buffers.begin();
   const Tensor &info = chain.tensors[tensor];
   if (found == nest.buffers.end())
-    nest.buffers.push_back({Buffer::Kind::External, tensor, {}, info.shape,
-                            std::nullopt, info.elementBytes});
+    nest.buffers.push_back({Buffer::Kind::External,
+                            tensor,
+                            {},
+                            info.shape,
+                            std::nullopt,
+                            info.elementBytes});
   return {id, indices};
 }
 
@@ -215,6 +219,13 @@ View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
   if (lanes && !moves(access.indices, *lanes))
     lanes.reset();
   std::optional<StageId> producer = chain.tensors[access.tensor].producer;
+  auto clearPadding = [&](const View &tile) {
+    Step step = copyStep({0, access.indices}, tile);
+    step.kind = Kind::ClearPadding;
+    step.inputs.clear();
+    llvm::append_range(step.padded, llvm::make_first_range(access.padding));
+    scopes.add(std::move(step));
+  };
   View view;
   scopes.atDepth(scopes.placement(access.indices), [&] {
     if (producer) {
@@ -225,9 +236,10 @@ View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
           producerLanes = loop;
       view = compute(*producer, producerLanes, keepHalo ? &access : nullptr);
       for (Index &index : view.indices)
-        index = access.indices[llvm::find(loops, index.asLoop()) - loops.begin()];
+        index =
+            access.indices[llvm::find(loops, index.asLoop()) - loops.begin()];
       if (access.padded)
-        scopes.add({Kind::ClearPadding, *producer, {}, view});
+        clearPadding(view);
     } else {
       view = external(access.tensor, access.indices);
       copy |= access.padded;
@@ -235,9 +247,12 @@ View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
     if (!copy && (!lanes || view.indices.back().stepOf(*lanes)))
       return;
     View packed = place(access.tensor, withLast(view.indices, lanes));
-    scopes.add(copyStep(view, packed));
+    Step step = copyStep(view, packed);
+    if (!producer)
+      llvm::append_range(step.padded, llvm::make_first_range(access.padding));
+    scopes.add(std::move(step));
     if (access.padded && !producer)
-      scopes.add({Kind::ClearPadding, 0, {}, packed});
+      clearPadding(packed);
     view = packed;
   });
   return view;
@@ -427,7 +442,7 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
   Statistics state = statistics[id];
   scopes.add({Kind::Softmax, id, {state.max, state.sum, state.decay}, scores});
   if (!deferred)
-    scopes.add({Kind::Normalize, id, {state.sum}, scores});
+    scopes.add({Kind::Normalize, id, {state.sum, state.decay}, scores});
   return scores;
 }
 
@@ -470,7 +485,8 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
 
   // The parts of a split sum are computed by an earlier phase.
   const auto *split = llvm::find_if(schedule.parallel, [&](Tile tile) {
-    return is_contained(stage.reductions, tile.loop) && !scopes.hasOneTrip(tile);
+    return is_contained(stage.reductions, tile.loop) &&
+           !scopes.hasOneTrip(tile);
   });
   if (split != schedule.parallel.end()) {
     Step merge = std::move(pendingMerge);
@@ -514,7 +530,10 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
     scopes.closeTo(depth);
   }
   if (softmax && nest.buffers[sum.buffer].kind != Buffer::Kind::Temporary)
-    scopes.add({Kind::Normalize, *softmax, {statistics[*softmax].sum}, sum});
+    scopes.add({Kind::Normalize,
+                *softmax,
+                {statistics[*softmax].sum, statistics[*softmax].decay},
+                sum});
 }
 
 /// Adds the phase that computes the parts of a sum that is split across items.
@@ -566,7 +585,8 @@ void NestBuilder::computeRoot() {
     Indices own = indicesOf(root.loops);
     bool direct = chain.tensors[root.result].native &&
                   (own.empty() || layout.back() == own.back());
-    View tile = direct ? external(root.result, own) : place(root.result, layout);
+    View tile =
+        direct ? external(root.result, own) : place(root.result, layout);
     computeGroup(group, tile, rest);
     if (!direct)
       store(chain.root(), tile);

@@ -32,8 +32,8 @@ public:
   llvm::ArrayRef<Tile> parallel() const { return parallelTiles; }
 
   /// The parallel levels, then the open ones.
-  llvm::SmallVector<Tile> levels() const {
-    llvm::SmallVector<Tile> all(parallelTiles);
+  llvm::SmallVector<Tile, 4> levels() const {
+    llvm::SmallVector<Tile, 4> all = parallelTiles;
     for (const Scope &scope : llvm::drop_begin(scopes))
       all.push_back(scope.loop.tile);
     return all;

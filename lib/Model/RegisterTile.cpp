@@ -57,8 +57,8 @@ static double cover(const Machine &machine, int64_t rows, int64_t vectors,
   double total = 0;
   for (Run panel : splitEvenly(vectors, widest))
     for (Run run : splitEvenly(rows, tallestTile(machine, panel.size)))
-      total += cycles(RegisterTile{run.size, panel.size}) * panel.count *
-               run.count;
+      total +=
+          cycles(RegisterTile{run.size, panel.size}) * panel.count * run.count;
   return total;
 }
 

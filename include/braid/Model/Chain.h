@@ -73,6 +73,8 @@ struct Access {
   llvm::SmallVector<Index, 4> indices;
   /// Whether subscripts may leave the tensor, which then reads as zero.
   bool padded = false;
+  /// The dimensions in which they may, each with how far past the end.
+  llvm::SmallVector<std::pair<unsigned, int64_t>, 2> padding = {};
 };
 
 struct Stage {

@@ -69,9 +69,10 @@ struct Step {
     FillZero,
     FillLowest,
     /// Copies and converts `inputs[0]`; dimension i of `output` is dimension
-    /// `permutation[i]` of it. Clips the block to an external tensor.
+    /// `permutation[i]` of it. Clips the block where it is `padded`.
     Copy,
-    /// Zeroes what `output` spans outside its tensor.
+    /// Zeroes what `output` spans outside its tensor, where it is `padded`;
+    /// its dimension i is dimension `permutation[i]` of the tensor.
     ClearPadding,
     /// Except in the first iteration of the loop around it, moves the rows that
     /// `output` shares with the previous block to its front, and takes them out
@@ -87,7 +88,8 @@ struct Step {
     Softmax,
     /// `output *= inputs[0]`.
     Rescale,
-    /// `output /= inputs[0]`, the sum of the softmax `stage`.
+    /// `output /= inputs[0]`, the sum of the softmax `stage`. Leaves the
+    /// reciprocal in `inputs[1]`.
     Normalize,
     /// Adds the partial result `inputs[0]` to `output`. With a softmax,
     /// `inputs[1..4]` are its maximum and sum, then the running ones.
@@ -98,6 +100,8 @@ struct Step {
   llvm::SmallVector<View, 2> inputs = {};
   View output = {};
   llvm::SmallVector<int64_t, 4> permutation = {};
+  /// The dimensions of the tensor that the block may overhang.
+  llvm::SmallVector<unsigned, 2> padded = {};
 
   Tile tile = {0, 0};
   std::vector<Step> body = {};
