@@ -1,4 +1,6 @@
 # A folder depends only on those above it.
+add_subdirectory(Runtime)
 add_subdirectory(Model)
+add_subdirectory(Target)
 add_subdirectory(Dialect)
 add_subdirectory(Analysis)

@@ -1,0 +1,88 @@
+//===- Abi.h - The C types of a compiled function's interface -----*- C -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// braid-compile copies what follows into each header that it writes.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_RUNTIME_ABI_H
+#define BRAID_RUNTIME_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// NOLINTBEGIN: this is C.
+
+typedef enum BraidStatus {
+  BRAID_OK = 0,
+  /// A descriptor or the context does not fit the function.
+  BRAID_INVALID_ARGUMENT = 1,
+  /// Sizes disagree, or an assertion in the source does not hold.
+  BRAID_CHECK_FAILED = 2,
+  BRAID_OUT_OF_MEMORY = 3
+} BraidStatus;
+
+/// Integers have no sign, `index` is BRAID_I64, and BRAID_I1 takes a byte.
+typedef enum BraidType {
+  BRAID_F32 = 1,
+  BRAID_F64 = 2,
+  BRAID_F16 = 3,
+  BRAID_BF16 = 4,
+  BRAID_I1 = 5,
+  BRAID_I8 = 6,
+  BRAID_I16 = 7,
+  BRAID_I32 = 8,
+  BRAID_I64 = 9
+} BraidType;
+
+/// A strided array. A scalar has rank 0.
+typedef struct BraidTensor {
+  /// The element at index (0, ..., 0), at any alignment.
+  void *data;
+  /// A BraidType.
+  int32_t type;
+  int32_t rank;
+  int64_t *sizes;
+  /// In elements, of any sign. Null means dense and row-major.
+  const int64_t *strides;
+} BraidTensor;
+
+/// Calls `task(data, worker)` once for each `worker` below `workers`, on any
+/// threads and in any order, and returns when all those calls have.
+typedef void BraidPoolFunction(void *pool, int32_t workers,
+                               void (*task)(void *data, int32_t worker),
+                               void *data);
+
+/// The resources of one call. All zeros is a valid context.
+typedef struct BraidContext {
+  /// Zero means every core that the affinity mask and the cgroup allow.
+  int32_t threads;
+  /// Memory for intermediates. If null, the library keeps a block of its own.
+  void *scratch;
+  size_t scratchBytes;
+  /// The device stream. Code for a CPU ignores it.
+  void *stream;
+  /// The host's thread pool. If null, GNU OpenMP runs the workers.
+  BraidPoolFunction *runOnPool;
+  void *pool;
+  /// Receives the cause of a status other than BRAID_OK.
+  char message[512];
+} BraidContext;
+
+/// Computes `outputs` from `inputs` and returns a BraidStatus.
+typedef int32_t BraidFunction(const BraidTensor *inputs,
+                              const BraidTensor *outputs,
+                              BraidContext *context);
+
+/// Sets the type, rank and sizes of each of `outputs` and the bytes of scratch
+/// that a call with these inputs needs. Either destination may be null.
+typedef int32_t BraidSizesFunction(const BraidTensor *inputs,
+                                   BraidTensor *outputs, size_t *scratchBytes,
+                                   BraidContext *context);
+
+// NOLINTEND
+
+#endif // BRAID_RUNTIME_ABI_H

@@ -1,0 +1,29 @@
+//===- Passes.td - Target passes ---------------------------*- tablegen -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_TARGET_PASSES_TD
+#define BRAID_TARGET_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def BraidAttachTarget : Pass<"braid-attach-target", "::mlir::ModuleOp"> {
+  let summary = "Describes the target in the module's DLTI attributes";
+  let description = [{
+    Completes the `"CPU"` device of `dlti.target_system_spec`: LLVM's triple,
+    CPU and features, the vector registers, issue rates, caches and threads.
+    Entries that the module already has are kept. Only `target=host` reads the
+    machine that the pass runs on.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "\"host\"",
+           "host, or an LLVM CPU name such as haswell or neoverse-n1">,
+    Option<"threads", "threads", "unsigned", "0",
+           "The threads to plan for; 0 means the target's own number">
+  ];
+  let dependentDialects = ["::mlir::DLTIDialect"];
+}
+
+#endif // BRAID_TARGET_PASSES_TD

@@ -1,0 +1,40 @@
+//===- Target.h - The target that a module carries --------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The target is the "CPU" device of the module's `dlti.target_system_spec`.
+// `braid-attach-target` writes it; every other pass only reads it.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_TARGET_TARGET_H
+#define BRAID_TARGET_TARGET_H
+
+#include "braid/Model/Machine.h"
+#include "mlir/Support/LLVM.h"
+
+#include <memory>
+
+namespace llvm {
+class TargetMachine;
+} // namespace llvm
+
+namespace mlir {
+class Operation;
+} // namespace mlir
+
+namespace braid {
+
+/// The machine that the module around `op` is compiled for. Emits an error if
+/// there is none.
+mlir::FailureOr<model::Machine> getMachine(mlir::Operation *op);
+
+/// LLVM's code generator for that machine.
+mlir::FailureOr<std::unique_ptr<llvm::TargetMachine>>
+createTargetMachine(mlir::Operation *op);
+
+} // namespace braid
+
+#endif // BRAID_TARGET_TARGET_H

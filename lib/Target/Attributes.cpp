@@ -1,0 +1,202 @@
+//===- Attributes.cpp - A target as DLTI entries --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Description.h"
+
+#include "braid/Target/Target.h"
+#include "mlir/Dialect/DLTI/DLTI.h"
+#include "mlir/IR/Builders.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace braid {
+
+constexpr StringLiteral kDevice = "CPU";
+constexpr size_t kCacheLevels = 3;
+
+/// Calls `visit(key, field)` for each field of `target`.
+template <typename Visitor>
+static void forEachEntry(TargetDescription &target, Visitor visit) {
+  model::Machine &machine = target.machine;
+  visit("triple", target.triple);
+  visit("cpu", target.cpu);
+  visit("features", target.features);
+  visit("threads", machine.threads);
+  visit("gigahertz", machine.gigahertz);
+  visit("vector_bytes", machine.vectorBytes);
+  visit("vector_registers", machine.vectorRegisters);
+  visit("fmas_per_cycle", machine.fmasPerCycle);
+  visit("loads_per_cycle", machine.loadsPerCycle);
+  visit("stores_per_cycle", machine.storesPerCycle);
+  visit("fma_latency", machine.fmaLatency);
+  visit("line_bytes", machine.lineBytes);
+  for (auto [index, cache] : llvm::enumerate(machine.caches)) {
+    std::string level = "L" + std::to_string(index + 1);
+    visit(level + "_cache_size_in_bytes", cache.bytes);
+    visit(level + "_cache_ways", cache.ways);
+    visit(level + "_cache_bytes_per_cycle", cache.bytesPerCycle);
+    visit(level + "_cache_shared", cache.shared);
+  }
+  visit("memory_bytes_per_cycle", machine.memoryBytesPerCycle);
+}
+
+// Each `decode` returns what the value should have been, or null if it is.
+
+static const char *decode(Attribute value, std::string &field) {
+  auto text = dyn_cast<StringAttr>(value);
+  if (!text)
+    return "a string";
+  field = text.str();
+  return nullptr;
+}
+
+static const char *decode(Attribute value, bool &field) {
+  auto flag = dyn_cast<BoolAttr>(value);
+  if (!flag)
+    return "true or false";
+  field = flag.getValue();
+  return nullptr;
+}
+
+static const char *decode(Attribute value, int64_t &field) {
+  auto integer = dyn_cast<IntegerAttr>(value);
+  field = integer ? integer.getValue().trySExtValue().value_or(0) : 0;
+  return field > 0 ? nullptr : "a positive integer";
+}
+
+static const char *decode(Attribute value, double &field) {
+  int64_t integer = 0;
+  if (auto real = dyn_cast<FloatAttr>(value))
+    field = real.getValueAsDouble();
+  else
+    field = decode(value, integer) ? 0 : static_cast<double>(integer);
+  return field > 0 && std::isfinite(field) ? nullptr : "a positive number";
+}
+
+static Attribute encode(Builder &builder, const std::string &field) {
+  return builder.getStringAttr(field);
+}
+static Attribute encode(Builder &builder, bool field) {
+  return builder.getBoolAttr(field);
+}
+static Attribute encode(Builder &builder, int64_t field) {
+  return builder.getI64IntegerAttr(field);
+}
+static Attribute encode(Builder &builder, double field) {
+  return builder.getF64FloatAttr(field);
+}
+
+static TargetSystemSpecAttr getSystem(Operation *module) {
+  return module->getAttrOfType<TargetSystemSpecAttr>(
+      DLTIDialect::kTargetSystemDescAttrName);
+}
+
+static DataLayoutEntryListRef getEntries(ModuleOp module) {
+  TargetSystemSpecAttr system = getSystem(module);
+  if (!system)
+    return {};
+  std::optional<TargetDeviceSpecInterface> device =
+      system.getDeviceSpecForDeviceID(
+          StringAttr::get(module.getContext(), kDevice));
+  return device ? device->getEntries() : DataLayoutEntryListRef();
+}
+
+static bool hasKey(DataLayoutEntryInterface entry, StringRef key) {
+  auto name = dyn_cast<StringAttr>(entry.getKey());
+  return name && name == key;
+}
+
+Attribute getTargetEntry(ModuleOp module, StringRef key) {
+  for (DataLayoutEntryInterface entry : getEntries(module))
+    if (hasKey(entry, key))
+      return entry.getValue();
+  return nullptr;
+}
+
+LogicalResult readTarget(ModuleOp module, TargetDescription &target) {
+  LogicalResult result = success();
+  forEachEntry(target, [&](StringRef key, auto &field) {
+    Attribute value = getTargetEntry(module, key);
+    if (const char *expected = value ? decode(value, field) : nullptr)
+      result = emitError(module.getLoc())
+               << "the target's '" << key << "' must be " << expected;
+  });
+  constexpr int64_t kMinVector = 8, kMaxVector = 256;
+  int64_t vector = target.machine.vectorBytes;
+  if (succeeded(result) && (!llvm::isPowerOf2_64(vector) ||
+                            vector < kMinVector || vector > kMaxVector))
+    return emitError(module.getLoc())
+           << "the target's 'vector_bytes' must be a power of two from "
+           << kMinVector << " to " << kMaxVector;
+  return result;
+}
+
+void writeTarget(ModuleOp module, TargetDescription target) {
+  Builder builder(module);
+  SmallVector<DataLayoutEntryInterface> entries(getEntries(module));
+  forEachEntry(target, [&](StringRef key, auto &field) {
+    if (!getTargetEntry(module, key))
+      entries.push_back(DataLayoutEntryAttr::get(builder.getStringAttr(key),
+                                                 encode(builder, field)));
+  });
+  SmallVector<DataLayoutEntryInterface> devices = {DataLayoutEntryAttr::get(
+      builder.getStringAttr(kDevice),
+      TargetDeviceSpecAttr::get(module.getContext(), entries))};
+  if (TargetSystemSpecAttr system = getSystem(module))
+    for (DataLayoutEntryInterface device : system.getEntries())
+      if (!hasKey(device, kDevice))
+        devices.push_back(device);
+  module->setAttr(DLTIDialect::kTargetSystemDescAttrName,
+                  TargetSystemSpecAttr::get(module.getContext(), devices));
+}
+
+/// Reads the target of the nearest module that has one.
+static FailureOr<TargetDescription> getTarget(Operation *op) {
+  auto module =
+      isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
+  while (module && getEntries(module).empty())
+    module = module->getParentOfType<ModuleOp>();
+  TargetDescription target;
+  target.machine.caches.resize(kCacheLevels);
+  bool complete = module != nullptr;
+  forEachEntry(target, [&](StringRef key, auto &) {
+    complete = complete && getTargetEntry(module, key);
+  });
+  if (!complete)
+    return emitError(op->getLoc())
+           << "the module does not describe its target; run "
+              "--braid-attach-target first";
+  if (failed(readTarget(module, target)))
+    return failure();
+  return target;
+}
+
+FailureOr<model::Machine> getMachine(Operation *op) {
+  FailureOr<TargetDescription> target = getTarget(op);
+  if (failed(target))
+    return failure();
+  return std::move(target->machine);
+}
+
+FailureOr<std::unique_ptr<llvm::TargetMachine>>
+createTargetMachine(Operation *op) {
+  FailureOr<TargetDescription> target = getTarget(op);
+  if (failed(target))
+    return failure();
+  const llvm::Target *backend = findBackend(target->triple);
+  if (!backend)
+    return emitError(op->getLoc())
+           << "LLVM cannot generate code for '" << target->triple << "'";
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      llvm::Triple(target->triple), target->cpu, target->features,
+      llvm::TargetOptions(), llvm::Reloc::PIC_));
+}
+
+} // namespace braid

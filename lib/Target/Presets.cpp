@@ -1,0 +1,129 @@
+//===- Presets.cpp - Figures for named CPUs -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Description.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/TargetSelect.h"
+
+#include <mutex>
+
+using namespace llvm;
+
+namespace braid {
+namespace {
+struct CachePreset {
+  int64_t kibibytes, ways;
+  double bytesPerCycle;
+};
+
+/// A family of cores, in its usual server configuration.
+struct Preset {
+  /// LLVM's names, separated by spaces.
+  const char *cpus;
+  double gigahertz;
+  /// Bytes of vector that the core takes each cycle.
+  double fmaBytes, loadBytes, storeBytes;
+  int64_t fmaLatency;
+  CachePreset caches[3];
+  double memoryBytesPerCycle;
+};
+} // namespace
+
+// clang-format off
+static const Preset presets[] = {
+  {"znver1",        3.0,  32,  32, 16, 5, {{32,  8,  32}, { 512,  8, 24}, { 8192, 16, 16}}, 5},
+  {"znver2 znver3", 3.2,  64,  64, 32, 4, {{32,  8,  64}, { 512,  8, 32}, {32768, 16, 20}}, 6},
+  {"znver4",        3.7,  64,  64, 32, 4, {{32,  8,  64}, {1024,  8, 32}, {32768, 16, 20}}, 6},
+  {"znver5",        4.0, 128, 128, 64, 4, {{48, 12, 128}, {1024, 16, 48}, {32768, 16, 24}}, 8},
+  {"icelake-client tigerlake rocketlake",
+                    3.5,  64, 128, 64, 4, {{48, 12, 128}, { 512,  8, 48}, {12288, 12, 14}}, 5},
+  {"icelake-server",
+                    2.9, 128, 128, 64, 4, {{48, 12, 128}, {1280, 20, 48}, {49152, 12,  8}}, 4},
+  {"sapphirerapids emeraldrapids graniterapids",
+                    2.9, 128, 128, 64, 4, {{48, 12, 128}, {2048, 16, 48}, {65536, 15,  8}}, 4},
+  {"alderlake raptorlake meteorlake arrowlake",
+                    4.0,  64,  96, 64, 4, {{48, 12,  96}, {1280, 10, 48}, {24576, 12, 16}}, 6},
+};
+// For any other CPU, by its instructions: Skylake server, Haswell, Neoverse N1.
+static const Preset avx512 =
+  {"",              2.7, 128, 128, 64, 4, {{32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 4};
+static const Preset x86 =
+  {"",              3.0,  64,  64, 32, 5, {{32,  8,  64}, { 256,  8, 24}, { 8192, 16, 12}}, 4};
+static const Preset arm =
+  {"",              2.5,  32,  32, 16, 4, {{64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 6};
+// clang-format on
+
+/// A named target says nothing of the machine's size; this is a small server.
+constexpr int64_t kDefaultThreads = 8;
+/// No core issues more, however narrow its vectors.
+constexpr double kMaxFmas = 2, kMaxLoads = 3, kMaxStores = 2;
+
+const Target *findBackend(StringRef triple) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    InitializeAllTargetInfos();
+    InitializeAllTargets();
+    InitializeAllTargetMCs();
+    InitializeAllAsmPrinters();
+  });
+  std::string ignored;
+  return TargetRegistry::lookupTarget(Triple(triple), ignored);
+}
+
+static model::Machine describeMachine(const MCSubtargetInfo &subtarget) {
+  bool isX86 = subtarget.getTargetTriple().isX86();
+  bool hasAvx512 = isX86 && subtarget.checkFeatures("+avx512f");
+  bool hasAvx = isX86 && subtarget.checkFeatures("+avx");
+  const Preset *preset = hasAvx512 ? &avx512 : isX86 ? &x86 : &arm;
+  for (const Preset &candidate : presets)
+    if (is_contained(split(candidate.cpus, ' '), subtarget.getCPU()))
+      preset = &candidate;
+
+  model::Machine machine;
+  machine.threads = kDefaultThreads;
+  machine.gigahertz = preset->gigahertz;
+  machine.vectorBytes = hasAvx512 ? 64 : hasAvx ? 32 : 16;
+  machine.vectorRegisters = isX86 && !hasAvx512 ? 16 : 32;
+  auto vector = static_cast<double>(machine.vectorBytes);
+  machine.fmasPerCycle = std::min(kMaxFmas, preset->fmaBytes / vector);
+  machine.loadsPerCycle = std::min(kMaxLoads, preset->loadBytes / vector);
+  machine.storesPerCycle = std::min(kMaxStores, preset->storeBytes / vector);
+  machine.fmaLatency = preset->fmaLatency;
+  for (const CachePreset &cache : preset->caches)
+    machine.caches.push_back(
+        {cache.kibibytes * 1024, cache.ways, cache.bytesPerCycle, false});
+  machine.caches.back().shared = true;
+  machine.memoryBytesPerCycle = preset->memoryBytesPerCycle;
+  return machine;
+}
+
+std::optional<TargetDescription> describeCpu(StringRef cpu,
+                                             StringRef features) {
+  for (StringRef name :
+       {"x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"}) {
+    const Target *backend = findBackend(name);
+    if (!backend)
+      continue;
+    Triple triple(name);
+    auto create = [&](StringRef cpu, StringRef features) {
+      return std::unique_ptr<MCSubtargetInfo>(
+          backend->createMCSubtargetInfo(triple, cpu, features));
+    };
+    if (!create("", "")->isCPUStringValid(cpu))
+      continue;
+    std::unique_ptr<MCSubtargetInfo> subtarget = create(cpu, features);
+    if (triple.isX86() && !subtarget->checkFeatures("+64bit"))
+      continue;
+    return TargetDescription{name.str(), cpu.str(), features.str(),
+                             describeMachine(*subtarget)};
+  }
+  return std::nullopt;
+}
+
+} // namespace braid
