@@ -1,8 +1,15 @@
 # Plain structs and arithmetic: no IR, and so no precompiled MLIR headers.
 add_library(BraidModel STATIC
+  Block.cpp
   Chain.cpp
+  Cost.cpp
+  DrawPlan.cpp
   Legality.cpp
   Nest.cpp
+  NominalSizes.cpp
   RegisterTile.cpp
+  SearchSpace.cpp
+  Solver.cpp
+  Traffic.cpp
 )
 target_link_libraries(BraidModel PUBLIC BraidUpstream)

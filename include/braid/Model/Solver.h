@@ -1,0 +1,31 @@
+//===- Solver.h - Choosing a chain's schedule -------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_MODEL_SOLVER_H
+#define BRAID_MODEL_SOLVER_H
+
+#include "braid/Model/Cost.h"
+
+namespace braid::model {
+
+struct Plan {
+  Schedule schedule;
+  /// At long nominal sizes, if any size is dynamic.
+  Cost cost;
+};
+
+/// The legal schedule that the model expects to be fastest, or why there is
+/// none. Nothing is measured, so the result depends on the arguments alone.
+std::variant<Plan, Illegal> solve(const Chain &chain, const Machine &machine);
+
+/// A legal schedule drawn from all that `Schedule` can express, for tests and
+/// for checking the model. The same `seed` gives the same one on any host.
+std::variant<Plan, Illegal> drawPlan(const Chain &chain, const Machine &machine,
+                                     uint64_t seed);
+
+} // namespace braid::model
+
+#endif // BRAID_MODEL_SOLVER_H

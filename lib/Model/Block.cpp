@@ -1,0 +1,58 @@
+//===- Block.cpp - The part of the loops that a step covers ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Block.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+using namespace braid::model;
+
+ProductShape::ProductShape(const Chain &chain, const Schedule &all, StageId id,
+                           const Block &block, const Machine &machine) {
+  const Stage &stage = chain.stages[id];
+  schedule = &all.products[llvm::count_if(
+      llvm::ArrayRef(chain.stages).take_front(id),
+      [](const Stage &other) { return other.kind == Stage::Kind::Product; })];
+  dot = llvm::is_contained(stage.reductions, schedule->lanes);
+  rows = schedule->rows ? block.extent(*schedule->rows) : 1;
+  vectors = ceilDiv(block.extent(schedule->lanes),
+                    machine.vectorBytes / chain.elementBytes);
+  for (LoopId loop : stage.loops) {
+    if (loop == schedule->lanes || loop == schedule->rows)
+      continue;
+    others *= block.extent(loop);
+    if (dot && block.extent(loop) > 1)
+      columns = loop;
+  }
+  for (LoopId loop : stage.reductions)
+    if (loop != schedule->lanes)
+      depth *= block.extent(loop);
+}
+
+llvm::SmallVector<int64_t, 4>
+braid::model::allocatedSizes(const Chain &chain, const Buffer &buffer) {
+  bool external = buffer.kind == Buffer::Kind::External;
+  llvm::SmallVector<int64_t, 4> sizes =
+      external ? chain.tensors[*buffer.tensor].shape : buffer.sizes;
+  for (auto [dim, size] : llvm::enumerate(sizes))
+    size = size == kDynamic ? Block(chain).span(buffer.dims[dim])
+                            : std::max<int64_t>(size, 1);
+  return sizes;
+}
+
+bool braid::model::startsProduct(llvm::ArrayRef<Step> steps, size_t i) {
+  return (steps[i].kind == Step::Kind::FillZero ||
+          steps[i].kind == Step::Kind::Rescale) &&
+         i + 1 < steps.size() && steps[i + 1].kind == Step::Kind::Product &&
+         steps[i + 1].output.buffer == steps[i].output.buffer;
+}
+
+bool braid::model::endsProduct(const Chain &chain, llvm::ArrayRef<Step> steps,
+                               size_t i) {
+  return steps[i].kind == Step::Kind::Map && i > 0 &&
+         steps[i - 1].kind == Step::Kind::Product &&
+         steps[i - 1].output.buffer == steps[i].output.buffer;
+}

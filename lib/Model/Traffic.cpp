@@ -1,0 +1,412 @@
+//===- Traffic.cpp - Data movement at every cache level -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Traffic.h"
+
+#include "Block.h"
+#include "braid/Model/RegisterTile.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <numeric>
+
+using namespace braid::model;
+
+namespace {
+
+/// Addresses agree with their cache set only within a page, and prefetchers
+/// stop at its end.
+constexpr int64_t kPageBytes = 4096;
+/// The lines of a run that are waited for before a prefetcher has caught up.
+constexpr double kLinesBeforePrefetch = 4;
+/// The runs that a prefetcher can follow at once.
+constexpr double kStreams = 16;
+/// The share of a transfer that is waited for, in a product that has arithmetic
+/// to do meanwhile and in any other step.
+constexpr double kExposedInProduct = 0.15;
+constexpr double kExposedElsewhere = 0.7;
+
+/// The cache lines that a view covers.
+struct Footprint {
+  double bytes;
+  /// The length of each contiguous piece.
+  double runBytes;
+  /// The share of a cache's sets that the pieces fall into.
+  double sets;
+};
+
+/// What a part of the nest does with one buffer.
+struct Use {
+  const View *view;
+  Footprint footprint;
+  /// Bytes of any buffer that are touched before a line's first use here, and
+  /// after its last.
+  double head = 0, tail = 0;
+  bool written = false;
+  /// Whether the first use is by a product.
+  bool inProduct = false;
+  /// Whether a scratch buffer is moved here, so that the loops outside come
+  /// back to the same bytes.
+  bool placed = false;
+  /// Reuses within the part that miss; first uses are left to the parts around.
+  PerLevel filled = {}, writtenBack = {};
+  double stallCycles = 0;
+
+  void addMisses(const Use &other) {
+    for (unsigned level = 0; level < kMaxLevels; ++level) {
+      filled[level] += other.filled[level];
+      writtenBack[level] += other.writtenBack[level];
+    }
+    stallCycles += other.stallCycles;
+  }
+  void repeatMisses(double times) {
+    for (unsigned level = 0; level < kMaxLevels; ++level) {
+      filled[level] *= times;
+      writtenBack[level] *= times;
+    }
+    stallCycles *= times;
+  }
+};
+
+struct Part {
+  llvm::SmallVector<Use, 8> uses;
+  double bytes = 0;
+};
+
+class TrafficModel {
+public:
+  TrafficModel(const Chain &chain, const Schedule &schedule, const Nest &nest,
+               int64_t workers, const Machine &machine);
+  PhaseTraffic run(const Phase &phase) const;
+
+private:
+  Footprint footprint(const View &view, const Block &block) const;
+  bool moves(LoopId loop, const Index &index) const;
+  bool moves(LoopId loop, const View &view) const;
+  void charge(Use &use, double bytes, double distance,
+              unsigned coldLevels = 0) const;
+  void repeat(Part &part, Tile tile, const Block &block) const;
+  void append(Part &sequence, const Part &next) const;
+  Part leaf(const Step &step, const Block &block) const;
+  Part product(const Step &step, const Block &block) const;
+  Part sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
+                int64_t trips) const;
+
+  const Chain &chain;
+  const Schedule &schedule;
+  const Nest &nest;
+  const Machine &machine;
+  int64_t workers;
+  unsigned levels;
+  llvm::SmallVector<llvm::SmallVector<int64_t, 4>, 16> sizes;
+  /// What a byte costs for missing each level, beyond missing the one above.
+  PerLevel cyclesPerByte = {};
+};
+
+} // namespace
+
+TrafficModel::TrafficModel(const Chain &chain, const Schedule &schedule,
+                           const Nest &nest, int64_t workers,
+                           const Machine &machine)
+    : chain(chain), schedule(schedule), nest(nest), machine(machine),
+      workers(workers),
+      levels(std::min<unsigned>(machine.caches.size(), kMaxLevels)) {
+  for (const Buffer &buffer : nest.buffers)
+    sizes.push_back(allocatedSizes(chain, buffer));
+  double above = 0;
+  for (unsigned level = 0; level < levels; ++level) {
+    double rate = level + 1 < levels ? machine.caches[level + 1].bytesPerCycle
+                                     : machine.memoryBytesPerCycle;
+    cyclesPerByte[level] = std::max(0.0, 1 / rate - above);
+    above += cyclesPerByte[level];
+  }
+}
+
+Footprint TrafficModel::footprint(const View &view, const Block &block) const {
+  const Buffer &buffer = nest.buffers[view.buffer];
+  llvm::ArrayRef<int64_t> shape = sizes[view.buffer];
+  int64_t line = machine.lineBytes;
+  int64_t run = buffer.elementBytes, stride = run;
+  // What the starts of all runs are multiples of, within a page.
+  int64_t period = kPageBytes;
+  double runs = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    const Index &index = view.indices[dim];
+    int64_t span = std::min(block.span(index), shape[dim]);
+    int64_t count = std::min(block.count(index), span);
+    if (runs == 1 && run == stride && (count == span || stride < line)) {
+      run *= span;
+    } else if (count > 1) {
+      runs *= count;
+      period = std::min(period, stride & -stride);
+    }
+    stride *= shape[dim];
+  }
+  double runBytes = run;
+  if (runs > 1 && period < line)
+    runBytes += line - period;
+  else
+    runBytes = ceilDiv(run, line) * line;
+  double bytes = std::min<double>(runs * runBytes, stride + line);
+  if (buffer.slabs)
+    bytes *= ceilDiv(block.extent(buffer.slabs->loop), buffer.slabs->size);
+  return {bytes, runBytes, runs > 1 ? std::min(1.0, runBytes / period) : 1};
+}
+
+bool TrafficModel::moves(LoopId loop, const Index &index) const {
+  return llvm::any_of(index.terms, [&](Index::Term term) {
+    const std::optional<Index> &window = chain.loops[term.loop].window;
+    return term.loop == loop || (window && moves(loop, *window));
+  });
+}
+
+bool TrafficModel::moves(LoopId loop, const View &view) const {
+  const std::optional<Tile> &slabs = nest.buffers[view.buffer].slabs;
+  return (slabs && slabs->loop == loop) ||
+         llvm::any_of(view.indices,
+                      [&](const Index &index) { return moves(loop, index); });
+}
+
+/// Counts `bytes` that are used again after `distance` others were touched, and
+/// that the first `coldLevels` caches lack in any case.
+void TrafficModel::charge(Use &use, double bytes, double distance,
+                          unsigned coldLevels) const {
+  const Footprint &own = use.footprint;
+  double late =
+      std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.runBytes);
+  double exposed = use.inProduct ? kExposedInProduct : kExposedElsewhere;
+  double missed = 1;
+  for (unsigned level = 0; level < levels; ++level) {
+    const Cache &cache = machine.caches[level];
+    if (level >= coldLevels) {
+      double capacity = cache.shared ? cache.bytes / workers : cache.bytes;
+      // Rows a power of two apart crowd into a few sets.
+      double crowding = std::min(own.bytes, distance) * (1 / own.sets - 1);
+      // Sets fill unevenly, so misses begin early and a few lines survive late.
+      double excess = ((distance + crowding) / capacity - 1) * cache.ways;
+      missed = std::min(missed, (excess + 1.5) / 3);
+      if (missed <= 0)
+        return;
+    }
+    use.filled[level] += bytes * missed;
+    if (use.written)
+      use.writtenBack[level] += bytes * missed;
+    // Out-of-order execution covers the latency of the second level only.
+    use.stallCycles += bytes * missed * cyclesPerByte[level] *
+                       (level ? exposed + late : exposed);
+  }
+}
+
+/// Turns `part`, a full tile's body, into the loop that covers `block` with it.
+void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
+  int64_t extent = block.extent(tile.loop);
+  if (extent <= tile.size)
+    return;
+  double total = 0;
+  llvm::SmallVector<bool, 16> grows;
+  for (Use &use : part.uses) {
+    bool moved = moves(tile.loop, *use.view);
+    // The last tile is smaller only for what the loop moves.
+    double trips = moved ? static_cast<double>(extent) / tile.size
+                         : ceilDiv(extent, tile.size);
+    Footprint whole =
+        moved && !use.placed ? footprint(*use.view, block) : use.footprint;
+    use.repeatMisses(trips);
+    if (double again = use.footprint.bytes * trips - whole.bytes; again > 0)
+      charge(use, again, std::min(use.head + use.tail, part.bytes));
+    grows.push_back(whole.bytes > use.footprint.bytes);
+    if (grows.back()) {
+      // A prefetcher follows the runs in the order in which they are read.
+      if (use.footprint.bytes > kStreams * use.footprint.runBytes)
+        whole.runBytes = use.footprint.runBytes;
+      use.footprint = whole;
+    }
+    total += use.footprint.bytes;
+  }
+  for (auto [use, grown] : llvm::zip(part.uses, grows)) {
+    if (grown) {
+      use.head += (total - part.bytes) / 2;
+      use.tail += (total - part.bytes) / 2;
+    }
+  }
+  part.bytes = total;
+}
+
+void TrafficModel::append(Part &sequence, const Part &next) const {
+  auto find = [&](const Use &use) {
+    return llvm::find_if(sequence.uses, [&](const Use &old) {
+      return old.view->buffer == use.view->buffer &&
+             (nest.buffers[use.view->buffer].kind != Buffer::Kind::External ||
+              old.view->indices == use.view->indices);
+    });
+  };
+  double total = sequence.bytes;
+  for (const Use &use : next.uses) {
+    Use *old = find(use);
+    double known = old == sequence.uses.end() ? 0 : old->footprint.bytes;
+    total += std::max(0.0, use.footprint.bytes - known);
+  }
+  for (Use &old : sequence.uses)
+    old.tail += next.bytes;
+  for (Use use : next.uses) {
+    Use *old = find(use);
+    if (old == sequence.uses.end()) {
+      use.head = std::min(use.head + sequence.bytes, total);
+      sequence.uses.push_back(use);
+      continue;
+    }
+    charge(use, std::min(old->footprint.bytes, use.footprint.bytes),
+           std::clamp(old->tail - next.bytes + use.head, 0.0, total));
+    old->addMisses(use);
+    old->tail = use.tail;
+    old->written |= use.written;
+    old->placed |= use.placed;
+    if (use.footprint.bytes > old->footprint.bytes) {
+      old->footprint = use.footprint;
+      old->view = use.view;
+    }
+  }
+  for (Use &use : sequence.uses)
+    use.tail = std::min(use.tail, total);
+  sequence.bytes = total;
+}
+
+Part TrafficModel::leaf(const Step &step, const Block &block) const {
+  Part part;
+  auto add = [&](const View &view, bool written) {
+    Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
+    use.written = written;
+    use.inProduct = step.kind == Step::Kind::Product;
+    part.bytes += use.footprint.bytes;
+  };
+  for (const View &input : step.inputs)
+    if (input.buffer != step.output.buffer)
+      add(input, false);
+  add(step.output, true);
+  for (Use &use : part.uses)
+    use.head = use.tail = part.bytes / 2;
+  return part;
+}
+
+/// A product is itself a nest: other parallel loops, panels of vectors, then
+/// register tiles, each of which runs all the reductions.
+Part TrafficModel::product(const Step &step, const Block &block) const {
+  ProductShape shape(chain, schedule, step.stage, block, machine);
+  const ProductSchedule &own = *shape.schedule;
+  RegisterTile registers =
+      shape.dot ? chooseDotTile(machine, shape.rows)
+                : chooseRegisterTile(machine, shape.rows, shape.vectors);
+  llvm::SmallVector<Tile, 6> tiles;
+  for (LoopId loop : chain.stages[step.stage].loops)
+    if (loop != own.lanes && loop != own.rows && loop != shape.columns &&
+        block.extent(loop) > 1)
+      tiles.push_back({loop, 1});
+  if (shape.columns)
+    tiles.push_back({*shape.columns, registers.vectors});
+  if (!shape.dot)
+    tiles.push_back({own.lanes, registers.vectors * machine.vectorBytes /
+                                    chain.elementBytes});
+  if (own.rows)
+    tiles.push_back({*own.rows, registers.rows});
+
+  llvm::SmallVector<Block, 7> blocks = {block};
+  for (Tile tile : tiles)
+    blocks.push_back(blocks.back().with(
+        tile.loop, std::min(tile.size, block.extent(tile.loop))));
+  Part part = leaf(step, blocks.back());
+  for (size_t i = tiles.size(); i-- > 0;)
+    repeat(part, tiles[i], blocks[i]);
+  return part;
+}
+
+/// One of the `trips` iterations of `level`.
+Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
+                            int64_t trips) const {
+  Part part;
+  for (auto [i, step] : llvm::enumerate(steps)) {
+    switch (step.kind) {
+    case Step::Kind::Place:
+    case Step::Kind::ClearPadding:
+      break;
+    case Step::Kind::Slide:
+      block = block.slid(step.tile.loop, level.loop, trips);
+      break;
+    case Step::Kind::Loop: {
+      int64_t extent = block.extent(step.tile.loop);
+      Part body =
+          sequence(step.body,
+                   block.with(step.tile.loop, std::min(extent, step.tile.size)),
+                   step.tile, ceilDiv(extent, step.tile.size));
+      repeat(body, step.tile, block);
+      append(part, body);
+      break;
+    }
+    case Step::Kind::Product:
+      append(part, product(step, block));
+      break;
+    default:
+      if (startsProduct(steps, i))
+        break;
+      Part own = leaf(step, block);
+      if (endsProduct(chain, steps, i))
+        own.bytes -= own.uses.pop_back_val().footprint.bytes;
+      append(part, own);
+    }
+  }
+  for (const Step &step : steps)
+    if (step.kind == Step::Kind::Place)
+      for (Use &use : part.uses)
+        use.placed |= use.view->buffer == step.output.buffer;
+  return part;
+}
+
+PhaseTraffic TrafficModel::run(const Phase &phase) const {
+  // One worker stands for all. It takes a range of neighbouring items, and so a
+  // share of the outermost parallel levels.
+  llvm::SmallVector<Block, 6> blocks = {Block(chain)};
+  double copies = 1;
+  for (Tile tile : phase.parallel) {
+    int64_t extent = blocks[0].extent(tile.loop);
+    int64_t share = std::max<int64_t>(std::min(extent, tile.size),
+                                      extent * copies / workers);
+    copies *= static_cast<double>(extent) / share;
+    blocks[0] = blocks[0].with(tile.loop, share);
+  }
+  for (Tile tile : phase.parallel)
+    blocks.push_back(blocks.back().with(
+        tile.loop, std::min(tile.size, blocks.back().extent(tile.loop))));
+  Part part = sequence(phase.steps, blocks.back(), {0, 0}, 1);
+  for (size_t i = phase.parallel.size(); i-- > 0;)
+    repeat(part, phase.parallel[i], blocks[i]);
+
+  unsigned privateLevels = llvm::count_if(
+      machine.caches, [](const Cache &cache) { return !cache.shared; });
+  PhaseTraffic result;
+  for (Use &use : part.uses) {
+    const Buffer &buffer = nest.buffers[use.view->buffer];
+    bool constant = buffer.kind != Buffer::Kind::Scratch && buffer.tensor &&
+                    chain.tensors[*buffer.tensor].constant;
+    charge(use, use.footprint.bytes, part.bytes,
+           constant ? levels : privateLevels);
+    use.repeatMisses(copies);
+    for (unsigned level = 0; level < levels; ++level) {
+      result.traffic.filled[level] += use.filled[level];
+      result.traffic.writtenBack[level] += use.writtenBack[level];
+      result.transferCycles +=
+          (use.filled[level] + use.writtenBack[level]) * cyclesPerByte[level];
+    }
+    result.stallCycles += use.stallCycles;
+  }
+  return result;
+}
+
+PhaseTraffic braid::model::estimateTraffic(const Chain &chain,
+                                           const Schedule &schedule,
+                                           const Nest &nest, const Phase &phase,
+                                           int64_t workers,
+                                           const Machine &machine) {
+  return TrafficModel(chain, schedule, nest, workers, machine).run(phase);
+}

@@ -1,0 +1,8 @@
+add_braid_library(BraidPlanning
+  Partition.cpp
+  Plan.cpp
+  Planner.cpp
+  Report.cpp
+  Split.cpp
+  LINK BraidAnalysis BraidTarget
+)

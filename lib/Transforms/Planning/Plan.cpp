@@ -1,0 +1,107 @@
+//===- Plan.cpp - The braid-plan pass -------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Partition.h"
+#include "Report.h"
+#include "braid/Target/Target.h"
+#include "braid/Transforms/Planning/Passes.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/PatternMatch.h"
+
+using namespace mlir;
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDPLAN
+#include "braid/Transforms/Planning/Passes.h.inc"
+
+/// Checks the schedule that the user gave `chain`, and reports its cost.
+static LogicalResult keepSchedule(ChainOp chain, const model::Machine &machine,
+                                  Reporter &reporter) {
+  llvm::Expected<AnalyzedChain> analyzed = analyzeChain(chain);
+  if (!analyzed)
+    return emitError(chain.getLoc(), "cannot apply the schedule: ")
+           << llvm::toString(analyzed.takeError());
+  auto found = getSchedule(*analyzed, machine);
+  if (failed(found))
+    return failure();
+  model::Chain sized =
+      model::withNominalSizes(analyzed->chain, model::Nominal::Long);
+  reporter.planned(
+      *analyzed,
+      model::estimateCost(sized, found->first, found->second, machine),
+      std::nullopt);
+  return success();
+}
+
+/// Replaces `chain` by the parts that the model prefers, each with a schedule.
+static LogicalResult planChain(RewriterBase &rewriter, ChainOp chain,
+                               Planner &planner, Fusing fusing,
+                               Reporter &reporter) {
+  Partition partition = partitionChain(chain, planner, fusing);
+  for (const Cut &cut : partition.cuts)
+    reporter.notFused(chain, cut.stage, cut.reason);
+
+  SmallVector<ChainOp> chains =
+      splitChain(rewriter, chain,
+                 llvm::map_to_vector(partition.parts, [](const Part &part) {
+                   return part.stages;
+                 }));
+  for (auto [op, part] : llvm::zip_equal(chains, partition.parts)) {
+    // Its stages have passed already, so only the user's names can be at fault.
+    llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
+    if (!analyzed)
+      return emitError(op.getLoc(), llvm::toString(analyzed.takeError()));
+    setSchedule(*analyzed, part.plan.schedule);
+    reporter.planned(*analyzed, part.plan.cost,
+                     part.plan.schedule.products.size() > 1
+                         ? std::optional(part.unfused)
+                         : std::nullopt);
+  }
+  return success();
+}
+
+namespace {
+struct PlanPass : impl::BraidPlanBase<PlanPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    // Nested modules may have targets of their own.
+    llvm::MapVector<ModuleOp, SmallVector<ChainOp>> chains;
+    getOperation()->walk([&](ChainOp chain) {
+      chains[chain->getParentOfType<ModuleOp>()].push_back(chain);
+    });
+    // One write keeps the plans of functions that run in parallel apart.
+    std::string text;
+    llvm::raw_string_ostream os(text);
+    for (auto &[module, own] : chains)
+      if (failed(planAll(own, explain ? &os : nullptr)))
+        signalPassFailure();
+    if (!text.empty())
+      (llvm::outs() << text).flush();
+  }
+
+  LogicalResult planAll(ArrayRef<ChainOp> chains, llvm::raw_ostream *os) {
+    FailureOr<model::Machine> machine = getMachine(chains.front());
+    if (failed(machine))
+      return failure();
+    Planner planner(*machine, randomSeed);
+    Reporter reporter(*machine, os);
+    IRRewriter rewriter(&getContext());
+    Fusing fusing = !fuse        ? Fusing::Never
+                    : randomSeed ? Fusing::WhereLegal
+                                 : Fusing::WhereItGains;
+    bool ok = true;
+    for (ChainOp chain : chains)
+      ok &= succeeded(
+          chain.getSchedule()
+              ? keepSchedule(chain, *machine, reporter)
+              : planChain(rewriter, chain, planner, fusing, reporter));
+    return success(ok);
+  }
+};
+} // namespace
+} // namespace braid

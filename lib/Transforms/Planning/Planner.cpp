@@ -1,0 +1,71 @@
+//===- Planner.cpp - Plans for sets of stages -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Planner.h"
+
+#include "braid/Analysis/ChainAnalysis.h"
+
+#include "mlir/IR/OwningOpRef.h"
+
+using namespace mlir;
+using namespace braid;
+
+/// A text that two chains share only if the model cannot tell them apart.
+static std::string fingerprint(const model::Chain &chain) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  auto put = [&](auto... values) { ((os << int64_t(values) << ' '), ...); };
+  auto putAll = [&](const auto &values) {
+    put(values.size());
+    for (int64_t value : values)
+      put(value);
+  };
+  auto putIndex = [&](const model::Index &index) {
+    put(index.offset, index.terms.size());
+    for (model::Index::Term term : index.terms)
+      put(term.loop, term.step);
+  };
+  put(chain.elementBytes, chain.loops.size(), chain.tensors.size());
+  putAll(chain.results);
+  for (const model::Loop &loop : chain.loops) {
+    put(loop.extent);
+    putIndex(loop.window.value_or(model::Index()));
+  }
+  for (const model::Tensor &tensor : chain.tensors) {
+    putAll(tensor.shape);
+    put(tensor.elementBytes, tensor.native, tensor.isFloat, tensor.constant);
+  }
+  for (const model::Stage &stage : chain.stages) {
+    put(stage.kind, stage.result, stage.instructions, stage.masked,
+        stage.inputs.size());
+    putAll(stage.loops);
+    putAll(stage.reductions);
+    for (const model::Access &input : stage.inputs) {
+      put(input.tensor, input.padded);
+      llvm::for_each(input.indices, putIndex);
+    }
+  }
+  return text;
+}
+
+llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
+  if (!canSplitOff(stages))
+    return llvm::createStringError(
+        "another stage needs an intermediate before the chain would end");
+  OwningOpRef<ChainOp> probe = cloneAsChain(stages);
+  llvm::Expected<AnalyzedChain> analyzed = analyzeChain(*probe);
+  if (!analyzed)
+    return analyzed.takeError();
+
+  const model::Chain &chain = analyzed->chain;
+  auto [entry, fresh] = known.try_emplace(fingerprint(chain));
+  if (fresh)
+    entry->second = seed ? model::drawPlan(chain, machine, seed)
+                         : model::solve(chain, machine);
+  if (const auto *illegal = std::get_if<model::Illegal>(&entry->second))
+    return llvm::createStringError(illegal->message);
+  return std::get<model::Plan>(entry->second);
+}

@@ -1,0 +1,39 @@
+//===- Planner.h - Plans for sets of stages ---------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_TRANSFORMS_PLANNING_PLANNER_H
+#define BRAID_LIB_TRANSFORMS_PLANNING_PLANNER_H
+
+#include "Split.h"
+#include "braid/Model/Solver.h"
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/Error.h"
+
+namespace braid {
+
+/// Asks the model about stages, and remembers its answers: a network repeats a
+/// few chains many times.
+class Planner {
+public:
+  /// Schedules are drawn at random unless `seed` is 0.
+  Planner(model::Machine machine, uint64_t seed)
+      : machine(std::move(machine)), seed(seed) {}
+
+  /// The plan for `stages` as one chain, or why they cannot be one.
+  llvm::Expected<model::Plan> plan(llvm::ArrayRef<mlir::Operation *> stages);
+
+  const model::Machine &getMachine() const { return machine; }
+
+private:
+  model::Machine machine;
+  uint64_t seed;
+  llvm::StringMap<std::variant<model::Plan, model::Illegal>> known;
+};
+
+} // namespace braid
+
+#endif // BRAID_LIB_TRANSFORMS_PLANNING_PLANNER_H

@@ -1,0 +1,133 @@
+//===- Report.cpp - Telling the user what was planned ---------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Report.h"
+
+#include "mlir/IR/Remarks.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace braid;
+using llvm::formatv;
+
+/// `value` to three digits, in the largest of `units` that leaves it above one.
+static std::string inUnits(double value, double ratio,
+                           ArrayRef<StringRef> units) {
+  while (value >= 1000 && units.size() > 1) {
+    value /= ratio;
+    units = units.drop_front();
+  }
+  std::string text;
+  llvm::raw_string_ostream(text) << llvm::format("%.*f ",
+                                                 value >= 100  ? 0
+                                                 : value >= 10 ? 1
+                                                               : 2,
+                                                 value)
+                                 << units.front();
+  return text;
+}
+
+std::string braid::formatTime(double cycles, const model::Machine &machine) {
+  return inUnits(cycles / machine.gigahertz, 1000, {"ns", "us", "ms", "s"});
+}
+
+static std::string formatBytes(double bytes) {
+  return inUnits(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+
+static std::string formatLocation(Location loc) {
+  auto file = loc->findInstanceOf<FileLineColLoc>();
+  if (!file)
+    return "<unknown>";
+  return formatv("{0}:{1}:{2}",
+                 llvm::sys::path::filename(file.getFilename().getValue()),
+                 file.getLine(), file.getColumn());
+}
+
+static std::string describeStages(const model::Chain &chain) {
+  SmallVector<StringRef> names;
+  for (const model::Stage &stage : chain.stages)
+    names.push_back(stage.kind == model::Stage::Kind::Product   ? "product"
+                    : stage.kind == model::Stage::Kind::Softmax ? "softmax"
+                                                                : "pointwise");
+  return llvm::join(names, ", ");
+}
+
+static std::string describeLoops(const model::Chain &chain) {
+  model::Chain sized = model::withNominalSizes(chain, model::Nominal::Long);
+  SmallVector<std::string> loops;
+  for (auto [loop, nominal] : llvm::zip_equal(chain.loops, sized.loops))
+    loops.push_back(formatv(loop.extent == model::kDynamic ? "{0} = ? (say {1})"
+                                                           : "{0} = {1}",
+                            loop.name, nominal.extent));
+  return llvm::join(loops, ", ");
+}
+
+static remark::RemarkOpts remarkFor(ChainOp chain, StringRef name) {
+  auto function = chain->getParentOfType<FunctionOpInterface>();
+  return remark::RemarkOpts::name(name)
+      .category("braid-plan")
+      .function(function ? function.getName() : "");
+}
+
+void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
+                       const std::optional<model::Cost> &unfused) {
+  ChainOp op = analyzed.op;
+  size_t levels = std::min<size_t>(machine.caches.size(), model::kMaxLevels);
+  if (auto remark = remark::passed(op.getLoc(), remarkFor(op, "Planned"))) {
+    auto addCost = [&](StringRef prefix, const model::Cost &cost) {
+      remark << remark::metric((prefix + "Nanoseconds").str(),
+                               std::llround(cost.cycles / machine.gigahertz));
+      for (size_t level = 0; level < levels; ++level)
+        remark << remark::metric(
+            formatv("{0}BytesIntoL{1}", prefix, level + 1).str(),
+            std::llround(cost.traffic.filled[level]));
+    };
+    remark << remark::metric("Schedule",
+                             formatv("{0}", op.getScheduleAttr()).str());
+    addCost("", cost);
+    if (unfused)
+      addCost("Unfused", *unfused);
+  }
+  if (!os)
+    return;
+
+  auto line = [&](StringRef label, const Twine &text) {
+    *os << formatv("  {0,-10}{1}\n", label, text.str());
+  };
+  auto describe = [&](const model::Cost &cost) {
+    std::string text = formatTime(cost.cycles, machine);
+    for (size_t level = 0; level < levels; ++level)
+      text += formatv("{0} {1} into L{2}", level ? "," : ";",
+                      formatBytes(cost.traffic.filled[level]), level + 1);
+    return text;
+  };
+  *os << formatLocation(op.getLoc()) << ": chain of "
+      << describeStages(analyzed.chain) << "\n";
+  line("loops", describeLoops(analyzed.chain));
+  line("schedule", formatv("{0}", op.getScheduleAttr()));
+  int64_t threads = op.getScheduleAttr().getSerial() ? 1 : machine.threads;
+  line("work",
+       formatv("{0} item{1} on {2} thread{3}, the busiest {4:F0} % over the "
+               "mean; {5} of scratch each",
+               cost.items, cost.items == 1 ? "" : "s", threads,
+               threads == 1 ? "" : "s", 100 * cost.imbalance,
+               formatBytes(cost.scratchBytes)));
+  line("predicted", describe(cost));
+  if (unfused)
+    line("unfused", describe(*unfused));
+}
+
+void Reporter::notFused(ChainOp chain, Location at, StringRef reason) {
+  remark::missed(at, remarkFor(chain, "NotFused"))
+      << remark::reason("{0}", reason);
+  if (os)
+    *os << formatLocation(at) << ": not fused: " << reason << "\n";
+}

@@ -1,0 +1,38 @@
+//===- Report.h - Telling the user what was planned -------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
+#define BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
+
+#include "braid/Analysis/ChainAnalysis.h"
+#include "braid/Model/Cost.h"
+
+namespace braid {
+
+std::string formatTime(double cycles, const model::Machine &machine);
+
+/// Sends plans and reasons to the remark engine, and as text to `os` if given.
+class Reporter {
+public:
+  Reporter(const model::Machine &machine, llvm::raw_ostream *os)
+      : machine(machine), os(os) {}
+
+  /// Reports a chain that has its schedule. `unfused` is the cost with each
+  /// contraction in a chain of its own.
+  void planned(const AnalyzedChain &analyzed, const model::Cost &cost,
+               const std::optional<model::Cost> &unfused);
+
+  /// Reports why something in `chain` is not fused.
+  void notFused(ChainOp chain, mlir::Location at, llvm::StringRef reason);
+
+private:
+  const model::Machine &machine;
+  llvm::raw_ostream *os;
+};
+
+} // namespace braid
+
+#endif // BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
