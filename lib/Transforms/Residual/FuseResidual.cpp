@@ -1,0 +1,207 @@
+//===- FuseResidual.cpp - Few generics from the ops outside chains --------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Stage.h"
+
+#include "braid/Dialect/Braid.h"
+#include "braid/Transforms/Residual/Passes.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Affine/Utils.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDFUSERESIDUAL
+#include "braid/Transforms/Residual/Passes.h.inc"
+} // namespace braid
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::residual;
+
+/// Every element of a concatenation tests each part, so many parts are better
+/// copied one by one.
+constexpr size_t kMaxSelectedParts = 4;
+/// An innermost loop shorter than this wastes lanes, unless `kWholeVectors`
+/// divides it.
+constexpr int64_t kShortLoop = 64;
+constexpr int64_t kWholeVectors = 16;
+
+/// Spells `concat` as a choice among its parts, each padded to the full size.
+/// The pads are read in place, and the choice fuses with what follows.
+static void selectAmongParts(RewriterBase &rewriter, tensor::ConcatOp concat) {
+  RankedTensorType type = concat.getResultType();
+  int64_t dim = concat.getDim(), rank = type.getRank();
+  auto getLength = [&](Value part) {
+    return cast<ShapedType>(part.getType()).getDimSize(dim);
+  };
+  if (concat.getInputs().size() > kMaxSelectedParts || type.isDynamicDim(dim) ||
+      !type.getElementType().isSignlessIntOrIndexOrFloat() ||
+      llvm::any_of(concat.getInputs(), [&](Value part) { return getLength(part) <= 0; }))
+    return;
+
+  ImplicitLocOpBuilder b(concat.getLoc(), concat);
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
+  SmallVector<Value> parts;
+  SmallVector<int64_t> starts = {0};
+  for (Value part : concat.getInputs()) {
+    SmallVector<OpFoldResult> low(rank, b.getIndexAttr(0)), high = low;
+    low[dim] = b.getIndexAttr(starts.back());
+    starts.push_back(starts.back() + getLength(part));
+    high[dim] = b.getIndexAttr(type.getDimSize(dim) - starts.back());
+    parts.push_back(tensor::PadOp::create(b, Type(), part, low, high, zero));
+  }
+  Value init = tensor::EmptyOp::create(
+      b, tensor::getMixedSizes(b, b.getLoc(), parts.front()), type.getElementType());
+  auto choice = linalg::GenericOp::create(
+      b, init.getType(), parts, init,
+      SmallVector<AffineMap>(parts.size() + 1, b.getMultiDimIdentityMap(rank)),
+      SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
+      [&](OpBuilder &, Location, ValueRange elements) {
+        Value position = linalg::IndexOp::create(b, dim), chosen = elements[0];
+        for (size_t part = 1; part < parts.size(); ++part) {
+          Value reached = arith::CmpIOp::create(
+              b, arith::CmpIPredicate::uge, position,
+              arith::ConstantIndexOp::create(b, starts[part]));
+          chosen = arith::SelectOp::create(b, reached, elements[part], chosen);
+        }
+        linalg::YieldOp::create(b, chosen);
+      });
+  rewriter.replaceOp(concat, b.createOrFold<tensor::CastOp>(type, choice.getResult(0)));
+}
+
+static void generalize(RewriterBase &rewriter, Operation *op) {
+  rewriter.setInsertionPoint(op);
+  if (auto softmax = dyn_cast<SoftmaxOp>(op))
+    return decomposeSoftmax(rewriter, softmax);
+  if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+    return selectAmongParts(rewriter, concat);
+  // A fill is read as its scalar, and never needs loops of its own.
+  auto named = dyn_cast<linalg::LinalgOp>(op);
+  if (named && named.hasPureTensorSemantics() && !isa<linalg::FillOp>(op))
+    (void)linalg::generalizeNamedOp(rewriter, named);
+}
+
+/// Whether `op` only moves and converts elements, which is cheaper to repeat
+/// than to store.
+static bool isFree(linalg::GenericOp op) {
+  return op.getNumDpsInputs() <= 1 &&
+         llvm::all_of(op.getBody()->without_terminator(), [](Operation &inner) {
+           return isa<CastOpInterface, linalg::IndexOp>(inner);
+         });
+}
+
+static bool transposes(linalg::GenericOp op) {
+  AffineMap toLoops = inversePermutation(op.getIndexingMapsArray().back());
+  return llvm::any_of(op.getIndexingMapsArray(), [&](AffineMap map) {
+    return !llvm::is_sorted(llvm::map_to_vector(
+        llvm::make_filter_range(map.compose(toLoops).getResults(),
+                                llvm::IsaPred<AffineDimExpr>),
+        [](AffineExpr dim) { return cast<AffineDimExpr>(dim).getPosition(); }));
+  });
+}
+
+static bool shouldFuse(OpOperand *use, ConstantAnalysis &constants) {
+  auto producer = use->get().getDefiningOp<linalg::GenericOp>();
+  auto consumer = cast<linalg::GenericOp>(use->getOwner());
+  // A producer that asserts would stay behind, and run twice.
+  if (!producer || producer->getBlock() != consumer->getBlock() ||
+      producer->getNumResults() != 1 || !isMemoryEffectFree(producer))
+    return false;
+  if (isFree(producer) && !transposes(producer))
+    return true;
+  if (constants.isConstant(producer) && !constants.isConstant(consumer))
+    return false;
+  // Each element must still be computed just once.
+  AffineMap map = consumer.getMatchingIndexingMap(use);
+  for (auto [loop, extent] : llvm::enumerate(consumer.getStaticLoopRanges()))
+    if (extent != 1 && !map.getResultPosition(getAffineDimExpr(loop, map.getContext())))
+      return false;
+  return llvm::all_equal(producer->getUsers());
+}
+
+/// Merges a short innermost loop with those around it, such as the rows and
+/// columns of a 7 x 7 image.
+static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
+  SmallVector<int64_t> extents = op.getStaticLoopRanges();
+  SmallVector<utils::IteratorType> iterators = op.getIteratorTypesArray();
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  if (op.hasDynamicShape() || op.hasIndexSemantics() || !op.hasPureTensorSemantics() ||
+      llvm::any_of(maps, [](AffineMap map) { return !map.isProjectedPermutation(); }) ||
+      llvm::any_of(op->getOperands(),
+                   [](Value operand) { return isReadInPlace(operand.getDefiningOp()); }))
+    return;
+  ReassociationIndices merged;
+  int64_t trips = 1;
+  for (int64_t loop : llvm::reverse(llvm::seq<int64_t>(extents.size()))) {
+    merged.insert(merged.begin(), loop);
+    if (iterators[loop] != iterators.back() ||
+        !linalg::areDimSequencesPreserved(maps, merged)) {
+      merged.erase(merged.begin());
+      break;
+    }
+    trips *= extents[loop];
+    if (trips >= kShortLoop || trips % kWholeVectors == 0)
+      break;
+  }
+  // Merging unit loops gains nothing, and the reshapes would end a group.
+  if (llvm::count_if(merged, [&](int64_t loop) { return extents[loop] > 1; }) < 2)
+    return;
+  rewriter.setInsertionPoint(op);
+  FailureOr<linalg::CollapseResult> collapsed =
+      linalg::collapseOpIterationDims(op, merged, rewriter);
+  if (succeeded(collapsed))
+    rewriter.replaceOp(op, collapsed->results);
+}
+
+/// Only arith ops have a vector form.
+static void expandAffineOps(RewriterBase &rewriter, linalg::GenericOp op) {
+  for (auto apply : llvm::make_early_inc_range(op.getOps<affine::AffineApplyOp>())) {
+    rewriter.setInsertionPoint(apply);
+    if (auto values = affine::expandAffineMap(rewriter, apply.getLoc(),
+                                              apply.getMap(), apply.getOperands()))
+      rewriter.replaceOp(apply, *values);
+  }
+}
+
+static void fuseBlock(Block &block) {
+  MLIRContext *context = block.getParentOp()->getContext();
+  IRRewriter rewriter(context);
+  for (Operation &op : llvm::make_early_inc_range(block))
+    generalize(rewriter, &op);
+
+  ConstantAnalysis constants(block);
+  RewritePatternSet patterns(context);
+  linalg::populateElementwiseOpsFusionPatterns(
+      patterns, [&](OpOperand *use) { return shouldFuse(use, constants); });
+  // A tensor.dim of an intermediate would force it into memory.
+  memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
+  SmallVector<Operation *> ops;
+  for (Operation &op : block)
+    if (isa<linalg::GenericOp, tensor::DimOp>(op))
+      ops.push_back(&op);
+  (void)applyOpPatternsGreedily(ops, std::move(patterns),
+                                GreedyRewriteConfig().setListener(&constants));
+
+  for (auto op : llvm::make_early_inc_range(block.getOps<linalg::GenericOp>())) {
+    expandAffineOps(rewriter, op);
+    mergeShortLoops(rewriter, op);
+  }
+}
+
+namespace {
+struct FuseResidualPass : braid::impl::BraidFuseResidualBase<FuseResidualPass> {
+  void runOnOperation() override {
+    for (Block *block : getFunctionBlocks(getOperation()))
+      fuseBlock(*block);
+  }
+};
+} // namespace

@@ -1,0 +1,258 @@
+//===- Stage.cpp - One op outside a chain ---------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Stage.h"
+
+#include "braid/Dialect/Braid.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::residual;
+
+std::optional<int64_t> residual::getStep(AffineExpr subscript, unsigned loop) {
+  if (!subscript.isFunctionOfDim(loop))
+    return 0;
+  unsigned loops = 0;
+  subscript.walk([&](AffineExpr expr) {
+    if (auto dim = dyn_cast<AffineDimExpr>(expr))
+      loops = std::max(loops, dim.getPosition() + 1);
+  });
+  AffineExpr dim = getAffineDimExpr(loop, subscript.getContext());
+  auto step = dyn_cast<AffineConstantExpr>(
+      simplifyAffineExpr(subscript.replace(dim, dim + 1) - subscript, loops, 0));
+  return step ? std::optional(step.getValue()) : std::nullopt;
+}
+
+std::optional<int64_t> residual::getStep(ArrayRef<AffineExpr> subscripts,
+                                         ArrayRef<int64_t> shape,
+                                         unsigned loop) {
+  int64_t total = 0;
+  for (auto [subscript, size] : llvm::zip_equal(subscripts, shape)) {
+    std::optional<int64_t> step = getStep(subscript, loop);
+    if (!step)
+      return std::nullopt;
+    bool dynamic = ShapedType::isDynamic(total) ||
+                   (total != 0 && ShapedType::isDynamic(size));
+    total = dynamic ? ShapedType::kDynamic : total * size + *step;
+  }
+  return total;
+}
+
+bool residual::isReadInPlace(Operation *op) {
+  if (auto slice = dyn_cast_if_present<tensor::ExtractSliceOp>(op))
+    return slice.getOffsets().empty() && slice.getStrides().empty();
+  auto pad = dyn_cast_if_present<tensor::PadOp>(op);
+  return pad && pad.getLow().empty() && pad.getConstantPaddingValue();
+}
+
+static void lookThroughSlice(Access &access, tensor::ExtractSliceOp slice) {
+  llvm::SmallBitVector dropped = slice.getDroppedDims();
+  SmallVector<AffineExpr> subscripts;
+  const AffineExpr *kept = access.subscripts.begin();
+  for (auto [dim, offset, stride] :
+       llvm::enumerate(slice.getStaticOffsets(), slice.getStaticStrides()))
+    subscripts.push_back(dropped[dim]
+                             ? getAffineConstantExpr(offset, slice.getContext())
+                             : *kept++ * stride + offset);
+  access.tensor = slice.getSource();
+  access.subscripts = std::move(subscripts);
+}
+
+static void lookThroughPad(Access &access, tensor::PadOp pad) {
+  for (auto [subscript, low] : llvm::zip(access.subscripts, pad.getStaticLow()))
+    subscript = subscript - low;
+  access.tensor = pad.getSource();
+  access.padded = pad.getPaddedDims();
+  // A constant may sit inside the pad's region, out of a work item's reach.
+  Attribute constant;
+  access.filler = pad.getConstantPaddingValue();
+  if (matchPattern(pad.getConstantPaddingValue(), m_Constant(&constant)))
+    access.filler = constant;
+}
+
+static Access getAccess(Value operand, AffineMap map) {
+  Access access;
+  if (!isa<RankedTensorType>(operand.getType())) {
+    access.filler = operand;
+    return access;
+  }
+  access.tensor = operand;
+  access.subscripts.assign(map.getResults().begin(), map.getResults().end());
+  while (isReadInPlace(access.tensor.getDefiningOp())) {
+    // A pad's guards test the sizes of its source, so nothing is seen past it.
+    if (auto pad = access.tensor.getDefiningOp<tensor::PadOp>()) {
+      lookThroughPad(access, pad);
+      return access;
+    }
+    lookThroughSlice(access,
+                     access.tensor.getDefiningOp<tensor::ExtractSliceOp>());
+  }
+
+  Type element = getElementTypeOrSelf(operand);
+  SplatElementsAttr splat;
+  auto fill = access.tensor.getDefiningOp<linalg::FillOp>();
+  if (fill && fill.value().getType() == element)
+    access.filler = fill.value();
+  else if (matchPattern(access.tensor, m_Constant(&splat)))
+    access.filler = splat.getSplatValue<Attribute>();
+  else if (access.tensor.getDefiningOp<tensor::EmptyOp>())
+    access.filler = Builder(operand.getContext()).getZeroAttr(element);
+  if (access.filler)
+    access.tensor = nullptr;
+  return access;
+}
+
+/// Collects the tensors that the body indexes, and fails if it reaches anything
+/// else that a work item cannot.
+static LogicalResult findTables(Stage &stage) {
+  bool reachable = true;
+  visitUsedValuesDefinedAbove(stage.op->getRegions(), [&](OpOperand *use) {
+    Value value = use->get();
+    if (isa<tensor::ExtractOp>(use->getOwner()) &&
+        use->getOwner()->getParentOp() == stage.op &&
+        getElementTypeOrSelf(value).isSignlessIntOrIndexOrFloat()) {
+      if (isa<TensorType>(value.getType()) &&
+          !llvm::is_contained(stage.tables, value))
+        stage.tables.push_back(value);
+      return;
+    }
+    reachable &= value.getType().isIntOrIndexOrFloat();
+  });
+  stage.op.getBody()->walk([&](Operation *op) {
+    if (isa<linalg::IndexOp>(op))
+      reachable &= op->getParentOp() == stage.op;
+    // Items run in any order, which only a failed assertion does not reveal.
+    else if (!isMemoryEffectFree(op))
+      reachable &= isa<cf::AssertOp>(op);
+    reachable &= llvm::none_of(op->getResultTypes(), llvm::IsaPred<ShapedType>);
+  });
+  return success(reachable);
+}
+
+/// The loops with several trips that index `map`, unless one does so twice or
+/// within an expression.
+static std::optional<SmallVector<unsigned>>
+getWrittenLoops(AffineMap map, ArrayRef<int64_t> shape) {
+  SmallVector<unsigned> loops;
+  for (auto [subscript, size] : llvm::zip_equal(map.getResults(), shape)) {
+    if (size == 1)
+      continue;
+    auto dim = dyn_cast<AffineDimExpr>(subscript);
+    if (!dim || llvm::is_contained(loops, dim.getPosition()))
+      return std::nullopt;
+    loops.push_back(dim.getPosition());
+  }
+  return loops;
+}
+
+std::optional<Stage> Stage::get(Operation *op) {
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  if (!generic || !generic.hasPureTensorSemantics() || !op->getNumResults())
+    return std::nullopt;
+  for (Type type : op->getOperandTypes()) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    if (tensor && (tensor.getEncoding() || llvm::is_contained(tensor.getShape(), 0)))
+      return std::nullopt;
+    if (!(tensor ? tensor.getElementType() : type).isSignlessIntOrIndexOrFloat())
+      return std::nullopt;
+  }
+
+  Stage stage;
+  stage.op = generic;
+  stage.extents = generic.getStaticLoopRanges();
+  if (failed(findTables(stage)))
+    return std::nullopt;
+
+  for (OpResult result : op->getResults()) {
+    AffineMap map = generic.getIndexingMapMatchingResult(result);
+    auto loops = getWrittenLoops(map, cast<ShapedType>(result.getType()).getShape());
+    if (!loops)
+      return std::nullopt;
+    if (stage.writes.empty())
+      stage.parallelLoops = *loops;
+    if (!std::is_permutation(loops->begin(), loops->end(),
+                             stage.parallelLoops.begin(),
+                             stage.parallelLoops.end()))
+      return std::nullopt;
+    stage.writes.push_back({result, llvm::to_vector(map.getResults()), {}, {}});
+  }
+  for (auto [loop, extent] : llvm::enumerate(stage.extents))
+    if (extent != 1 && !llvm::is_contained(stage.parallelLoops, loop))
+      stage.reductionLoops.push_back(loop);
+
+  for (OpOperand &operand : op->getOpOperands()) {
+    // A reduction over nothing gives its initial value.
+    bool read = generic.payloadUsesValueFromOperand(&operand) ||
+                (generic.isDpsInit(&operand) && !stage.reductionLoops.empty());
+    stage.reads.push_back(
+        read ? getAccess(operand.get(), generic.getMatchingIndexingMap(&operand))
+             : Access());
+  }
+  return stage;
+}
+
+int64_t Stage::estimateExtent(unsigned loop) const {
+  return ShapedType::isDynamic(extents[loop]) ? kAssumedExtent : extents[loop];
+}
+
+double Stage::estimateIterations() const {
+  double iterations = 1;
+  for (unsigned loop = 0; loop < extents.size(); ++loop)
+    iterations *= estimateExtent(loop);
+  return iterations;
+}
+
+Operation *Stage::getCombiner(unsigned result) const {
+  Value carried = op.getRegionOutputArgs()[result];
+  Operation *combiner =
+      op.getBody()->getTerminator()->getOperand(result).getDefiningOp();
+  if (!combiner || !combiner->hasOneUse() || !carried.hasOneUse() ||
+      *carried.user_begin() != combiner || !linalg::getCombinerOpKind(combiner))
+    return nullptr;
+  return combiner;
+}
+
+ConstantAnalysis::ConstantAnalysis(Block &block) {
+  // In this order no query recurses deeply.
+  for (Operation &op : block)
+    isConstant(&op);
+}
+
+bool ConstantAnalysis::isConstant(Operation *op) {
+  if (!op)
+    return false;
+  if (auto found = known.find(op); found != known.end())
+    return found->second;
+  if (auto work = dyn_cast<WorkOp>(op))
+    return work.getConstant();
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  bool constant =
+      structured ? structured.hasPureTensorSemantics() : isMemoryEffectFree(op);
+  auto visit = [&](OpOperand *use) {
+    constant = constant && isConstant(use->get().getDefiningOp());
+  };
+  for (OpOperand &operand : op->getOpOperands())
+    visit(&operand);
+  if (constant)
+    visitUsedValuesDefinedAbove(op->getRegions(), visit);
+  return known[op] = constant;
+}
+
+SmallVector<Block *> residual::getFunctionBlocks(Operation *root) {
+  SmallVector<Block *> blocks;
+  root->walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
+    llvm::append_range(blocks, llvm::make_pointer_range(function.getBlocks()));
+    return WalkResult::skip();
+  });
+  return blocks;
+}
