@@ -16,6 +16,7 @@ STORAGE: dict[str, type[np.generic]] = {
     "f64": np.float64,
     "i1": np.bool_,
     "i8": np.int8,
+    "i16": np.int16,
     "i32": np.int32,
     "i64": np.int64,
 }
@@ -53,3 +54,19 @@ def literal(value: float, element: str) -> str:
     stored = encode(np.array([value], np.float64), element).tobytes()
     (bits,) = struct.unpack({2: "H", 4: "I", 8: "Q"}[len(stored)], stored)
     return f"0x{bits:X}"
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The largest difference as a share of the largest expected value.
+
+    It is infinite unless both have the same shape and the same NaNs and infinities.
+    """
+    finite = np.isfinite(expected)
+    if actual.shape != expected.shape or not (
+        np.array_equal(finite, np.isfinite(actual))
+        and np.array_equal(actual[~finite], expected[~finite], equal_nan=True)
+    ):
+        return np.inf
+    wanted = expected[finite].astype(np.float64)
+    difference = float(np.abs(actual[finite] - wanted).max(initial=0))
+    return difference / max(float(np.abs(wanted).max(initial=0)), 1e-30)
