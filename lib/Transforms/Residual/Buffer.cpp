@@ -23,7 +23,8 @@ Value IndexBuilder::index(int64_t value) {
 Value IndexBuilder::value(OpFoldResult scalar) {
   if (auto value = dyn_cast<Value>(scalar))
     return value;
-  return arith::ConstantOp::create(*this, cast<TypedAttr>(cast<Attribute>(scalar)));
+  return arith::ConstantOp::create(*this,
+                                   cast<TypedAttr>(cast<Attribute>(scalar)));
 }
 
 Value IndexBuilder::add(Value a, Value b) {
@@ -45,8 +46,8 @@ Value IndexBuilder::apply(AffineExpr expr, ValueRange loops) {
 Value IndexBuilder::splat(Value scalar, int64_t width) {
   if (isa<VectorType>(scalar.getType()))
     return scalar;
-  return createOrFold<vector::BroadcastOp>(VectorType::get(width, scalar.getType()),
-                                           scalar);
+  return createOrFold<vector::BroadcastOp>(
+      VectorType::get(width, scalar.getType()), scalar);
 }
 
 /// A constant vector of integers or indices.
@@ -55,12 +56,13 @@ static Value buildVector(IndexBuilder &b, Type element, int64_t width,
   SmallVector<Attribute> values;
   for (int64_t position = 0; position < width; ++position)
     values.push_back(b.getIntegerAttr(element, valueAt(position)));
-  return b.value(DenseElementsAttr::get(VectorType::get(width, element), values));
+  return b.value(
+      DenseElementsAttr::get(VectorType::get(width, element), values));
 }
 
 Value IndexBuilder::ramp(Value first, Value step, int64_t width) {
-  Value lanes =
-      buildVector(*this, first.getType(), width, [](int64_t lane) { return lane; });
+  Value lanes = buildVector(*this, first.getType(), width,
+                            [](int64_t lane) { return lane; });
   return add(splat(first, width), mul(lanes, splat(step, width)));
 }
 
@@ -71,7 +73,8 @@ Value Lanes::getMask(IndexBuilder &b) const {
                                       count);
 }
 
-Buffer::Buffer(IndexBuilder &b, Value memref, ValueRange sizes, ValueRange origin)
+Buffer::Buffer(IndexBuilder &b, Value memref, ValueRange sizes,
+               ValueRange origin)
     : elements(memref), sizes(sizes), origin(origin) {
   if (sizes.size() > 1)
     elements = memref::CollapseShapeOp::create(
@@ -95,9 +98,9 @@ Buffer::Address Buffer::locate(IndexBuilder &b, const Access &access,
   return address;
 }
 
-/// Tells which lanes exist and fall inside the tensor; null if all do. Lane i is
-/// element i * `spacing` of the mask, and those between are off. A `spacing` of
-/// 0 asks for a scalar, for an access that is the same in all lanes.
+/// Tells which lanes exist and fall inside the tensor; null if all do. Lane i
+/// is element i * `spacing` of the mask, and those between are off. A `spacing`
+/// of 0 asks for a scalar, for an access that is the same in all lanes.
 Value Buffer::getMask(IndexBuilder &b, const Access &access,
                       const Address &address, const Lanes &lanes,
                       int64_t spacing) const {
@@ -112,7 +115,9 @@ Value Buffer::getMask(IndexBuilder &b, const Access &access,
     require(buildVector(b, b.getI1Type(), width,
                         [&](int64_t i) { return i % spacing == 0; }));
   if (spacing && lanes.count)
-    require(Lanes{lanes.loop, width, b.mul(lanes.count, b.index(spacing))}.getMask(b));
+    require(
+        Lanes{lanes.loop, width, b.mul(lanes.count, b.index(spacing))}.getMask(
+            b));
 
   for (unsigned dim : access.padded.set_bits()) {
     Value index = address.indices[dim], size = sizes[dim];
@@ -141,8 +146,8 @@ Value Buffer::getZero(IndexBuilder &b) const {
 }
 
 Value Buffer::loadScalar(IndexBuilder &b, Value offset) const {
-  return memref::LoadOp::create(b, elements,
-                                sizes.empty() ? ValueRange() : ValueRange(offset));
+  return memref::LoadOp::create(
+      b, elements, sizes.empty() ? ValueRange() : ValueRange(offset));
 }
 
 Value Buffer::loadRun(IndexBuilder &b, Value offset, int64_t width, Value mask,
@@ -163,8 +168,8 @@ Value Buffer::gather(IndexBuilder &b, Value offsets, Value mask,
   int64_t width = cast<VectorType>(offsets.getType()).getNumElements();
   filler = b.splat(filler, width);
   mask = orAllLanes(b, mask, width);
-  return vector::GatherOp::create(b, cast<VectorType>(filler.getType()), elements,
-                                  b.index(0), offsets, mask, filler);
+  return vector::GatherOp::create(b, cast<VectorType>(filler.getType()),
+                                  elements, b.index(0), offsets, mask, filler);
 }
 
 Value Buffer::read(IndexBuilder &b, const Access &access, ValueRange loops,
@@ -204,7 +209,8 @@ void Buffer::write(IndexBuilder &b, const Access &access, ValueRange loops,
   Address address = locate(b, access, loops, lanes);
   if (lanes.width == 1) {
     memref::StoreOp::create(b, value, elements,
-                            sizes.empty() ? ValueRange() : ValueRange(address.offset));
+                            sizes.empty() ? ValueRange()
+                                          : ValueRange(address.offset));
     return;
   }
   value = b.splat(value, lanes.width);
@@ -212,7 +218,8 @@ void Buffer::write(IndexBuilder &b, const Access &access, ValueRange loops,
   if (!isOneInteger(address.step)) {
     Value offsets = b.ramp(address.offset, address.step, lanes.width);
     mask = orAllLanes(b, mask, lanes.width);
-    vector::ScatterOp::create(b, Type(), elements, b.index(0), offsets, mask, value);
+    vector::ScatterOp::create(b, Type(), elements, b.index(0), offsets, mask,
+                              value);
   } else if (mask) {
     vector::MaskedStoreOp::create(b, elements, address.offset, mask, value);
   } else {

@@ -52,15 +52,15 @@ public:
 
   /// Reads what `access` touches in the iteration `loops` and those beside it.
   /// Gives a scalar if that is the same element for all `lanes`.
-  mlir::Value read(IndexBuilder &b, const Access &access, mlir::ValueRange loops,
-                   const Lanes &lanes) const;
+  mlir::Value read(IndexBuilder &b, const Access &access,
+                   mlir::ValueRange loops, const Lanes &lanes) const;
   void write(IndexBuilder &b, const Access &access, mlir::ValueRange loops,
              const Lanes &lanes, mlir::Value value) const;
 
   /// Reads at computed `indices`, scalars or vectors. If `consecutive`, all are
   /// scalars and the last counts up from lane to lane.
-  mlir::Value lookUp(IndexBuilder &b, mlir::ValueRange indices, bool consecutive,
-                     const Lanes &lanes) const;
+  mlir::Value lookUp(IndexBuilder &b, mlir::ValueRange indices,
+                     bool consecutive, const Lanes &lanes) const;
 
 private:
   /// A position in `elements`, and the step from lane to lane.

@@ -45,11 +45,13 @@ static void selectAmongParts(RewriterBase &rewriter, tensor::ConcatOp concat) {
   };
   if (concat.getInputs().size() > kMaxSelectedParts || type.isDynamicDim(dim) ||
       !type.getElementType().isSignlessIntOrIndexOrFloat() ||
-      llvm::any_of(concat.getInputs(), [&](Value part) { return getLength(part) <= 0; }))
+      llvm::any_of(concat.getInputs(),
+                   [&](Value part) { return getLength(part) <= 0; }))
     return;
 
   ImplicitLocOpBuilder b(concat.getLoc(), concat);
-  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
+  Value zero =
+      arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
   SmallVector<Value> parts;
   SmallVector<int64_t> starts = {0};
   for (Value part : concat.getInputs()) {
@@ -60,7 +62,8 @@ static void selectAmongParts(RewriterBase &rewriter, tensor::ConcatOp concat) {
     parts.push_back(tensor::PadOp::create(b, Type(), part, low, high, zero));
   }
   Value init = tensor::EmptyOp::create(
-      b, tensor::getMixedSizes(b, b.getLoc(), parts.front()), type.getElementType());
+      b, tensor::getMixedSizes(b, b.getLoc(), parts.front()),
+      type.getElementType());
   auto choice = linalg::GenericOp::create(
       b, init.getType(), parts, init,
       SmallVector<AffineMap>(parts.size() + 1, b.getMultiDimIdentityMap(rank)),
@@ -75,7 +78,8 @@ static void selectAmongParts(RewriterBase &rewriter, tensor::ConcatOp concat) {
         }
         linalg::YieldOp::create(b, chosen);
       });
-  rewriter.replaceOp(concat, b.createOrFold<tensor::CastOp>(type, choice.getResult(0)));
+  rewriter.replaceOp(concat,
+                     b.createOrFold<tensor::CastOp>(type, choice.getResult(0)));
 }
 
 static void generalize(RewriterBase &rewriter, Operation *op) {
@@ -123,7 +127,8 @@ static bool shouldFuse(OpOperand *use, ConstantAnalysis &constants) {
   // Each element must still be computed just once.
   AffineMap map = consumer.getMatchingIndexingMap(use);
   for (auto [loop, extent] : llvm::enumerate(consumer.getStaticLoopRanges()))
-    if (extent != 1 && !map.getResultPosition(getAffineDimExpr(loop, map.getContext())))
+    if (extent != 1 &&
+        !map.getResultPosition(getAffineDimExpr(loop, map.getContext())))
       return false;
   return llvm::all_equal(producer->getUsers());
 }
@@ -134,10 +139,13 @@ static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
   SmallVector<int64_t> extents = op.getStaticLoopRanges();
   SmallVector<utils::IteratorType> iterators = op.getIteratorTypesArray();
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-  if (op.hasDynamicShape() || op.hasIndexSemantics() || !op.hasPureTensorSemantics() ||
-      llvm::any_of(maps, [](AffineMap map) { return !map.isProjectedPermutation(); }) ||
-      llvm::any_of(op->getOperands(),
-                   [](Value operand) { return isReadInPlace(operand.getDefiningOp()); }))
+  if (op.hasDynamicShape() || op.hasIndexSemantics() ||
+      !op.hasPureTensorSemantics() ||
+      llvm::any_of(
+          maps, [](AffineMap map) { return !map.isProjectedPermutation(); }) ||
+      llvm::any_of(op->getOperands(), [](Value operand) {
+        return isReadInPlace(operand.getDefiningOp());
+      }))
     return;
   ReassociationIndices merged;
   int64_t trips = 1;
@@ -153,7 +161,8 @@ static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
       break;
   }
   // Merging unit loops gains nothing, and the reshapes would end a group.
-  if (llvm::count_if(merged, [&](int64_t loop) { return extents[loop] > 1; }) < 2)
+  if (llvm::count_if(merged, [&](int64_t loop) { return extents[loop] > 1; }) <
+      2)
     return;
   rewriter.setInsertionPoint(op);
   FailureOr<linalg::CollapseResult> collapsed =
@@ -164,10 +173,11 @@ static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
 
 /// Only arith ops have a vector form.
 static void expandAffineOps(RewriterBase &rewriter, linalg::GenericOp op) {
-  for (auto apply : llvm::make_early_inc_range(op.getOps<affine::AffineApplyOp>())) {
+  for (auto apply :
+       llvm::make_early_inc_range(op.getOps<affine::AffineApplyOp>())) {
     rewriter.setInsertionPoint(apply);
-    if (auto values = affine::expandAffineMap(rewriter, apply.getLoc(),
-                                              apply.getMap(), apply.getOperands()))
+    if (auto values = affine::expandAffineMap(
+            rewriter, apply.getLoc(), apply.getMap(), apply.getOperands()))
       rewriter.replaceOp(apply, *values);
   }
 }
@@ -191,7 +201,8 @@ static void fuseBlock(Block &block) {
   (void)applyOpPatternsGreedily(ops, std::move(patterns),
                                 GreedyRewriteConfig().setListener(&constants));
 
-  for (auto op : llvm::make_early_inc_range(block.getOps<linalg::GenericOp>())) {
+  for (auto op :
+       llvm::make_early_inc_range(block.getOps<linalg::GenericOp>())) {
     expandAffineOps(rewriter, op);
     mergeShortLoops(rewriter, op);
   }

@@ -48,11 +48,12 @@ static bool hasWholeBytes(Value tensor) {
 
 static bool hasVectorBody(const Stage &stage) {
   return llvm::all_of(stage.tables, hasWholeBytes) &&
-         llvm::all_of(stage.op.getBody()->without_terminator(), [](Operation &op) {
-           return OpTrait::hasElementwiseMappableTraits(&op) ||
-                  op.hasTrait<OpTrait::ConstantLike>() ||
-                  isa<linalg::IndexOp, tensor::ExtractOp, cf::AssertOp>(op);
-         });
+         llvm::all_of(
+             stage.op.getBody()->without_terminator(), [](Operation &op) {
+               return OpTrait::hasElementwiseMappableTraits(&op) ||
+                      op.hasTrait<OpTrait::ConstantLike>() ||
+                      isa<linalg::IndexOp, tensor::ExtractOp, cf::AssertOp>(op);
+             });
 }
 
 /// Estimates the instructions of one iteration, or fails if some access cannot
@@ -70,13 +71,15 @@ static std::optional<double> estimateInstructions(const Stage &stage,
   auto charge = [&](const Access &access, int64_t maxStep, double count) {
     if (!access.tensor)
       return true;
-    ArrayRef<int64_t> shape = cast<ShapedType>(access.tensor.getType()).getShape();
+    ArrayRef<int64_t> shape =
+        cast<ShapedType>(access.tensor.getType()).getShape();
     std::optional<int64_t> step =
         lanes.width == 1 ? 0 : getStep(access.subscripts, shape, lanes.loop);
     if (!step || (*step != 0 && !hasWholeBytes(access.tensor)))
       return false;
     bool contiguous = *step >= 0 && *step <= maxStep;
-    instructions += count * (contiguous ? std::max<int64_t>(*step, 1) : lanes.width);
+    instructions +=
+        count * (contiguous ? std::max<int64_t>(*step, 1) : lanes.width);
     return true;
   };
   for (auto [index, read] : llvm::enumerate(stage.reads)) {
@@ -113,8 +116,9 @@ static Vectorization chooseVectorization(const Stage &stage,
   auto consider = [&](ArrayRef<unsigned> loops) {
     for (unsigned loop : llvm::reverse(loops)) {
       Vectorization candidate{
-          loop, std::min<int64_t>(registers * machine.vectorBytes / kLaneBytes,
-                                  llvm::PowerOf2Ceil(stage.estimateExtent(loop)))};
+          loop,
+          std::min<int64_t>(registers * machine.vectorBytes / kLaneBytes,
+                            llvm::PowerOf2Ceil(stage.estimateExtent(loop)))};
       if (estimateCycles(stage, candidate) < estimateCycles(stage, best))
         best = candidate;
     }
@@ -146,7 +150,8 @@ static void chooseTiles(Group &group, size_t depth,
   for (auto [index, stage] : llvm::enumerate(group.stages)) {
     group.vectorizations.push_back(chooseVectorization(stage, machine));
     cycles += estimateCycles(stage, group.vectorizations.back());
-    if (stage.estimateIterations() >= group.stages[largest].estimateIterations())
+    if (stage.estimateIterations() >=
+        group.stages[largest].estimateIterations())
       largest = index;
   }
   const Stage &stage = group.stages[largest];
@@ -164,7 +169,8 @@ static void chooseTiles(Group &group, size_t depth,
     unsigned loop = stage.parallelLoops[shared];
     int64_t extent = stage.estimateExtent(loop);
     int64_t multiple = loop == lanes.loop ? lanes.width : 1;
-    int64_t tile = llvm::alignTo(std::max<int64_t>(budget / iterations, 1), multiple);
+    int64_t tile =
+        llvm::alignTo(std::max<int64_t>(budget / iterations, 1), multiple);
     if (ShapedType::isStatic(stage.extents[loop])) {
       int64_t even = llvm::divideCeil(extent, llvm::divideCeil(extent, tile));
       tile = std::min<int64_t>(extent, llvm::alignTo(even, multiple));
@@ -229,11 +235,14 @@ std::optional<size_t> Grouper::getDepthWith(const Group &group, size_t depth,
   if (constants.isConstant(producer.op) != group.constant)
     return std::nullopt;
   for (OpOperand &use : producer.op->getUses()) {
-    Operation *user = root.op->getBlock()->findAncestorOpInBlock(*use.getOwner());
+    Operation *user =
+        root.op->getBlock()->findAncestorOpInBlock(*use.getOwner());
     if (!user || root.op->isBeforeInBlock(user))
       continue;
-    const Stage *consumer = llvm::find_if(
-        group.stages, [&](const Stage &stage) { return stage.op == use.getOwner(); });
+    const Stage *consumer =
+        llvm::find_if(group.stages, [&](const Stage &stage) {
+          return stage.op == use.getOwner();
+        });
     if (consumer == group.stages.end())
       return std::nullopt;
     depth = std::min(depth, countSharedLoops(producer, *consumer, use));

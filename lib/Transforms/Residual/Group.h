@@ -42,7 +42,8 @@ struct Group {
 };
 
 /// Partitions the stages of `block` into groups, in program order.
-std::vector<Group> planGroups(mlir::Block &block, const model::Machine &machine);
+std::vector<Group> planGroups(mlir::Block &block,
+                              const model::Machine &machine);
 
 } // namespace braid::residual
 

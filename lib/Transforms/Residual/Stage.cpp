@@ -28,8 +28,8 @@ std::optional<int64_t> residual::getStep(AffineExpr subscript, unsigned loop) {
       loops = std::max(loops, dim.getPosition() + 1);
   });
   AffineExpr dim = getAffineDimExpr(loop, subscript.getContext());
-  auto step = dyn_cast<AffineConstantExpr>(
-      simplifyAffineExpr(subscript.replace(dim, dim + 1) - subscript, loops, 0));
+  auto step = dyn_cast<AffineConstantExpr>(simplifyAffineExpr(
+      subscript.replace(dim, dim + 1) - subscript, loops, 0));
   return step ? std::optional(step.getValue()) : std::nullopt;
 }
 
@@ -161,9 +161,11 @@ std::optional<Stage> Stage::get(Operation *op) {
     return std::nullopt;
   for (Type type : op->getOperandTypes()) {
     auto tensor = dyn_cast<RankedTensorType>(type);
-    if (tensor && (tensor.getEncoding() || llvm::is_contained(tensor.getShape(), 0)))
+    if (tensor &&
+        (tensor.getEncoding() || llvm::is_contained(tensor.getShape(), 0)))
       return std::nullopt;
-    if (!(tensor ? tensor.getElementType() : type).isSignlessIntOrIndexOrFloat())
+    if (!(tensor ? tensor.getElementType() : type)
+             .isSignlessIntOrIndexOrFloat())
       return std::nullopt;
   }
 
@@ -175,7 +177,8 @@ std::optional<Stage> Stage::get(Operation *op) {
 
   for (OpResult result : op->getResults()) {
     AffineMap map = generic.getIndexingMapMatchingResult(result);
-    auto loops = getWrittenLoops(map, cast<ShapedType>(result.getType()).getShape());
+    auto loops =
+        getWrittenLoops(map, cast<ShapedType>(result.getType()).getShape());
     if (!loops)
       return std::nullopt;
     if (stage.writes.empty())
@@ -195,8 +198,9 @@ std::optional<Stage> Stage::get(Operation *op) {
     bool read = generic.payloadUsesValueFromOperand(&operand) ||
                 (generic.isDpsInit(&operand) && !stage.reductionLoops.empty());
     stage.reads.push_back(
-        read ? getAccess(operand.get(), generic.getMatchingIndexingMap(&operand))
-             : Access());
+        read
+            ? getAccess(operand.get(), generic.getMatchingIndexingMap(&operand))
+            : Access());
   }
   return stage;
 }

@@ -40,7 +40,8 @@ public:
 
   /// Returns what `body` yields, given a value for each argument that it uses.
   Values emit(Block &body, ArrayRef<Value> arguments) {
-    for (auto [argument, value] : llvm::zip_equal(body.getArguments(), arguments))
+    for (auto [argument, value] :
+         llvm::zip_equal(body.getArguments(), arguments))
       if (value)
         copies.map(argument, value);
     for (Operation &op : body.without_terminator())
@@ -163,13 +164,14 @@ void BodyEmitter::emitExtract(tensor::ExtractOp extract) {
   Values positions = llvm::map_to_vector(indices, [&](Value index) {
     return isRun ? copies.lookupOrDefault(index) : get(index);
   });
-  copies.map(extract.getResult(),
-             buffers.at(extract.getTensor()).lookUp(b, positions, isRun, lanes));
+  copies.map(
+      extract.getResult(),
+      buffers.at(extract.getTensor()).lookUp(b, positions, isRun, lanes));
 }
 
 void BodyEmitter::emitAssert(cf::AssertOp assertion) {
-  Value holds = vector::ReductionOp::create(b, vector::CombiningKind::AND,
-                                            withOnesInTail(get(assertion.getArg())));
+  Value holds = vector::ReductionOp::create(
+      b, vector::CombiningKind::AND, withOnesInTail(get(assertion.getArg())));
   cf::AssertOp::create(b, holds, assertion.getMsg());
 }
 
@@ -194,7 +196,8 @@ void BodyEmitter::emit(Operation *op) {
       consecutive.insert(index);
   } else if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
     emitExtract(extract);
-  } else if (llvm::none_of(op->getOperands(), [&](Value x) { return varies(x); })) {
+  } else if (llvm::none_of(op->getOperands(),
+                           [&](Value x) { return varies(x); })) {
     b.clone(*op, copies);
   } else if (staysConsecutive(op)) {
     b.clone(*op, copies);
@@ -223,7 +226,8 @@ Values StageEmitter::emitLoop(unsigned loop, Value count, int64_t step,
       .getResults();
 }
 
-Values StageEmitter::emitVectorLoop(unsigned loop, ValueRange carried, Body body) {
+Values StageEmitter::emitVectorLoop(unsigned loop, ValueRange carried,
+                                    Body body) {
   int64_t width = vectorization.width;
   Value rest = b.createOrFold<arith::RemUIOp>(tile[loop].count, b.index(width));
   Value whole = b.sub(tile[loop].count, rest);
@@ -233,9 +237,14 @@ Values StageEmitter::emitVectorLoop(unsigned loop, ValueRange carried, Body body
   lanes.count = rest;
   loops[loop] = b.add(tile[loop].first, whole);
   if (!getConstantIntValue(rest)) {
-    auto tail = [&](OpBuilder &, Location) { scf::YieldOp::create(b, body(results)); };
-    auto none = [&](OpBuilder &, Location) { scf::YieldOp::create(b, results); };
-    Value any = arith::CmpIOp::create(b, arith::CmpIPredicate::ne, rest, b.index(0));
+    auto tail = [&](OpBuilder &, Location) {
+      scf::YieldOp::create(b, body(results));
+    };
+    auto none = [&](OpBuilder &, Location) {
+      scf::YieldOp::create(b, results);
+    };
+    Value any =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::ne, rest, b.index(0));
     results = scf::IfOp::create(b, any, tail, none).getResults();
   } else if (!isZeroInteger(rest)) {
     results = body(results);
@@ -248,7 +257,9 @@ Values StageEmitter::emitLoops(ArrayRef<unsigned> order, ValueRange carried,
                                Body body) {
   if (order.empty())
     return body(carried);
-  auto inner = [&](ValueRange x) { return emitLoops(order.drop_front(), x, body); };
+  auto inner = [&](ValueRange x) {
+    return emitLoops(order.drop_front(), x, body);
+  };
   unsigned loop = order.front();
   Values results = isVectorized(loop)
                        ? emitVectorLoop(loop, carried, inner)
@@ -268,24 +279,27 @@ Values StageEmitter::read(ArrayRef<Access> accesses) {
 Values StageEmitter::emitIteration(ArrayRef<Value> initial) {
   Values arguments = read(ArrayRef(stage.reads).drop_back(initial.size()));
   llvm::append_range(arguments, initial);
-  return BodyEmitter(b, buffers, loops, lanes).emit(*stage.op.getBody(), arguments);
+  return BodyEmitter(b, buffers, loops, lanes)
+      .emit(*stage.op.getBody(), arguments);
 }
 
 /// Keeps a partial result in each lane, and combines them once at the end.
 Values StageEmitter::emitReductionAcrossLanes(ValueRange initial) {
   Values partial;
   for (unsigned result = 0; result < initial.size(); ++result) {
-    Value neutral = b.value(*arith::getNeutralElement(stage.getCombiner(result)));
+    Value neutral =
+        b.value(*arith::getNeutralElement(stage.getCombiner(result)));
     partial.push_back(b.splat(neutral, vectorization.width));
   }
-  partial = emitLoops(withLanesInnermost(stage.reductionLoops), partial,
-                      [&](ValueRange carried) {
-    Values next = emitIteration(Values(carried));
-    if (Value mask = lanes.getMask(b))
-      for (auto [now, before] : llvm::zip_equal(next, carried))
-        now = arith::SelectOp::create(b, mask, now, before);
-    return next;
-  });
+  partial =
+      emitLoops(withLanesInnermost(stage.reductionLoops), partial,
+                [&](ValueRange carried) {
+                  Values next = emitIteration(Values(carried));
+                  if (Value mask = lanes.getMask(b))
+                    for (auto [now, before] : llvm::zip_equal(next, carried))
+                      now = arith::SelectOp::create(b, mask, now, before);
+                  return next;
+                });
   for (auto [result, value] : llvm::enumerate(partial))
     value = vector::ReductionOp::create(
         b, *linalg::getCombinerOpKind(stage.getCombiner(result)), value,
@@ -310,11 +324,13 @@ Values StageEmitter::emitResults() {
     return values;
   };
   return emitLoops(stage.reductionLoops, spread(initial),
-                   [&](ValueRange carried) { return spread(emitIteration(Values(carried))); });
+                   [&](ValueRange carried) {
+                     return spread(emitIteration(Values(carried)));
+                   });
 }
 
 void braid::residual::emitStage(IndexBuilder &b, const Stage &stage,
-                                Vectorization vectorization, ArrayRef<Span> tile,
-                                const BufferMap &buffers) {
+                                Vectorization vectorization,
+                                ArrayRef<Span> tile, const BufferMap &buffers) {
   StageEmitter(b, stage, vectorization, tile, buffers).emit();
 }

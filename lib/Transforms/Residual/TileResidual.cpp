@@ -48,11 +48,14 @@ static Value getSize(IndexBuilder &b, Value tensor, unsigned dim) {
   if (!type.isDynamicDim(dim))
     return b.index(type.getDimSize(dim));
   if (auto producer = tensor.getDefiningOp<DestinationStyleOpInterface>())
-    return getSize(b, producer.getTiedOpOperand(cast<OpResult>(tensor))->get(), dim);
+    return getSize(b, producer.getTiedOpOperand(cast<OpResult>(tensor))->get(),
+                   dim);
   if (auto pad = tensor.getDefiningOp<tensor::PadOp>()) {
     Value size = getSize(b, pad.getSource(), dim);
-    for (OpFoldResult amount : {pad.getMixedLowPad()[dim], pad.getMixedHighPad()[dim]})
-      size = b.add(size, getValueOrCreateConstantIndexOp(b, b.getLoc(), amount));
+    for (OpFoldResult amount :
+         {pad.getMixedLowPad()[dim], pad.getMixedHighPad()[dim]})
+      size =
+          b.add(size, getValueOrCreateConstantIndexOp(b, b.getLoc(), amount));
     return size;
   }
   return b.createOrFold<tensor::DimOp>(tensor, dim);
@@ -60,7 +63,8 @@ static Value getSize(IndexBuilder &b, Value tensor, unsigned dim) {
 
 static Values getSizes(IndexBuilder &b, Value tensor) {
   Values sizes;
-  for (int64_t dim = 0; dim < cast<ShapedType>(tensor.getType()).getRank(); ++dim)
+  for (int64_t dim = 0; dim < cast<ShapedType>(tensor.getType()).getRank();
+       ++dim)
     sizes.push_back(getSize(b, tensor, dim));
   return sizes;
 }
@@ -91,10 +95,11 @@ static Values checkExtents(IndexBuilder &b, const Stage &stage) {
     return extents;
 
   for (OpOperand &operand : stage.op->getOpOperands())
-    for (auto [dim, subscript] :
-         llvm::enumerate(stage.op.getMatchingIndexingMap(&operand).getResults())) {
+    for (auto [dim, subscript] : llvm::enumerate(
+             stage.op.getMatchingIndexingMap(&operand).getResults())) {
       Value size = getSize(b, operand.get(), dim);
-      dimensions.push_back({operand.getOperandNumber(), unsigned(dim), subscript, size});
+      dimensions.push_back(
+          {operand.getOperandNumber(), unsigned(dim), subscript, size});
       auto loop = dyn_cast<AffineDimExpr>(subscript);
       if (loop && !extents[loop.getPosition()])
         extents[loop.getPosition()] = size;
@@ -113,7 +118,8 @@ static Values checkExtents(IndexBuilder &b, const Stage &stage) {
                      extents[loop.getPosition()]);
     } else {
       Value reach = b.apply(dimension.subscript, first);
-      reach = b.createOrFold<arith::MaxUIOp>(reach, b.apply(dimension.subscript, last));
+      reach = b.createOrFold<arith::MaxUIOp>(
+          reach, b.apply(dimension.subscript, last));
       fits = compare(arith::CmpIPredicate::ult, reach, dimension.size);
       for (Value extent : extents)
         fits = b.createOrFold<arith::OrIOp>(
@@ -147,7 +153,8 @@ private:
   }
   void collectTensors();
   SmallVector<Span> locateItem(Value item, ValueRange tileCounts);
-  Buffer allocateTile(const Stage &stage, const Access &write, ArrayRef<Span> item);
+  Buffer allocateTile(const Stage &stage, const Access &write,
+                      ArrayRef<Span> item);
 
   const Group &group;
   IndexBuilder b;
@@ -188,9 +195,11 @@ SmallVector<Span> GroupEmitter::locateItem(Value item, ValueRange tileCounts) {
     item = b.createOrFold<arith::DivUIOp>(item, tileCounts[shared]);
     Value first = b.mul(number, tile);
     std::optional<int64_t> known = getConstantIntValue(extent);
-    bool isFull = group.tiles[shared] == 1 || (known && *known % group.tiles[shared] == 0);
-    spans[shared] = {
-        first, isFull ? tile : b.createOrFold<arith::MinUIOp>(tile, b.sub(extent, first))};
+    bool isFull = group.tiles[shared] == 1 ||
+                  (known && *known % group.tiles[shared] == 0);
+    spans[shared] = {first, isFull ? tile
+                                   : b.createOrFold<arith::MinUIOp>(
+                                         tile, b.sub(extent, first))};
   }
   return spans;
 }
@@ -200,7 +209,8 @@ Buffer GroupEmitter::allocateTile(const Stage &stage, const Access &write,
                                   ArrayRef<Span> item) {
   Values tileSizes = sizes[write.tensor];
   Values origin(tileSizes.size(), b.index(0));
-  for (auto [loop, tile, span] : llvm::zip(stage.parallelLoops, group.tiles, item)) {
+  for (auto [loop, tile, span] :
+       llvm::zip(stage.parallelLoops, group.tiles, item)) {
     size_t dim = llvm::find(write.subscripts, b.getAffineDimExpr(loop)) -
                  write.subscripts.begin();
     tileSizes[dim] = b.index(tile);
@@ -211,13 +221,15 @@ Buffer GroupEmitter::allocateTile(const Stage &stage, const Access &write,
   return Buffer(b, ScratchOp::create(b, type, dynamic), tileSizes, origin);
 }
 
-void GroupEmitter::emit(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
+void GroupEmitter::emit(
+    SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   collectTensors();
   Value items = b.index(1);
   Values tileCounts;
   for (auto [shared, tile] : llvm::enumerate(group.tiles)) {
     Value roundedUp = b.add(getSharedExtent(shared), b.index(tile - 1));
-    tileCounts.push_back(b.createOrFold<arith::DivUIOp>(roundedUp, b.index(tile)));
+    tileCounts.push_back(
+        b.createOrFold<arith::DivUIOp>(roundedUp, b.index(tile)));
     items = b.mul(items, tileCounts.back());
   }
   Values destinations = llvm::map_to_vector(
@@ -231,8 +243,8 @@ void GroupEmitter::emit(SmallVectorImpl<std::pair<Value, Value>> &replacements) 
   b.setInsertionPointToStart(work.getBody());
   SmallVector<Span> item = locateItem(work.getItem(), tileCounts);
   BufferMap buffers;
-  for (auto [tensor, memref] :
-       llvm::zip_equal(llvm::concat<const Value>(inputs, outputs), work.getBuffers()))
+  for (auto [tensor, memref] : llvm::zip_equal(
+           llvm::concat<const Value>(inputs, outputs), work.getBuffers()))
     buffers.try_emplace(tensor, b, memref, sizes[tensor]);
   for (const Stage &stage : group.stages)
     for (const Access &write : stage.writes)
@@ -256,7 +268,8 @@ static void copyIfNeeded(Operation *view) {
   SmallVector<OpOperand *> uses;
   for (OpOperand &use : view->getUses()) {
     Operation *user = use.getOwner();
-    if (isa<WorkOp, tensor::PadOp, tensor::ExpandShapeOp, tensor::CollapseShapeOp>(user) ||
+    if (isa<WorkOp, tensor::PadOp, tensor::ExpandShapeOp,
+            tensor::CollapseShapeOp>(user) ||
         user->hasTrait<OpTrait::ReturnLike>())
       uses.push_back(&use);
   }
@@ -269,7 +282,9 @@ static void copyIfNeeded(Operation *view) {
       b, source.getType(), source, buildEmptyLike(b, source),
       SmallVector<AffineMap>(2, b.getMultiDimIdentityMap(rank)),
       SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
-      [&](OpBuilder &, Location, ValueRange x) { linalg::YieldOp::create(b, x[0]); });
+      [&](OpBuilder &, Location, ValueRange x) {
+        linalg::YieldOp::create(b, x[0]);
+      });
   for (OpOperand *use : uses)
     use->set(copy.getResult(0));
 }

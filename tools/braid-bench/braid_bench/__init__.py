@@ -1,0 +1,1 @@
+"""Times Braid beside its peers. docs/benchmarks.md gives the method."""

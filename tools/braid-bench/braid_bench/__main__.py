@@ -1,0 +1,97 @@
+"""braid-bench: runs named suites beside the peers, and writes a table, JSON and a chart."""
+
+import argparse
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from braid_bench.suites import Suite, load_suites
+
+
+def parse_arguments(suites: dict[str, Suite]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="braid-bench",
+        description=__doc__.split(": ")[1].capitalize(),
+        epilog="suites:\n" + "\n".join(f"  {s.name:19}{s.summary}" for s in suites.values()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help="default: attention gemm-chain")
+    add("--shapes", nargs="+", metavar="NAME", help="run only these shapes")
+    add("--peers", nargs="*", metavar="NAME", help="run only these peers")
+    add("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="default: 1 2")
+    add("--seconds", type=float, default=0.25, help="timing for each contender, default 0.25")
+    add("--target", default="host", help="the CPU to compile for")
+    add("--output", type=Path, default=Path("braid-bench-results"), metavar="FOLDER")
+    add("--models", type=Path, metavar="FOLDER", help="exported models, default OUTPUT/models")
+    add("--install-peers", action="store_true", help="first pip-install what the suites need")
+    arguments = parser.parse_args()
+
+    arguments.suites = arguments.suites or ["attention", "gemm-chain"]
+    arguments.models = arguments.models or arguments.output / "models"
+    require_known(parser, "suite", arguments.suites, list(suites))
+    chosen = [suites[name] for name in arguments.suites]
+    require_known(parser, "shape", arguments.shapes, [x for s in chosen for x in s.shapes])
+    peers = [x for suite in chosen for x in suite.baselines + suite.beside]
+    require_known(parser, "peer", arguments.peers, peers)
+    if min(arguments.threads) < 1 or arguments.seconds <= 0:
+        parser.error("--threads and --seconds must be positive")
+    return arguments
+
+
+def require_known(
+    parser: argparse.ArgumentParser, kind: str, names: list[str] | None, known: list[str]
+) -> None:
+    for name in names or []:
+        if name not in known:
+            parser.error(f"unknown {kind} '{name}'; choose from {', '.join(dict.fromkeys(known))}")
+
+
+def narrow(suite: Suite, shapes: list[str] | None, peers: list[str] | None) -> Suite:
+    return replace(
+        suite,
+        shapes={k: v for k, v in suite.shapes.items() if shapes is None or k in shapes},
+        baselines=[name for name in suite.baselines if peers is None or name in peers],
+        beside=[name for name in suite.beside if peers is None or name in peers],
+    )
+
+
+def install_peers(suites: list[Suite]) -> None:
+    models = any(suite.workload == "model" for suite in suites)
+    path = Path(__file__).parents[1] / f"requirements{'-models' if models else ''}.txt"
+    # The build's environment has no pip of its own.
+    command = ["python3", "-m", "pip", "--python", sys.executable, "install", "-r", str(path)]
+    if subprocess.run(command, check=False).returncode:
+        sys.exit(f"braid-bench: error: could not install {path}")
+
+
+def main() -> None:
+    known = load_suites()
+    arguments = parse_arguments(known)
+    suites = [narrow(known[name], arguments.shapes, arguments.peers) for name in arguments.suites]
+    if arguments.install_peers:
+        install_peers(suites)
+    try:
+        # Only now, so that --help and --install-peers work without NumPy.
+        from braid_bench.runner import Settings, run_suites
+
+        settings = Settings(
+            arguments.threads,
+            arguments.seconds,
+            arguments.target,
+            arguments.output,
+            arguments.models,
+        )
+        run_suites([suite for suite in suites if suite.shapes], settings)
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"braid-bench: error: the Python package '{error.name}' is missing. Run again with "
+            "--install-peers, or set BRAID_PYTHON to an interpreter that has it."
+        )
+    except (RuntimeError, OSError) as error:
+        sys.exit(f"braid-bench: error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""A suite's results as a table, as JSON and as a chart."""
+
+import json
+import platform
+import re
+import statistics
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from braid_bench.measure import Measurement
+from braid_bench.suites import Suite
+
+
+@dataclass(frozen=True)
+class Row:
+    shape: str
+    threads: int
+    flops: float | None
+    results: dict[str, Measurement]
+
+
+def _processor() -> str:
+    match = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return match[1] if match else platform.machine()
+
+
+@dataclass
+class Report:
+    suite: Suite
+    target: str
+    peak_flops: float
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.suite.subject, *self.suite.baselines, *self.suite.beside]
+
+    def speedup(self, row: Row) -> tuple[float, float] | None:
+        """The median over the rounds against the fastest baseline, and half the quartiles' gap."""
+        if not self.suite.baselines:
+            return None
+        best = min((row.results[x] for x in self.suite.baselines), key=lambda x: x.median_seconds)
+        ours = row.results[self.suite.subject].round_seconds
+        ratios = [a / b for a, b in zip(best.round_seconds, ours, strict=True)]
+        low, median, high = statistics.quantiles(ratios, method="inclusive")
+        return median, (high - low) / 2
+
+    def share_of_peak(self, row: Row, name: str) -> float | None:
+        # A masked kernel skips some of the work that `flops` counts.
+        if row.flops is None or name.endswith("-causal"):
+            return None
+        return row.flops / row.results[name].median_seconds / (self.peak_flops * row.threads)
+
+    def _columns(self) -> list[str]:
+        times = [f"{name} ms (of peak)" for name in self.names]
+        first = "shape".ljust(max(map(len, self.suite.shapes)))
+        return [first, "threads", *times, "speedup".rjust(12), "compile s", "extra MiB"]
+
+    def _line(self, cells: list[str]) -> str:
+        padded = (x.rjust(len(title)) for x, title in zip(cells, self._columns(), strict=True))
+        return f"| {' | '.join(padded)} |"
+
+    def heading(self) -> str:
+        return (
+            f"## {self.suite.name}: {self.suite.summary}\n\n"
+            f"{_processor()}, target {self.target}, "
+            f"FMA peak {self.peak_flops / 1e9:.1f} GFLOP/s a core.\n\n"
+            f"{self._line(self._columns())}\n"
+            f"{self._line(['-' * (len(title) - 1) + ':' for title in self._columns()])}"
+        )
+
+    def format_row(self, row: Row) -> str:
+        cells = [row.shape, str(row.threads)]
+        for name in self.names:
+            share = self.share_of_peak(row, name)
+            time = f"{row.results[name].median_seconds * 1e3:.3f}"
+            cells.append(time if share is None else f"{time} ({share:.0%})")
+        speedup, ours = self.speedup(row), row.results[self.suite.subject]
+        cells.append(f"{speedup[0]:.2f} ± {speedup[1]:.2f}" if speedup else "")
+        cells += [f"{ours.compile_seconds:.2f}", f"{ours.extra_bytes / 2**20:.1f}"]
+        return self._line(cells)
+
+    def speedups_by_threads(self) -> dict[int, list[float]]:
+        speedups: dict[int, list[float]] = {}
+        for row in self.rows:
+            if speedup := self.speedup(row):
+                speedups.setdefault(row.threads, []).append(speedup[0])
+        return speedups
+
+    def summary(self) -> str:
+        return (
+            "".join(
+                f"\n- {threads} thread{'s' * (threads > 1)}: geometric mean "
+                f"{statistics.geometric_mean(speedups):.2f}x, lowest {min(speedups):.2f}x"
+                for threads, speedups in self.speedups_by_threads().items()
+            )
+            + "\n"
+        )
+
+    def table(self) -> str:
+        return "\n".join([self.heading(), *map(self.format_row, self.rows), self.summary()])
+
+    def json(self) -> str:
+        rows = [
+            {
+                "shape": row.shape,
+                "sizes": self.suite.shapes[row.shape],
+                "threads": row.threads,
+                "flops": row.flops,
+                "speedup": (self.speedup(row) or [None])[0],
+                "results": {
+                    name: {"median_seconds": result.median_seconds, **asdict(result)}
+                    for name, result in row.results.items()
+                },
+            }
+            for row in self.rows
+        ]
+        peers = ("torch", "onnxruntime")
+        report = {
+            "suite": self.suite.name,
+            "processor": _processor(),
+            "target": self.target,
+            "versions": {x: str(sys.modules[x].__version__) for x in peers if x in sys.modules},
+            "peak_flops_per_core": self.peak_flops,
+            "geometric_mean_speedup": {
+                threads: statistics.geometric_mean(speedups)
+                for threads, speedups in self.speedups_by_threads().items()
+            },
+            "rows": rows,
+        }
+        return json.dumps(report, indent=1) + "\n"
+
+    def draw_chart(self, path: Path) -> None:
+        """Bars of each contender's speed, with the subject's as 1."""
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+        counts = sorted({row.threads for row in self.rows})
+        figure = Figure(figsize=(9, 0.6 + 2.4 * len(counts)), layout="constrained")
+        figure.suptitle(self.suite.summary)
+        width = 0.8 / len(self.names)
+        panels = figure.subplots(len(counts), squeeze=False)[:, 0]
+        for threads, axes in zip(counts, panels, strict=True):
+            rows = [row for row in self.rows if row.threads == threads]
+            for slot, name in enumerate(self.names):
+                speeds = [
+                    x.results[self.suite.subject].median_seconds / x.results[name].median_seconds
+                    for x in rows
+                ]
+                centres = [i - 0.4 + (slot + 0.5) * width for i in range(len(rows))]
+                axes.bar(centres, speeds, width, label=name)
+            axes.set_xticks(range(len(rows)), [row.shape for row in rows])
+            axes.set_ylabel(f"relative speed, {threads} thread{'s' * (threads > 1)}")
+        panels[0].legend(loc="upper left", bbox_to_anchor=(1, 1))
+        with rc_context({"svg.fonttype": "none"}):
+            figure.savefig(path, metadata={"Date": None})

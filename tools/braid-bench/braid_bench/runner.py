@@ -1,0 +1,69 @@
+"""Runs suites from start to finish."""
+
+import importlib.util
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from braid_bench import measure
+from braid_bench.chains import Attention, ConvChain, GemmChain
+from braid_bench.models import Model
+from braid_bench.peak import measure_peak
+from braid_bench.report import Report, Row
+from braid_bench.suites import Suite
+from braid_bench.workload import Workload, import_torch
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: list[int]
+    seconds: float
+    target: str
+    output: Path
+    models: Path
+
+
+def _make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
+    if suite.workload == "model":
+        return Model(settings.target, shape, settings.models / shape)
+    kinds: dict[str, type[Attention | GemmChain | ConvChain]] = {
+        "attention": Attention,
+        "gemm_chain": GemmChain,
+        "conv_chain": ConvChain,
+    }
+    return kinds[suite.workload](settings.target, suite.shapes[shape])
+
+
+def _run_suite(suite: Suite, settings: Settings) -> Report:
+    report = Report(suite, settings.target, measure_peak(settings.target))
+    print(report.heading(), flush=True)
+    for shape in suite.shapes:
+        workload = _make_workload(suite, shape, settings)
+        for threads in settings.threads:
+            contenders = {name: workload.contender(name, threads) for name in report.names}
+            results = {
+                name: measure.check(f"{name} on {shape}", contender, workload.tolerance)
+                for name, contender in contenders.items()
+            }
+            measure.race([(contenders[x], results[x]) for x in report.names], settings.seconds)
+            report.rows.append(Row(shape, threads, workload.flops, results))
+            print(report.format_row(report.rows[-1]), flush=True)
+    print(report.summary(), flush=True)
+    return report
+
+
+def run_suites(suites: list[Suite], settings: Settings) -> None:
+    if any(not x.startswith("braid") for suite in suites for x in suite.baselines + suite.beside):
+        # Loaded first, PyTorch's OpenMP library is the one pool that everyone uses.
+        import_torch(1)
+    settings.output.mkdir(parents=True, exist_ok=True)
+    for suite in suites:
+        report = _run_suite(suite, settings)
+        stem = settings.output / suite.name
+        stem.with_suffix(".md").write_text(report.table())
+        stem.with_suffix(".json").write_text(report.json())
+        if importlib.util.find_spec("matplotlib"):
+            report.draw_chart(stem.with_suffix(".svg"))
+        else:
+            print("no chart: matplotlib is missing, see --install-peers", file=sys.stderr)
+    print(f"The results are in {settings.output}.")

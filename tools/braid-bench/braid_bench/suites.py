@@ -1,0 +1,24 @@
+"""The named suites, which suites.toml holds as data."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    summary: str
+    workload: str
+    shapes: dict[str, list[int]]
+    baselines: list[str]
+    subject: str = "braid"
+    beside: list[str] = field(default_factory=list)
+
+
+def load_suites() -> dict[str, Suite]:
+    data = tomllib.loads(Path(__file__).with_name("suites.toml").read_text())
+    return {
+        name: Suite(name=name, **{**fields, "shapes": data["shapes"][fields["shapes"]]})
+        for name, fields in data["suites"].items()
+    }
