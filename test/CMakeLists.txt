@@ -17,6 +17,8 @@ function(add_braid_unittest name)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unittests)
 endfunction()
 
+add_subdirectory(Model)
+
 # Runs what the default target has built.
 add_custom_target(check-braid
   COMMAND ${Python3_EXECUTABLE} ${LLVM_EXTERNAL_LIT} -sv test docs/examples unittests

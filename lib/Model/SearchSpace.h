@@ -61,6 +61,12 @@ public:
                                          unsigned operand) const;
   bool hasHalo(unsigned product) const;
 
+  /// Whether the last product sums over `loop`, or only repeats for it.
+  bool isSplit(LoopId loop) const {
+    return roles.back().of(loop) == Role::Reduction;
+  }
+  bool isBatch(LoopId loop) const { return isOuter(products.size() - 1, loop); }
+
   /// The schedule that `draft` stands for.
   Schedule finish(const Schedule &draft) const;
 

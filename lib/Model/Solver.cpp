@@ -41,6 +41,10 @@ constexpr double kSimplicity = 0.001;
 /// counts as `kUnbalanced` times slower: the model cannot see other load.
 constexpr double kMostImbalance = 0.15;
 constexpr double kUnbalanced = 1.5;
+/// How much slower a plan counts whose memory grows with one run-time size, and
+/// with the product of two.
+constexpr double kLinearGrowth = 1.1;
+constexpr double kQuadraticGrowth = 100;
 /// Memory that a call may always take beyond its operands.
 constexpr double kFreeBytes = 32 << 20;
 
@@ -99,14 +103,22 @@ Solver::Solver(const Chain &chain, const Machine &machine)
     : chain(chain), machine(machine), sized(sizesToPlanFor(chain)),
       space(chain, sized.front(), machine) {}
 
-/// Whether a buffer that is no copy of an operand would grow with the product
-/// of two sizes that are known only at run time.
-static bool growsQuadratically(const Chain &chain, const Buffer &buffer) {
+/// The penalty for a buffer whose size is known only at run time, when it may
+/// be far larger than any size that was planned for.
+static double growthPenalty(const Chain &chain, const Buffer &buffer) {
   size_t unknown = llvm::count(buffer.sizes, kDynamic);
-  if (buffer.kind == Buffer::Kind::Scratch)
-    return unknown > 1;
-  return buffer.slabs && !buffer.tensor && unknown > 0 &&
-         chain.loops[buffer.slabs->loop].extent == kDynamic;
+  if (unknown == 0 || buffer.kind == Buffer::Kind::External)
+    return 1;
+  if (buffer.kind == Buffer::Kind::Temporary) {
+    bool manyParts = buffer.slabs && !buffer.tensor &&
+                     chain.loops[buffer.slabs->loop].extent == kDynamic;
+    return manyParts ? kQuadraticGrowth : kLinearGrowth;
+  }
+  if (unknown > 1)
+    return kQuadraticGrowth;
+  bool intermediate = buffer.tensor && chain.tensors[*buffer.tensor].producer &&
+                      *buffer.tensor != chain.results.front();
+  return intermediate ? kLinearGrowth : 1;
 }
 
 Score Solver::price(const Schedule &schedule) {
@@ -137,8 +149,7 @@ Score Solver::price(const Schedule &schedule) {
     score.time *= kUnbalanced;
   // A penalty rather than a ban leaves the search a slope to follow.
   for (const Buffer &buffer : nest.buffers)
-    if (growsQuadratically(chain, buffer))
-      score.time *= kUnbalanced * kUnbalanced;
+    score.time *= growthPenalty(chain, buffer);
   return score;
 }
 
@@ -230,7 +241,8 @@ bool Solver::fitLevel(Draft &best, LevelList list, size_t level) {
   // Balance makes the cost of a parallel level ragged, and a level that starts
   // whole may be several sizes from fitting any cache.
   unsigned patience = !list || tile.size == kWhole ? 2 * kPatience : kPatience;
-  bool improved = tryOut(kWhole) | tryOut(sizes[start]);
+  bool improved = tryOut(kWhole);
+  improved |= tryOut(sizes[start]);
   for (int direction : {-1, 1}) {
     unsigned failures = 0;
     for (std::ptrdiff_t i = start + direction;
@@ -311,11 +323,24 @@ void Solver::fitOrders(Draft &best, LevelList list) {
     offer(best, std::move(draft.schedule));
 }
 
-/// Tries one thread, and the splits that only two levels together make even.
+/// Tries a split sum, tiles that are even only together, and one thread.
 void Solver::fitThreads(Draft &best) {
   if (machine.threads == 1)
     return;
   size_t levels = best.schedule.parallel.size();
+  for (size_t split = 0; split < levels; ++split) {
+    if (!space.isSplit(best.schedule.parallel[split].loop))
+      continue;
+    // The parts of a split sum take the place of other items.
+    Schedule coarse = best.schedule;
+    for (Tile &tile : coarse.parallel)
+      tile.size = space.isBatch(tile.loop) ? tile.size : kWhole;
+    Draft draft = judge(std::move(coarse));
+    if (fitLevel(draft, std::nullopt, split) &&
+        draft.score.time < kFinalMargin * best.score.time)
+      fitAll(draft);
+    offer(best, std::move(draft.schedule));
+  }
   for (size_t first = 0; first < levels; ++first) {
     if (best.score.imbalance <= kMostImbalance)
       break;

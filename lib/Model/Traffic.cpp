@@ -34,8 +34,11 @@ struct Footprint {
   double bytes;
   /// The length of each contiguous piece.
   double runBytes;
-  /// The share of a cache's sets that the pieces fall into.
-  double sets;
+  /// The power of two, up to a page, that the pieces are apart by a multiple
+  /// of.
+  double period;
+  /// The bytes that are read in a row before a prefetcher loses track.
+  double streamBytes;
 };
 
 /// What a part of the nest does with one buffer.
@@ -89,7 +92,8 @@ private:
   void charge(Use &use, double bytes, double distance,
               unsigned coldLevels = 0) const;
   void repeat(Part &part, Tile tile, const Block &block) const;
-  void append(Part &sequence, const Part &next) const;
+  bool coincide(const View &a, const View &b, const Block &block) const;
+  void append(Part &sequence, const Part &next, const Block &block) const;
   Part leaf(const Step &step, const Block &block) const;
   Part product(const Step &step, const Block &block) const;
   Part sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
@@ -153,7 +157,7 @@ Footprint TrafficModel::footprint(const View &view, const Block &block) const {
   double bytes = std::min<double>(runs * runBytes, stride + line);
   if (buffer.slabs)
     bytes *= ceilDiv(block.extent(buffer.slabs->loop), buffer.slabs->size);
-  return {bytes, runBytes, runs > 1 ? std::min(1.0, runBytes / period) : 1};
+  return {bytes, runBytes, runs > 1 ? period : runBytes, runBytes};
 }
 
 bool TrafficModel::moves(LoopId loop, const Index &index) const {
@@ -176,7 +180,7 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
                           unsigned coldLevels) const {
   const Footprint &own = use.footprint;
   double late =
-      std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.runBytes);
+      std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.streamBytes);
   double exposed = use.inProduct ? kExposedInProduct : kExposedElsewhere;
   double missed = 1;
   for (unsigned level = 0; level < levels; ++level) {
@@ -184,7 +188,9 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
     if (level >= coldLevels) {
       double capacity = cache.shared ? cache.bytes / workers : cache.bytes;
       // Rows a power of two apart crowd into a few sets.
-      double crowding = std::min(own.bytes, distance) * (1 / own.sets - 1);
+      double period = std::min<double>(own.period, cache.bytes / cache.ways);
+      double crowding = std::min(own.bytes, distance) *
+                        std::max(0.0, period / own.runBytes - 1);
       // Sets fill unevenly, so misses begin early and a few lines survive late.
       double excess = ((distance + crowding) / capacity - 1) * cache.ways;
       missed = std::min(missed, (excess + 1.5) / 3);
@@ -221,7 +227,7 @@ void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
     if (grows.back()) {
       // A prefetcher follows the runs in the order in which they are read.
       if (use.footprint.bytes > kStreams * use.footprint.runBytes)
-        whole.runBytes = use.footprint.runBytes;
+        whole.streamBytes = use.footprint.streamBytes;
       use.footprint = whole;
     }
     total += use.footprint.bytes;
@@ -235,12 +241,26 @@ void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
   part.bytes = total;
 }
 
-void TrafficModel::append(Part &sequence, const Part &next) const {
+/// Whether two views cover the same part of the same buffer, as the input of
+/// two sibling products does although each has its own loops.
+bool TrafficModel::coincide(const View &a, const View &b,
+                            const Block &block) const {
+  if (a.buffer != b.buffer)
+    return false;
+  if (nest.buffers[a.buffer].kind != Buffer::Kind::External)
+    return true;
+  for (auto [one, other, size] :
+       llvm::zip(a.indices, b.indices, sizes[a.buffer]))
+    if (!(one == other) && std::min(block.span(one), block.span(other)) < size)
+      return false;
+  return true;
+}
+
+void TrafficModel::append(Part &sequence, const Part &next,
+                          const Block &block) const {
   auto find = [&](const Use &use) {
     return llvm::find_if(sequence.uses, [&](const Use &old) {
-      return old.view->buffer == use.view->buffer &&
-             (nest.buffers[use.view->buffer].kind != Buffer::Kind::External ||
-              old.view->indices == use.view->indices);
+      return coincide(*old.view, *use.view, block);
     });
   };
   double total = sequence.bytes;
@@ -341,11 +361,11 @@ Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
                    block.with(step.tile.loop, std::min(extent, step.tile.size)),
                    step.tile, ceilDiv(extent, step.tile.size));
       repeat(body, step.tile, block);
-      append(part, body);
+      append(part, body, block);
       break;
     }
     case Step::Kind::Product:
-      append(part, product(step, block));
+      append(part, product(step, block), block);
       break;
     default:
       if (startsProduct(steps, i))
@@ -353,7 +373,7 @@ Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
       Part own = leaf(step, block);
       if (endsProduct(chain, steps, i))
         own.bytes -= own.uses.pop_back_val().footprint.bytes;
-      append(part, own);
+      append(part, own, block);
     }
   }
   for (const Step &step : steps)

@@ -116,6 +116,7 @@ inline Chain haloPair(int64_t side, int64_t channels) {
   mid = b.stage(kPointwise, {mid}, {h, w, mc});
   mid.indices = {down, across, Index::of(mc)};
   mid.padded = true;
+  mid.padding = {{0, 1}, {1, 1}};
   b.stage(kProduct, {mid, b.operand({r, s, mc, oc})}, {oh, ow, oc}, {r, s, mc});
   return b.chain;
 }

@@ -1,0 +1,1 @@
+add_braid_unittest(BraidModelTests CostTest.cpp SolverTest.cpp LINK BraidModel)

@@ -1,0 +1,139 @@
+//===- SolverTest.cpp - Tests of the schedule solver ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Examples.h"
+
+#include <gtest/gtest.h>
+
+using namespace braid::model;
+using namespace braid::model::examples;
+
+namespace {
+
+/// The attention layers of BERT and ViT, and MLP-Mixer's token mixing.
+const ChainShape kShapes[] = {
+    {8, 512, 64, 64, 512},  {12, 512, 64, 64, 512}, {16, 512, 64, 64, 512},
+    {12, 256, 64, 64, 256}, {16, 256, 64, 64, 256}, {16, 256, 80, 80, 256},
+    {12, 208, 64, 64, 208}, {16, 208, 64, 64, 208}, {16, 208, 80, 80, 208},
+    {1, 512, 64, 64, 256},  {1, 768, 64, 64, 384},  {1, 1024, 64, 64, 512}};
+
+Plan plan(const Chain &chain, int64_t threads) {
+  return std::get<Plan>(solve(chain, server(threads)));
+}
+
+Nest nestOf(const Chain &chain, const Schedule &schedule) {
+  return std::get<Nest>(buildNest(chain, schedule, server(1)));
+}
+
+TEST(Solver, BalancesManyThreads) {
+  for (int64_t threads : {16, 64}) {
+    for (ChainShape shape : kShapes) {
+      for (bool softmax : {false, true}) {
+        SCOPED_TRACE(testing::Message() << threads << " threads, batch "
+                                        << shape.batch << ", m " << shape.m);
+        Plan chosen = plan(gemmChain(shape, softmax), threads);
+        EXPECT_FALSE(chosen.schedule.serial);
+        EXPECT_GE(chosen.cost.items, threads * 0.87);
+        EXPECT_LE(chosen.cost.imbalance, 0.15);
+      }
+    }
+  }
+}
+
+TEST(Solver, RecomputesNothingInAttention) {
+  for (ChainShape shape : kShapes)
+    EXPECT_EQ(plan(gemmChain(shape, true), 2).cost.multiplyAdds,
+              shape.batch * shape.m * shape.l * (shape.k + shape.n));
+}
+
+TEST(Solver, SplitsTheSumOfOneQuery) {
+  Chain chain = gemmChain({1, 1, 128, 128, 32768}, true);
+  for (int64_t threads : {2, 16}) {
+    Plan chosen = plan(chain, threads);
+    ASSERT_EQ(chosen.schedule.parallel.size(), 1U);
+    EXPECT_EQ(chosen.schedule.parallel[0].loop, named(chain, "l"));
+    EXPECT_GE(chosen.cost.items, threads);
+  }
+  EXPECT_TRUE(plan(chain, 1).schedule.parallel.empty());
+}
+
+TEST(Solver, KeepsTinyWorkOnOneThread) {
+  EXPECT_TRUE(plan(gemm(16, 16, 16), 8).schedule.serial);
+  EXPECT_FALSE(plan(gemm(256, 256, 256), 8).schedule.serial);
+}
+
+TEST(Solver, PacksConstantWeightsWhole) {
+  EXPECT_EQ(plan(gemm(128, 3072, 768, true), 2).schedule.products[0].packing[1],
+            Packing::Whole);
+}
+
+TEST(Solver, LongAttentionNeedsLittleMemory) {
+  Cost cost = plan(gemmChain({8, 32768, 64, 64, 32768}, true), 2).cost;
+  EXPECT_LT(2 * cost.scratchBytes + cost.temporaryBytes, 48 << 20);
+}
+
+TEST(Solver, NoBufferGrowsWithARunTimeLength) {
+  for (int64_t head : {int64_t(64), kDynamic}) {
+    Chain chain = gemmChain({kDynamic, kDynamic, head, head, kDynamic}, true);
+    for (const Buffer &buffer : nestOf(chain, plan(chain, 2).schedule).buffers)
+      for (auto [dim, size] : llvm::zip(buffer.dims, buffer.sizes))
+        if (dim.stepOf(named(chain, "m")) || dim.stepOf(named(chain, "l")))
+          EXPECT_NE(size, kDynamic);
+  }
+}
+
+TEST(Solver, ADynamicPlanSuitsStaticSizes) {
+  Chain dynamic =
+      gemmChain({kDynamic, kDynamic, kDynamic, kDynamic, kDynamic}, true);
+  Schedule schedule = plan(dynamic, 2).schedule;
+  for (ChainShape shape : kShapes) {
+    Chain chain = gemmChain(shape, true);
+    EXPECT_LT(estimateCost(chain, schedule, nestOf(chain, schedule), server(2))
+                  .cycles,
+              1.1 * plan(chain, 2).cost.cycles)
+        << "batch " << shape.batch << ", m " << shape.m << ", n " << shape.n;
+  }
+}
+
+TEST(Solver, PlansEmptyLoops) {
+  for (const Chain &chain : {gemm(0, 8, 8), gemm(8, 8, 0), gemm(1, 1, 1),
+                             gemmChain({2, 5, 8, 8, 0}, true)})
+    EXPECT_TRUE(std::holds_alternative<Nest>(
+        buildNest(chain, plan(chain, 4).schedule, server(4))));
+}
+
+TEST(Solver, BeatsRandomSchedules) {
+  for (const Chain &chain : {gemm(512, 768, 3072), gemmChain(kShapes[6], true),
+                             gatedMlp(64, 256, 1024), haloPair(56, 64)}) {
+    double planned = plan(chain, 2).cost.cycles;
+    for (uint64_t seed = 1; seed <= 200; ++seed)
+      EXPECT_LT(
+          planned,
+          1.02 * std::get<Plan>(drawPlan(chain, server(2), seed)).cost.cycles);
+  }
+}
+
+TEST(DrawPlan, ReachesEveryFeature) {
+  Chain chain = haloPair(12, 20);
+  const Stage &last = chain.stages.back();
+  unsigned halos = 0, splits = 0, dots = 0, wholes = 0, blocks = 0, serials = 0;
+  for (uint64_t seed = 1; seed <= 60; ++seed) {
+    Schedule drawn = std::get<Plan>(drawPlan(chain, server(2), seed)).schedule;
+    const ProductSchedule &product = drawn.products.back();
+    halos += product.keepHalo;
+    splits += llvm::any_of(drawn.parallel, [&](Tile tile) {
+      return llvm::is_contained(last.reductions, tile.loop);
+    });
+    dots += llvm::is_contained(last.reductions, product.lanes);
+    wholes += product.packing[1] == Packing::Whole;
+    blocks += product.packing[1] == Packing::Block;
+    serials += drawn.serial;
+  }
+  for (unsigned count : {halos, splits, dots, wholes, blocks, serials})
+    EXPECT_GE(count, 2U);
+}
+
+} // namespace
