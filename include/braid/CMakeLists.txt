@@ -1,5 +1,6 @@
 add_subdirectory(Dialect)
 add_braid_passes(Target BraidTarget)
+add_braid_passes(Transforms/Forming BraidForming)
 add_braid_passes(Transforms/Planning BraidPlanning)
 add_braid_passes(Transforms/Tiling BraidTiling)
 add_braid_passes(Ukernels BraidUkernel)

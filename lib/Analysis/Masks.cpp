@@ -251,7 +251,8 @@ static Value prove(ImplicitLocOpBuilder &b, SoftmaxOp softmax,
 bool braid::hasIndexMask(SoftmaxOp softmax) {
   // Attempt the proof in a block that is thrown away.
   Block scratch;
-  auto b = ImplicitLocOpBuilder::atBlockEnd(softmax.getLoc(), &scratch);
+  ImplicitLocOpBuilder b(softmax.getLoc(), softmax.getContext());
+  b.setInsertionPointToEnd(&scratch);
   Value any = scratch.addArgument(b.getIndexType(), softmax.getLoc());
   SmallVector<IndexBounds> block(softmax.getType().getRank(), {any, any});
   return prove(b, softmax, block) != nullptr;

@@ -1,0 +1,15 @@
+add_braid_library(BraidForming
+  Atoms.cpp
+  Contractions.cpp
+  FormChains.cpp
+  Fuse.cpp
+  Generalize.cpp
+  Layouts.cpp
+  MergeLoops.cpp
+  Partition.cpp
+  Softmax.cpp
+  SplitLoops.cpp
+  Stages.cpp
+  Views.cpp
+  LINK BraidAnalysis BraidDialect
+)

@@ -1,0 +1,192 @@
+//===- Contractions.cpp - What counts as a contraction --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Steps.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/Utils/Utils.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::forming;
+using linalg::GenericOp;
+using linalg::LinalgOp;
+
+/// The term that the body of `op` adds to its accumulator, if that is all it
+/// does with it.
+static Value getSummand(LinalgOp op) {
+  if (op->getNumResults() != 1 || op.getNumReductionLoops() == 0)
+    return nullptr;
+  Value accumulator = op.getRegionOutputArgs()[0];
+  Operation *add = op.getBlock()->back().getOperand(0).getDefiningOp();
+  if (!isa_and_present<arith::AddFOp, arith::AddIOp>(add) ||
+      !accumulator.hasOneUse() ||
+      !llvm::is_contained(add->getOperands(), accumulator))
+    return nullptr;
+  return add->getOperand(add->getOperand(0) == accumulator ? 1 : 0);
+}
+
+static Value skipExtensions(Value value) {
+  while (auto extension = value.getDefiningOp<arith::ExtFOp>())
+    value = extension.getIn();
+  return value;
+}
+
+bool forming::looksLikeContraction(LinalgOp op) {
+  Value summand = isOnDenseTensors(op) ? getSummand(op) : nullptr;
+  if (!summand || op.getNumDpsInputs() < 2)
+    return false;
+  Operation *product = summand.getDefiningOp();
+  if (isa_and_present<CastOpInterface>(product))
+    product = product->getOperand(0).getDefiningOp();
+  return isa_and_present<arith::MulFOp, arith::MulIOp>(product) &&
+         product->getOperand(0) != product->getOperand(1);
+}
+
+/// Whether `expr` is a sum of loops times positive steps, none of them `seen`.
+static bool isWindow(AffineExpr expr, llvm::SmallBitVector &seen) {
+  if (auto dim = dyn_cast<AffineDimExpr>(expr)) {
+    bool fresh = !seen.test(dim.getPosition());
+    seen.set(dim.getPosition());
+    return fresh;
+  }
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (!binary)
+    return false;
+  if (expr.getKind() == AffineExprKind::Add)
+    return isWindow(binary.getLHS(), seen) && isWindow(binary.getRHS(), seen);
+  auto step = dyn_cast<AffineConstantExpr>(binary.getRHS());
+  return expr.getKind() == AffineExprKind::Mul && step && step.getValue() > 0 &&
+         isWindow(binary.getLHS(), seen);
+}
+
+static bool hasStageMaps(LinalgOp op) {
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    llvm::SmallBitVector seen(op.getNumLoops());
+    for (AffineExpr expr : getMap(*input).getResults())
+      if (!isa<AffineConstantExpr>(expr) && !isWindow(expr, seen))
+        return false;
+  }
+  AffineMap result = getResultMap(op);
+  if (!result.isProjectedPermutation(/*allowZeroInResults=*/true))
+    return false;
+  for (auto [loop, iterator] : llvm::enumerate(op.getIteratorTypesArray()))
+    if (countInputsWith(op, loop) == 0 ||
+        result.isFunctionOfDim(loop) != linalg::isParallelIterator(iterator))
+      return false;
+  // A constant subscript leaves part of a larger result as it was.
+  for (auto [expr, size] : llvm::zip(
+           result.getResults(), getTensorType(op->getResult(0)).getShape()))
+    if (isa<AffineConstantExpr>(expr) && size != 1)
+      return false;
+  return true;
+}
+
+std::string forming::explainRefusal(LinalgOp op) {
+  for (Type type : op->getOperandTypes()) {
+    Type element = getElementTypeOrSelf(type);
+    if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element))
+      return llvm::formatv("there is no tuned kernel for {0}", element);
+  }
+  auto product = getSummand(op).getDefiningOp<arith::MulFOp>();
+  Block *body = op.getBlock();
+  if (!product || op.getNumDpsInputs() != 2 ||
+      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) ||
+      !llvm::all_of(body->without_terminator(), isScalarMath) ||
+      !llvm::all_of(op.getRegionInputArgs(), [&](Value element) {
+        return skipExtensions(product.getLhs()) == element ||
+               skipExtensions(product.getRhs()) == element;
+      }))
+    return "its body does more than widen two elements and add their product";
+  if (!hasStageMaps(op))
+    return "a subscript is not a loop, a constant or a window, or a loop "
+           "indexes neither input";
+  return "";
+}
+
+bool forming::isContraction(Operation *op) {
+  auto linalgOp = dyn_cast_if_present<LinalgOp>(op);
+  return linalgOp && looksLikeContraction(linalgOp) &&
+         explainRefusal(linalgOp).empty();
+}
+
+bool forming::isChainable(Operation *op) {
+  return isContraction(op) && llvm::any_of(getInputs(op), [](OpOperand *input) {
+           AffineMap map = getMap(*input);
+           return !isPlain(map) || getUnusedDimsBitVector(map).any();
+         });
+}
+
+/// Makes `input` read what an atom only widens or adds zero to. The sum starts
+/// at +0, so it never shows the sign of a zero term.
+static void skipHarmlessAtoms(OpOperand &input) {
+  while (GenericOp atom = getPointwiseProducer(input.get())) {
+    bool widens = isa_and_present<arith::ExtFOp>(getAtomOp(atom)) &&
+                  atom.getNumDpsInputs() == 1;
+    if (!widens && !isAddOfZero(atom))
+      return;
+    OpOperand *source = atom.getDpsInputOperand(0);
+    AffineMap map = getMap(*source)
+                        .compose(inversePermutation(getResultMap(atom)))
+                        .compose(getMap(input));
+    if (getElementTypeOrSelf(source->get()).getIntOrFloatBitWidth() < 16 ||
+        !keepsLoops(input, map))
+      return;
+    input.set(source->get());
+    setMap(input, map);
+  }
+}
+
+GenericOp forming::canonicalizeContraction(RewriterBase &rewriter,
+                                           GenericOp op) {
+  for (OpOperand *input : op.getDpsInputOperands())
+    skipHarmlessAtoms(*input);
+
+  Location loc = op.getLoc();
+  rewriter.setInsertionPoint(op);
+  Value start = op.getDpsInits()[0];
+  Type resultType = getElementTypeOrSelf(start);
+  Type sumType = resultType.isF64() ? resultType : rewriter.getF32Type();
+  auto convert = [&](OpBuilder &builder, Value value, Type type) {
+    return convertScalarToDtype(builder, loc, value, type,
+                                /*isUnsignedCast=*/false);
+  };
+  SmallVector<OpFoldResult> sizes = getSizes(rewriter, start);
+  Value zeros = createZeros(rewriter, loc, sizes, sumType);
+  auto product = GenericOp::create(
+      rewriter, loc, zeros.getType(), op.getInputs(), zeros,
+      op.getIndexingMapsArray(), op.getIteratorTypesArray(),
+      [&](OpBuilder &b, Location, ValueRange elements) {
+        Value lhs = convert(b, elements[0], sumType);
+        Value rhs = convert(b, elements[1], sumType);
+        Value term = arith::MulFOp::create(b, loc, lhs, rhs);
+        Value sum = arith::AddFOp::create(b, loc, elements[2], term);
+        linalg::YieldOp::create(b, loc, sum);
+      },
+      linalg::getPrunedAttributeList(op));
+
+  SmallVector<Value> terms = {product.getResult(0)};
+  if (!isZero(getSplat(start)) && !start.getDefiningOp<tensor::EmptyOp>())
+    terms.push_back(start);
+  if (terms.size() == 1 && sumType == resultType) {
+    rewriter.replaceOp(op, product);
+    return nullptr;
+  }
+  SmallVector<AffineMap> maps(terms.size() + 1,
+                              rewriter.getMultiDimIdentityMap(sizes.size()));
+  GenericOp finish = createPointwise(
+      rewriter, loc, terms, createEmpty(rewriter, loc, sizes, resultType), maps,
+      [&](OpBuilder &b, ValueRange elements) {
+        Value sum = elements[0];
+        if (terms.size() == 2)
+          sum = arith::AddFOp::create(b, loc, sum,
+                                      convert(b, elements[1], sumType));
+        return convert(b, sum, resultType);
+      });
+  rewriter.replaceOp(op, finish);
+  return finish;
+}

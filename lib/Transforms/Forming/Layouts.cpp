@@ -1,0 +1,89 @@
+//===- Layouts.cpp - Transposes folded into their producers ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Steps.h"
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::forming;
+using linalg::GenericOp;
+
+/// Makes dimension `i` of the result of `op` what `permutation` has there.
+static void permuteResult(RewriterBase &rewriter, GenericOp op,
+                          AffineMap permutation) {
+  rewriter.setInsertionPoint(op);
+  OpOperand &init = *op.getDpsInitOperand(0);
+  SmallVector<OpFoldResult> sizes = applyPermutationMap<OpFoldResult>(
+      permutation, getSizes(rewriter, init.get()));
+  auto create = op.getNumReductionLoops() == 0 ? createEmpty : createZeros;
+  init.set(
+      create(rewriter, op.getLoc(), sizes, getElementTypeOrSelf(init.get())));
+  setMap(init, permutation.compose(getMap(init)));
+  op.getResult(0).setType(init.get().getType());
+}
+
+/// Lets a contraction write what a transpose after it would.
+static void absorbTranspose(RewriterBase &rewriter, GenericOp copy) {
+  OpOperand &source = copy->getOpOperand(0);
+  auto producer = source.get().getDefiningOp<GenericOp>();
+  if (!isContraction(producer) || !producer->hasOneUse() ||
+      !getMap(source).isPermutation() ||
+      !getResultMap(producer).isProjectedPermutation())
+    return;
+  permuteResult(rewriter, producer,
+                getResultMap(copy).compose(inversePermutation(getMap(source))));
+  rewriter.setInsertionPoint(copy);
+  rewriter.replaceOp(
+      copy, rewriter.createOrFold<tensor::CastOp>(
+                copy.getLoc(), copy.getType(0), producer.getResult(0)));
+}
+
+static bool hasBatchLoop(GenericOp contraction) {
+  return llvm::any_of(llvm::seq(contraction.getNumLoops()), [&](unsigned loop) {
+    return isBatchLoop(contraction, loop);
+  });
+}
+
+static bool comesFromBatchedProduct(GenericOp op) {
+  auto isBatched = [](Value tensor) {
+    auto producer = tensor.getDefiningOp<GenericOp>();
+    return isContraction(producer) && !hasWindow(producer) &&
+           hasBatchLoop(producer);
+  };
+  return op && op->hasOneUse() && getResultMap(op).isProjectedPermutation() &&
+         (isBatched(op.getResult(0)) ||
+          (isPointwise(op) && llvm::any_of(op.getInputs(), isBatched)));
+}
+
+/// Has attention write its heads side by side, so that the projection which
+/// reads them can merge its loops into one row and one reduction.
+static void joinHeads(RewriterBase &rewriter, GenericOp projection) {
+  if (hasWindow(projection) || hasBatchLoop(projection) ||
+      projection.getNumLoops() <= 3)
+    return;
+  for (OpOperand *input : projection.getDpsInputOperands()) {
+    auto producer = input->get().getDefiningOp<GenericOp>();
+    AffineMap map = getMap(*input);
+    if (!comesFromBatchedProduct(producer) || !map.isProjectedPermutation())
+      continue;
+    auto order = llvm::to_vector(llvm::seq(map.getNumResults()));
+    llvm::sort(order, [&](unsigned a, unsigned b) {
+      return map.getDimPosition(a) < map.getDimPosition(b);
+    });
+    auto permutation = AffineMap::getPermutationMap(order, map.getContext());
+    permuteResult(rewriter, producer, permutation);
+    setMap(*input, permutation.compose(map));
+  }
+}
+
+void forming::chooseLayouts(RewriterBase &rewriter, Operation *root) {
+  for (GenericOp op : collectGenerics(root)) {
+    if (isCopy(op))
+      absorbTranspose(rewriter, op);
+    else if (isContraction(op))
+      joinHeads(rewriter, op);
+  }
+}

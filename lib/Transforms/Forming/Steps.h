@@ -1,0 +1,101 @@
+//===- Steps.h - The steps of forming chains --------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_TRANSFORMS_FORMING_STEPS_H
+#define BRAID_LIB_TRANSFORMS_FORMING_STEPS_H
+
+#include "Stages.h"
+
+#include <string>
+
+namespace braid::forming {
+
+//===----------------------------------------------------------------------===//
+// Contractions.cpp
+//===----------------------------------------------------------------------===//
+
+/// Whether `op` sums products of elements, exactly as a stage does or not.
+bool looksLikeContraction(linalg::LinalgOp op);
+
+/// Why `op`, which looks like a contraction, cannot be a stage; empty if it
+/// can.
+std::string explainRefusal(linalg::LinalgOp op);
+
+/// Whether `op` can become a contraction stage.
+bool isContraction(Operation *op);
+
+/// Whether `op` is a contraction that uses some element more than once. Any
+/// other is a plain reduction, for which a chain does nothing.
+bool isChainable(Operation *op);
+
+/// Makes a contraction start from zero and accumulate in f32 or f64. Returns
+/// the pointwise op that then adds the old start and narrows, if one is needed.
+linalg::GenericOp canonicalizeContraction(RewriterBase &rewriter,
+                                          linalg::GenericOp op);
+
+//===----------------------------------------------------------------------===//
+// Generalize.cpp
+//===----------------------------------------------------------------------===//
+
+/// Inlines the calls under `module` that may hide part of a chain.
+void inlineHelpers(Operation *module);
+
+/// Replaces each `linalg.softmax` on tensors by `braid.softmax`.
+void convertSoftmaxOps(RewriterBase &rewriter, Operation *root);
+
+/// Turns named linalg ops, and arithmetic on whole tensors, into generics.
+void generalize(RewriterBase &rewriter, Operation *root);
+
+/// Removes the dimensions of size 1 from generics and softmaxes.
+void dropUnitDims(RewriterBase &rewriter, Operation *root);
+
+//===----------------------------------------------------------------------===//
+// Views.cpp, SplitLoops.cpp
+//===----------------------------------------------------------------------===//
+
+/// Rewrites a slice that takes one of several equal parts as a copy with a
+/// constant subscript, which then folds into the maps of its readers.
+void convertSlices(RewriterBase &rewriter, Operation *root);
+
+/// Patterns that compose reshapes and move them above padding.
+void populateViewPatterns(RewritePatternSet &patterns);
+
+/// Patterns that remove a reshape between two ops by splitting the loops of the
+/// one that sees fewer dimensions.
+void populateSplitLoopPatterns(RewritePatternSet &patterns);
+
+//===----------------------------------------------------------------------===//
+// Atoms.cpp, Softmax.cpp, Fuse.cpp
+//===----------------------------------------------------------------------===//
+
+/// Makes `op` read through transposes and broadcasts, and use the scalar of a
+/// splat in place of the tensor.
+void foldCopies(RewriterBase &rewriter, linalg::GenericOp op);
+
+/// Splits pointwise work into atoms: generics of one scalar op each, over only
+/// the loops that the op depends on. However a frontend grouped the scalar ops,
+/// the atoms are the same. Contractions are canonicalised on the way.
+void splitIntoAtoms(RewriterBase &rewriter, Operation *root);
+
+/// Replaces the atoms and reductions of each softmax by `braid.softmax`.
+void recognizeSoftmax(RewriterBase &rewriter, Operation *root);
+
+/// Fuses pointwise ops into their readers where that repeats no costly work.
+void fusePointwise(RewriterBase &rewriter, Operation *root);
+
+//===----------------------------------------------------------------------===//
+// Layouts.cpp, Partition.cpp
+//===----------------------------------------------------------------------===//
+
+/// Lets the producers of transposed tensors write them in their final order.
+void chooseLayouts(RewriterBase &rewriter, Operation *root);
+
+/// Wraps each chainable contraction, with its neighbours, in a chain.
+void partitionIntoChains(RewriterBase &rewriter, Operation *root);
+
+} // namespace braid::forming
+
+#endif // BRAID_LIB_TRANSFORMS_FORMING_STEPS_H
