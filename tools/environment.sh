@@ -71,6 +71,9 @@ unpack_packages() {
   find "$sysroot" -xtype l -lname '/*' | while read -r link; do
     ln -sfn "$sysroot$(readlink "$link")" "$link"
   done
+  # LLVM's libraries look for their dependencies only in $ORIGIN/../lib.
+  ln -sfn "$HOSTTYPE-linux-gnu" "$sysroot/usr/lib/lib"
+  cp -sn "$sysroot/usr/lib/$HOSTTYPE-linux-gnu"/*.so.* "$sysroot/usr/lib/llvm-22/lib"
   rm -r "$apt"
   printf '%s\n' "$@" >>"$sysroot/packages"
 }
@@ -143,7 +146,7 @@ build_targets() {
     [[ -z ${MLIR_DIR:-} ]] || options+=("-DMLIR_DIR=$MLIR_DIR")
     if [[ -z ${CXX:-} ]] && command -v clang++-22 >/dev/null; then
       options+=(-DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22)
-      ! command -v ld.lld-22 >/dev/null || options+=(-DLLVM_USE_LINKER=lld)
+      ! command -v ld.lld-22 >/dev/null || local -x LDFLAGS="${LDFLAGS:-} -fuse-ld=lld"
     fi
     ! command -v ccache >/dev/null || options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
     cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING "${options[@]}"
