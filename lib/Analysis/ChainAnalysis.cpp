@@ -18,6 +18,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
@@ -31,6 +32,8 @@ using model::Stage;
 /// the whole step of an online softmax.
 constexpr int64_t kTranscendentalInstructions = 12;
 constexpr int64_t kSoftmaxInstructions = 13;
+/// Keeps the search for constants from walking a whole model for each operand.
+constexpr unsigned kDeepestConstant = 6;
 
 static Error refuse(const Twine &reason) {
   return llvm::createStringError(reason);
@@ -46,13 +49,18 @@ static bool isZeroTensor(Value value) {
   return isZeroScalar(value);
 }
 
-static bool isConstant(Value value) {
-  if (isa_and_present<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(
-          value.getDefiningOp()))
-    return isConstant(value.getDefiningOp()->getOperand(0));
-  if (auto work = value.getDefiningOp<WorkOp>())
+/// Whether `value` comes from constants alone, within a few pure ops.
+static bool isConstant(Value value, unsigned depth = 0) {
+  Operation *op = value.getDefiningOp();
+  if (auto work = dyn_cast_if_present<WorkOp>(op))
     return work.getConstant();
-  return matchPattern(value, m_Constant());
+  if (!op || depth > kDeepestConstant || isa<ChainOp>(op) ||
+      op->getParentOfType<ChainOp>() || !isMemoryEffectFree(op))
+    return false;
+  SetVector<Value> used(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), used);
+  return llvm::all_of(
+      used, [&](Value operand) { return isConstant(operand, depth + 1); });
 }
 
 /// Whether the body is `out + ext(lhs) * ext(rhs)`, either way round.

@@ -323,8 +323,8 @@ void NestBuilder::slide(const Access &access, const View &tile) {
                   chain.loops[term.loop].extent == kDynamic);
         }))
       continue;
-    step.tile = {loop, scopes.bound(*window) -
-                           window->stepOf(level.loop) * level.size};
+    step.shift = window->stepOf(level.loop) * level.size;
+    step.tile = {loop, scopes.bound(*window) - step.shift};
   }
   if (moving != 1 || step.tile.size <= 0)
     refuse("there is no halo to keep",

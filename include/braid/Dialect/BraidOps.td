@@ -137,7 +137,7 @@ def Braid_YieldOp : Braid_Op<"yield", [Pure, Terminator,
     ParentOneOf<["ChainOp", "WorkOp", "GemmOp", "MapOp"]>]> {
   let summary = "Ends the region of a braid op";
   let arguments = (ins Variadic<AnyType>:$values);
-  let builders = [OpBuilder<(ins), [{}]>];
+  let builders = [OpBuilder<(ins), [{ /* Yields nothing. */ }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 

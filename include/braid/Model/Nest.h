@@ -104,6 +104,8 @@ struct Step {
   llvm::SmallVector<unsigned, 2> padded = {};
 
   Tile tile = {0, 0};
+  /// How many rows a slide moves by.
+  int64_t shift = 0;
   std::vector<Step> body = {};
   /// A loop's iteration is skipped if the mask empties this softmax's block.
   std::optional<StageId> skipIfMasked = std::nullopt;

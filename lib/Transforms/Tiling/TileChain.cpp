@@ -1,0 +1,212 @@
+//===- TileChain.cpp - Carries out a schedule -----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Transforms/Tiling/TileChain.h"
+
+#include "Extents.h"
+#include "StepEmitter.h"
+#include "braid/Target/Target.h"
+#include "braid/Transforms/Tiling/Passes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDTILE
+#include "braid/Transforms/Tiling/Passes.h.inc"
+} // namespace braid
+
+using namespace mlir;
+using namespace braid;
+using model::Buffer;
+using model::BufferId;
+
+namespace {
+/// The buffers other than scratch that a phase touches.
+struct PhaseOperands {
+  PhaseOperands(const model::Nest &nest, ArrayRef<model::Step> steps) {
+    collect(nest, steps);
+    read.set_subtract(written);
+  }
+  void collect(const model::Nest &nest, ArrayRef<model::Step> steps) {
+    auto isShared = [&](const model::View &view) {
+      return nest.buffers[view.buffer].kind != Buffer::Kind::Scratch;
+    };
+    for (const model::Step &step : steps) {
+      collect(nest, step.body);
+      for (const model::View &input : step.inputs)
+        if (isShared(input))
+          read.insert(input.buffer);
+      if (step.kind != model::Step::Kind::Loop && isShared(step.output))
+        written.insert(step.output.buffer);
+    }
+  }
+  llvm::SetVector<BufferId> read, written;
+};
+} // namespace
+
+/// The tensor that `value` is a slice of, through any reshapes that only split
+/// dimensions; else `value`. Reading the slice in place saves a copy.
+static Value getSlicedTensor(Value value) {
+  if (auto expand = value.getDefiningOp<tensor::ExpandShapeOp>()) {
+    Value whole = getSlicedTensor(expand.getSrc());
+    return whole == expand.getSrc() ? value : whole;
+  }
+  auto slice = value.getDefiningOp<tensor::ExtractSliceOp>();
+  if (!slice || slice.getType().getRank() == 0 ||
+      slice.getStaticStrides().back() != 1 ||
+      slice.getStaticSizes().back() == 1)
+    return value;
+  return getSlicedTensor(slice.getSource());
+}
+
+/// Repeats on `buffer` the views that lead from getSlicedTensor to `value`.
+static Value buildView(IndexBuilder &b, Value value, Value buffer) {
+  if (getSlicedTensor(value) == value)
+    return buffer;
+  Value source = buildView(b, value.getDefiningOp()->getOperand(0), buffer);
+  ArrayRef<int64_t> shape = cast<ShapedType>(value.getType()).getShape();
+  if (auto expand = value.getDefiningOp<tensor::ExpandShapeOp>())
+    return memref::ExpandShapeOp::create(b, shape, source,
+                                         expand.getReassociationIndices(),
+                                         expand.getMixedOutputShape());
+  auto slice = value.getDefiningOp<tensor::ExtractSliceOp>();
+  MemRefType type = memref::SubViewOp::inferRankReducedResultType(
+      shape, cast<MemRefType>(source.getType()), slice.getMixedOffsets(),
+      slice.getMixedSizes(), slice.getMixedStrides());
+  return memref::SubViewOp::create(b, type, source, slice.getMixedOffsets(),
+                                   slice.getMixedSizes(),
+                                   slice.getMixedStrides());
+}
+
+/// An empty tensor for a result of the chain or a temporary.
+static Value buildEmpty(IndexBuilder &b, const AnalyzedChain &analyzed,
+                        const Buffer &buffer, ArrayRef<Value> extents,
+                        Blocks &blocks) {
+  SmallVector<int64_t, 4> shape = buffer.sizes;
+  SmallVector<Value> sizes;
+  if (buffer.kind == Buffer::Kind::External) {
+    const model::Chain &chain = analyzed.chain;
+    ArrayRef<model::LoopId> loops =
+        chain.stages[*chain.tensors[*buffer.tensor].producer].loops;
+    for (auto [size, loop] : llvm::zip_equal(shape, loops))
+      if (ShapedType::isDynamic(size))
+        sizes.push_back(extents[loop]);
+  } else {
+    sizes = blocks.dynamicSizes(buffer, /*work=*/nullptr);
+  }
+  if (buffer.slabs) {
+    Value slabs = b.ceilDiv(extents[buffer.slabs->loop], buffer.slabs->size);
+    std::optional<int64_t> known = getConstantIntValue(slabs);
+    shape.insert(shape.begin(), known.value_or(ShapedType::kDynamic));
+    if (!known)
+      sizes.insert(sizes.begin(), slabs);
+  }
+  return tensor::EmptyOp::create(b, shape, getElementType(analyzed, buffer),
+                                 sizes);
+}
+
+LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
+                               const model::Machine &machine) {
+  llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
+  if (!analyzed)
+    return emitError(op.getLoc(), "this chain cannot take a schedule: ")
+           << toString(analyzed.takeError());
+  auto scheduled = getSchedule(*analyzed, machine);
+  if (failed(scheduled))
+    return failure();
+  const model::Schedule &schedule = scheduled->first;
+  const model::Nest &nest = scheduled->second;
+
+  IndexBuilder b(op.getLoc(), rewriter);
+  b.setInsertionPoint(op);
+  FailureOr<SmallVector<Value>> extents = buildExtents(b, *analyzed);
+  if (failed(extents))
+    return failure();
+
+  // The tensor that each buffer other than scratch currently is.
+  SmallVector<Value> tensors(nest.buffers.size());
+  for (auto [buffer, tensor] : llvm::zip_equal(nest.buffers, tensors))
+    if (buffer.kind == Buffer::Kind::External)
+      tensor = analyzed->tensors[*buffer.tensor];
+
+  for (const model::Phase &phase : nest.phases) {
+    // 1. Create the work op.
+    b.setInsertionPoint(op);
+    b.setLoc(op.getLoc());
+    Blocks blocks(b, analyzed->chain, nest, *extents);
+    PhaseOperands operands(nest, phase.steps);
+    SmallVector<Value> inputs, outputs, counts;
+    for (BufferId id : operands.read)
+      inputs.push_back(getSlicedTensor(tensors[id]));
+    for (BufferId id : operands.written)
+      outputs.push_back(
+          buildEmpty(b, *analyzed, nest.buffers[id], *extents, blocks));
+    Value items = b.index(1);
+    for (model::Tile tile : phase.parallel) {
+      Value count = b.ceilDiv((*extents)[tile.loop], tile.size);
+      items = b.mul(items, count);
+      // A division by zero must not exist even where no item reaches it.
+      counts.push_back(b.max(count, b.index(1)));
+    }
+    auto work = WorkOp::create(b, items, inputs, outputs);
+    work.setSerial(schedule.serial || phase.parallel.empty());
+    work.setConstant(phase.constant && getConstantIntValue(items));
+
+    // 2. Find the item's block.
+    b.setInsertionPointToStart(work.getBody());
+    ValueRange buffers = work.getBuffers();
+    for (auto [id, buffer] : llvm::zip(operands.read, buffers))
+      blocks.bind(id, buildView(b, tensors[id], buffer));
+    for (auto [id, buffer, result] :
+         llvm::zip_equal(operands.written, buffers.take_back(outputs.size()),
+                         work.getResults())) {
+      blocks.bind(id, buffer);
+      tensors[id] = result;
+    }
+    Value item = work.getItem();
+    for (size_t level : llvm::reverse(llvm::seq(counts.size()))) {
+      model::Tile tile = phase.parallel[level];
+      Value position = level ? b.rem(item, counts[level]) : item;
+      blocks.enter(tile, b.mul(position, b.index(tile.size)));
+      item = b.div(item, counts[level]);
+    }
+
+    // 3. Compute it.
+    emitSteps(b, work, *analyzed, schedule, nest, *extents, blocks,
+              phase.steps);
+  }
+
+  rewriter.replaceOp(
+      op, llvm::map_to_vector(analyzed->chain.results, [&](model::TensorId id) {
+        auto buffer = llvm::find_if(nest.buffers, [&](const Buffer &buffer) {
+          return buffer.kind == Buffer::Kind::External && buffer.tensor == id;
+        });
+        return tensors[buffer - nest.buffers.begin()];
+      }));
+  return success();
+}
+
+namespace {
+struct TilePass : braid::impl::BraidTileBase<TilePass> {
+  void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    WalkResult result = getOperation()->walk([&](ChainOp chain) -> WalkResult {
+      if (!chain.getScheduleAttr())
+        return success();
+      FailureOr<model::Machine> machine = getMachine(chain);
+      return failed(machine) ? failure() : tileChain(rewriter, chain, *machine);
+    });
+    if (result.wasInterrupted())
+      return signalPassFailure();
+    // The fills of the intermediates are now unused.
+    (void)runRegionDCE(rewriter, getOperation()->getRegions());
+  }
+};
+} // namespace

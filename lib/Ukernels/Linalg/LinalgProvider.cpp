@@ -1,0 +1,131 @@
+//===- LinalgProvider.cpp - Micro kernels as plain linalg -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "../Providers.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace braid;
+
+/// The last operand is the output, and the loops that it lacks are reductions.
+static void generic(ImplicitLocOpBuilder &b, ValueRange operands,
+                    ArrayRef<AffineMap> maps,
+                    function_ref<Value(ValueRange)> body) {
+  SmallVector<utils::IteratorType> iterators;
+  for (unsigned dim = 0; dim < maps.back().getNumDims(); ++dim)
+    iterators.push_back(maps.back().isFunctionOfDim(dim)
+                            ? utils::IteratorType::parallel
+                            : utils::IteratorType::reduction);
+  linalg::GenericOp::create(b, operands.drop_back(), operands.take_back(), maps,
+                            iterators,
+                            [&](OpBuilder &, Location, ValueRange elements) {
+                              linalg::YieldOp::create(b, body(elements));
+                            });
+}
+
+static AffineMap identityOf(Value block) {
+  return AffineMap::getMultiDimIdentityMap(
+      cast<MemRefType>(block.getType()).getRank(), block.getContext());
+}
+
+/// Applies the scalar `body` of a micro kernel to `inputs`, writing `out`.
+static void applyBody(ImplicitLocOpBuilder &b, Block &body,
+                      SmallVector<Value> inputs, SmallVector<AffineMap> maps,
+                      Value out) {
+  inputs.push_back(out);
+  maps.push_back(identityOf(out));
+  generic(b, inputs, maps, [&](ValueRange elements) {
+    SmallVector<Value> arguments;
+    for (unsigned dim = 0; dim < maps.back().getNumDims(); ++dim)
+      arguments.push_back(linalg::IndexOp::create(b, dim));
+    llvm::append_range(arguments, elements);
+    IRMapping mapping;
+    mapping.map(body.getArguments(), arguments);
+    for (Operation &op : body.without_terminator())
+      b.clone(op, mapping);
+    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+  });
+}
+
+static void expand(ImplicitLocOpBuilder &b, GemmOp op) {
+  SmallVector<AffineMap> maps(
+      op.getIndexingMaps().getAsValueRange<AffineMapAttr>());
+  Value out = op.getOut();
+  AffineMap fromOutput = inverseAndBroadcastProjectedPermutation(maps[2]);
+  SmallVector<AffineMap> others;
+  for (AffineMap map : ArrayRef(maps).drop_front(3))
+    others.push_back(map.compose(fromOutput));
+
+  if (Value scale = op.getScale()) {
+    generic(b, {scale, out}, {others.front(), identityOf(out)},
+            [&](ValueRange x) { return arith::MulFOp::create(b, x[1], x[0]); });
+    others.erase(others.begin());
+  } else if (!op.getAccumulate()) {
+    Value zero =
+        arith::ConstantOp::create(b, b.getZeroAttr(getElementTypeOrSelf(out)));
+    linalg::FillOp::create(b, zero, out);
+  }
+  generic(b, {op.getLhs(), op.getRhs(), out}, ArrayRef(maps).take_front(3),
+          [&](ValueRange x) {
+            return arith::AddFOp::create(b, x[2],
+                                         arith::MulFOp::create(b, x[0], x[1]));
+          });
+  if (!op.getEpilogue().empty())
+    applyBody(b, op.getEpilogue().front(), op.getExtras(), others, out);
+}
+
+static void expand(ImplicitLocOpBuilder &b, MapOp op) {
+  applyBody(
+      b, op.getRegion().front(), op.getInputs(),
+      llvm::to_vector(op.getIndexingMaps().getAsValueRange<AffineMapAttr>()),
+      op.getOut());
+}
+
+static void expand(ImplicitLocOpBuilder &b, PackOp op) {
+  AffineMap identity = identityOf(op.getOut());
+  AffineMap source = AffineMap::get(
+      identity.getNumDims(), 0,
+      applyPermutation(identity.getResults(),
+                       invertPermutationVector(op.getPermutation())),
+      b.getContext());
+  generic(
+      b, {op.getSource(), op.getOut()}, {source, identity}, [&](ValueRange x) {
+        return convertScalarToDtype(b, b.getLoc(), x[0], x[1].getType(), false);
+      });
+}
+
+static void expand(ImplicitLocOpBuilder &b, SoftmaxStepOp op) {
+  Value scores = op.getScores(), max = op.getMax(), sum = op.getSum();
+  Value decay = op.getDecay();
+  AffineMap all = identityOf(scores), row = all.dropResult(op.getDimension());
+  AffineMap each = identityOf(max);
+  auto expOfDifference = [&](ValueRange x) {
+    return math::ExpOp::create(b, arith::SubFOp::create(b, x[1], x[0]));
+  };
+  generic(b, {max, decay}, {each, each}, [](ValueRange x) { return x[0]; });
+  generic(b, {scores, max}, {all, row}, [&](ValueRange x) {
+    return arith::MaxNumFOp::create(b, x[0], x[1]);
+  });
+  generic(b, {max, decay}, {each, each}, expOfDifference);
+  generic(b, {max, scores}, {row, all}, expOfDifference);
+  generic(b, {decay, sum}, {each, each},
+          [&](ValueRange x) { return arith::MulFOp::create(b, x[1], x[0]); });
+  generic(b, {scores, sum}, {all, row},
+          [&](ValueRange x) { return arith::AddFOp::create(b, x[1], x[0]); });
+}
+
+void braid::expandToLinalg(OpBuilder &builder, Operation *ukernel) {
+  ImplicitLocOpBuilder b(ukernel->getLoc(), builder);
+  TypeSwitch<Operation *>(ukernel).Case<GemmOp, MapOp, PackOp, SoftmaxStepOp>(
+      [&](auto op) { expand(b, op); });
+}

@@ -1,0 +1,27 @@
+//===- Providers.h - Braid's own micro kernel providers ---------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_UKERNELS_PROVIDERS_H
+#define BRAID_LIB_UKERNELS_PROVIDERS_H
+
+#include "braid/Dialect/Braid.h"
+#include "braid/Model/Machine.h"
+
+namespace braid {
+
+/// Builds linalg ops that compute `ukernel`. Takes every micro kernel.
+void expandToLinalg(mlir::OpBuilder &builder, mlir::Operation *ukernel);
+
+/// Builds vector code for `ukernel`, or fails and builds nothing if its blocks
+/// are not contiguous along the lanes.
+mlir::LogicalResult expandToVector(mlir::OpBuilder &builder,
+                                   mlir::Operation *ukernel,
+                                   const model::Machine &machine,
+                                   VectorProviderAttr options);
+
+} // namespace braid
+
+#endif // BRAID_LIB_UKERNELS_PROVIDERS_H

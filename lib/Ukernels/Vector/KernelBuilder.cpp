@@ -1,0 +1,372 @@
+//===- KernelBuilder.cpp - The vocabulary of vector micro kernels ---------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "KernelBuilder.h"
+
+#include "../Providers.h"
+#include "braid/Model/RegisterTile.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace braid;
+
+LogicalResult braid::expandToVector(OpBuilder &builder, Operation *ukernel,
+                                    const model::Machine &machine,
+                                    VectorProviderAttr options) {
+  // Narrow elements are widened to f32 before any arithmetic.
+  bool wide = llvm::any_of(ukernel->getOperandTypes(), [](Type type) {
+    return getElementTypeOrSelf(type).isF64();
+  });
+  KernelBuilder b(builder, ukernel->getLoc(), machine,
+                  wide ? builder.getF64Type() : builder.getF32Type());
+  return TypeSwitch<Operation *, LogicalResult>(ukernel)
+      .Case([&](GemmOp op) { return emitGemm(b, op, options); })
+      .Case([&](MapOp op) { return emitMap(b, op); })
+      .Case([&](PackOp op) { return emitPack(b, op); })
+      .Case([&](SoftmaxStepOp op) { return emitSoftmaxStep(b, op); })
+      .Default(failure());
+}
+
+KernelBuilder::KernelBuilder(OpBuilder &builder, Location loc,
+                             const model::Machine &machine, Type element)
+    : IndexBuilder(loc, builder), machine(machine),
+      lanes(std::max<int64_t>(
+          machine.vectorBytes * 8 / element.getIntOrFloatBitWidth(), 1)) {}
+
+//===----------------------------------------------------------------------===//
+// Addressing
+//===----------------------------------------------------------------------===//
+
+/// The value of a linear `expr` where `loop`, if any, is 1 and the others are
+/// 0.
+static int64_t evaluateAt(AffineMap map, unsigned result,
+                          std::optional<unsigned> loop) {
+  SmallVector<int64_t> point(map.getNumDims());
+  if (loop)
+    point[*loop] = 1;
+  return map.getSubMap(result).compose(point).front();
+}
+
+static int64_t stepOf(AffineMap map, unsigned result, unsigned loop) {
+  return evaluateAt(map, result, loop) - evaluateAt(map, result, std::nullopt);
+}
+
+bool KernelBuilder::isVectorizable(Value block, AffineMap map, unsigned loop) {
+  auto type = cast<MemRefType>(block.getType());
+  Type element = type.getElementType();
+  if (!element.isIntOrFloat() || type.getMemorySpace() ||
+      !llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                          element.getIntOrFloatBitWidth()))
+    return false;
+  SmallVector<int64_t> strides = type.getStridesAndOffset().first;
+  int64_t stride = 0;
+  for (auto [dim, expr] : llvm::enumerate(map.getResults())) {
+    WalkResult linear = expr.walk([](AffineExpr part) {
+      return isa<AffineBinaryOpExpr>(part) &&
+                     part.getKind() != AffineExprKind::Add &&
+                     !(part.getKind() == AffineExprKind::Mul &&
+                       part.isPureAffine())
+                 ? WalkResult::interrupt()
+                 : WalkResult::advance();
+    });
+    if (linear.wasInterrupted())
+      return false;
+    int64_t step = stepOf(map, dim, loop);
+    if (step != 0 && strides[dim] != 1)
+      return false;
+    stride += step;
+  }
+  return stride == 0 || stride == 1;
+}
+
+bool KernelBuilder::isVectorizable(Block &body) {
+  return llvm::all_of(body.without_terminator(), [](Operation &op) {
+    return (isa<arith::ConstantOp>(op) ||
+            OpTrait::hasElementwiseMappableTraits(&op)) &&
+           llvm::all_of(op.getResultTypes(),
+                        [](Type type) { return type.isIntOrIndexOrFloat(); });
+  });
+}
+
+KernelBuilder::Values KernelBuilder::extentsOf(ValueRange blocks,
+                                               ArrayRef<AffineMap> maps) {
+  Values extents(maps.front().getNumDims());
+  for (auto [block, map] : llvm::zip_equal(blocks, maps))
+    for (auto [dim, expr] : llvm::enumerate(map.getResults()))
+      if (auto loop = dyn_cast<AffineDimExpr>(expr))
+        if (Value &extent = extents[loop.getPosition()];
+            !extent || !getSizeChoices(extent))
+          extent = createOrFold<memref::DimOp>(block, dim);
+  return extents;
+}
+
+Cursor KernelBuilder::cursorAt(Value block, AffineMap map) {
+  auto type = cast<MemRefType>(block.getType());
+  // A vector of i1 is packed in memory, while a memref has a byte for each.
+  if (type.getElementType().isInteger(1))
+    block = UnrealizedConversionCastOp::create(
+                *this, type.cloneWith(std::nullopt, getI8Type()), block)
+                .getResult(0);
+  auto layout = memref::ExtractStridedMetadataOp::create(*this, block);
+  auto materialize = [&](OpFoldResult known) {
+    std::optional<int64_t> constant = getConstantIntValue(known);
+    return constant ? index(*constant) : cast<Value>(known);
+  };
+
+  Cursor cursor{{}, index(0), {}};
+  cursor.strides.assign(map.getNumDims(), cursor.offset);
+  Value length = index(1);
+  for (auto [dim, known] :
+       llvm::enumerate(layout.getConstifiedMixedStrides())) {
+    Value stride = materialize(known);
+    cursor.offset = add(cursor.offset,
+                        mul(stride, index(evaluateAt(map, dim, std::nullopt))));
+    for (auto [loop, total] : llvm::enumerate(cursor.strides))
+      total = add(total, mul(stride, index(stepOf(map, dim, loop))));
+    length = add(length, mul(stride, sub(layout.getSizes()[dim], index(1))));
+  }
+  cursor.memory = memref::ReinterpretCastOp::create(
+      *this, layout.getBaseBuffer(), OpFoldResult(layout.getOffset()),
+      ArrayRef<OpFoldResult>{max(length, index(0))},
+      ArrayRef<OpFoldResult>{getIndexAttr(1)});
+  cursor.isBoolean = type.getElementType().isInteger(1);
+  return cursor;
+}
+
+Cursor KernelBuilder::advance(Cursor cursor, unsigned loop, Value steps) {
+  cursor.offset = add(cursor.offset, mul(steps, cursor.strides[loop]));
+  return cursor;
+}
+
+//===----------------------------------------------------------------------===//
+// Values
+//===----------------------------------------------------------------------===//
+
+Value KernelBuilder::splat(Value value) {
+  if (isa<VectorType>(value.getType()))
+    return value;
+  return createOrFold<vector::BroadcastOp>(vectorOf(value.getType()), value);
+}
+
+Value KernelBuilder::splat(Type element, double value) {
+  return splat(arith::ConstantOp::create(*this, getFloatAttr(element, value)));
+}
+
+/// Converts between the i1 of a computation and the byte that holds it.
+static Value castBoolean(KernelBuilder &b, Value value, const Cursor &at) {
+  if (!at.isBoolean)
+    return value;
+  bool toByte = getElementTypeOrSelf(value).isInteger(1);
+  Type type = b.getIntegerType(toByte ? 8 : 1);
+  if (isa<VectorType>(value.getType()))
+    type = b.vectorOf(type);
+  return toByte ? arith::ExtUIOp::create(b, type, value).getResult()
+                : arith::TruncIOp::create(b, type, value);
+}
+
+Value KernelBuilder::loadScalar(const Cursor &at) {
+  return castBoolean(*this, memref::LoadOp::create(*this, at.memory, at.offset),
+                     at);
+}
+
+void KernelBuilder::storeScalar(Value value, const Cursor &at) {
+  memref::StoreOp::create(*this, castBoolean(*this, value, at), at.memory,
+                          at.offset);
+}
+
+Value KernelBuilder::loadVector(const Cursor &at, Value mask) {
+  VectorType type = vectorOf(getElementTypeOrSelf(at.memory));
+  Value loaded;
+  if (mask)
+    loaded = vector::MaskedLoadOp::create(
+        *this, type, at.memory, at.offset, mask,
+        arith::ConstantOp::create(*this, getZeroAttr(type)));
+  else
+    loaded = vector::LoadOp::create(*this, type, at.memory, at.offset);
+  return castBoolean(*this, loaded, at);
+}
+
+void KernelBuilder::storeVector(Value value, const Cursor &at, Value mask) {
+  value = castBoolean(*this, splat(value), at);
+  if (mask)
+    vector::MaskedStoreOp::create(*this, at.memory, at.offset, mask, value);
+  else
+    vector::StoreOp::create(*this, value, at.memory, at.offset);
+}
+
+Value KernelBuilder::laneIndices(Value first) {
+  Value steps = arith::ConstantOp::create(
+      *this, getIndexVectorAttr(llvm::to_vector(llvm::seq(lanes))));
+  return arith::AddIOp::create(*this, splat(first), steps);
+}
+
+Value KernelBuilder::maskOfFirst(Value count) {
+  VectorType type = vectorOf(getI1Type());
+  if (std::optional<int64_t> known = getConstantIntValue(count)) {
+    SmallVector<bool> bits(*known, true);
+    bits.resize(lanes);
+    return arith::ConstantOp::create(*this, DenseElementsAttr::get(type, bits));
+  }
+  Value steps = arith::ConstantOp::create(
+      *this, getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(lanes))));
+  return arith::CmpIOp::create(
+      *this, arith::CmpIPredicate::slt, steps,
+      splat(arith::IndexCastOp::create(*this, getI32Type(), count)));
+}
+
+Value KernelBuilder::evaluate(Block &body, ValueRange arguments, Value mask) {
+  IRMapping mapping;
+  mapping.map(body.getArguments(), arguments);
+  for (Operation &op : body.without_terminator()) {
+    Operation *copy = op.clone(mapping);
+    if (llvm::any_of(copy->getOperandTypes(), llvm::IsaPred<VectorType>)) {
+      for (OpOperand &operand : copy->getOpOperands())
+        operand.set(splat(operand.get()));
+      for (Value result : copy->getResults())
+        result.setType(vectorOf(result.getType()));
+      // The lanes past a tail hold zeros, which an integer division traps on.
+      if (mask &&
+          isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
+              arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp>(
+              op)) {
+        Value one = arith::ConstantOp::create(
+            *this, getIntegerAttr(op.getResult(0).getType(), 1));
+        copy->setOperand(1, select(mask, copy->getOperand(1), splat(one)));
+      }
+    }
+    insert(copy);
+  }
+  return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+}
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+/// More variants than this cost more in code than they save at run time.
+constexpr size_t kMostChoices = 3;
+
+static void branchOnSize(KernelBuilder &b, Value size,
+                         ArrayRef<int64_t> choices,
+                         function_ref<void(int64_t)> body) {
+  if (choices.size() == 1)
+    return body(choices.front());
+  b.branch(
+      b.equal(size, b.index(choices.front())), [&] { body(choices.front()); },
+      [&] { branchOnSize(b, size, choices.drop_front(), body); });
+}
+
+void KernelBuilder::forEachChoice(
+    Value size, function_ref<void(std::optional<int64_t>)> body) {
+  std::optional<SmallVector<int64_t>> choices = getSizeChoices(size);
+  if (!choices || choices->size() > kMostChoices)
+    return body(std::nullopt);
+  branchOnSize(*this, size, *choices, [&](int64_t known) { body(known); });
+}
+
+void KernelBuilder::forEachPanel(Value size,
+                                 function_ref<int64_t(int64_t)> widest,
+                                 function_ref<void(const Panel &)> body) {
+  auto whole = [&](Value begin, Value end, int64_t vectors) {
+    loop(begin, end, vectors * lanes,
+         [&](Value offset) { body({offset, vectors}); });
+  };
+  auto partial = [&](Value offset, int64_t vectors, Value lastLanes) {
+    body({offset, vectors, lastLanes, maskOfFirst(lastLanes)});
+  };
+  forEachChoice(size, [&](std::optional<int64_t> known) {
+    if (known) {
+      int64_t vectors = llvm::divideCeilSigned(*known, lanes), begin = 0;
+      for (model::Run run : model::splitEvenly(vectors, widest(vectors))) {
+        int64_t width = run.size * lanes, end = begin + width * run.count;
+        bool ragged = end > *known;
+        whole(index(begin), index(ragged ? end - width : end), run.size);
+        if (ragged)
+          partial(index(end - width), run.size, index(*known % lanes));
+        begin = end;
+      }
+      return;
+    }
+    int64_t bound = getSizeBound(size);
+    int64_t most = ShapedType::isDynamic(bound)
+                       ? bound
+                       : llvm::divideCeilSigned(bound, lanes);
+    if (most == 0)
+      return;
+    int64_t vectors = widest(most);
+    if (ShapedType::isStatic(most))
+      vectors = model::splitEvenly(most, vectors).front().size;
+    Value rest = rem(size, index(vectors * lanes)), end = sub(size, rest);
+    whole(index(0), end, vectors);
+    auto counts = llvm::to_vector(llvm::seq(vectors + 1));
+    branchOnSize(*this, ceilDiv(rest, lanes), counts, [&](int64_t count) {
+      if (count > 0)
+        partial(end, count, sub(rest, index((count - 1) * lanes)));
+    });
+  });
+}
+
+void KernelBuilder::forEachRowGroup(Value size, int64_t tallest,
+                                    ArrayRef<int64_t> shorter,
+                                    function_ref<void(Value, int64_t)> body) {
+  Value begin;
+  auto cover = [&](Value end, int64_t height) {
+    loop(begin, end, height, [&](Value row) { body(row, height); });
+    begin = end;
+  };
+  forEachChoice(size, [&](std::optional<int64_t> known) {
+    begin = index(0);
+    if (known) {
+      for (model::Run run : model::splitEvenly(*known, tallest))
+        cover(add(begin, index(run.size * run.count)), run.size);
+      return;
+    }
+    int64_t bound = getSizeBound(size), last = 0;
+    for (int64_t height :
+         llvm::concat<const int64_t>(ArrayRef(tallest), shorter)) {
+      if ((last && height >= last) || height > tallest ||
+          (ShapedType::isStatic(bound) && height > bound))
+        continue;
+      cover(sub(size, rem(sub(size, begin), index(height))), height);
+      last = height;
+    }
+  });
+}
+
+void KernelBuilder::forEachPoint(
+    ArrayRef<unsigned> loops, ValueRange extents, ArrayRef<Cursor> cursors,
+    Values indices, function_ref<void(ArrayRef<Cursor>, const Values &)> body) {
+  if (loops.empty())
+    return body(cursors, indices);
+  unsigned outer = loops.front();
+  loop(index(0), extents[outer], 1, [&](Value position) {
+    SmallVector<Cursor, 4> moved;
+    for (const Cursor &cursor : cursors)
+      moved.push_back(advance(cursor, outer, position));
+    indices[outer] = position;
+    forEachPoint(loops.drop_front(), extents, moved, indices, body);
+  });
+}
+
+KernelBuilder::Values
+KernelBuilder::fold(Value begin, Value end, int64_t step, ValueRange start,
+                    function_ref<Values(Value, ValueRange)> body) {
+  std::optional<int64_t> first = getConstantIntValue(begin);
+  std::optional<int64_t> last = getConstantIntValue(end);
+  if (first && last && *last - *first <= step)
+    return *last > *first ? body(begin, start) : Values(start);
+  return scf::ForOp::create(
+             *this, begin, end, index(step), start,
+             [&](OpBuilder &, Location, Value position, ValueRange carried) {
+               scf::YieldOp::create(*this, body(position, carried));
+             })
+      .getResults();
+}

@@ -1,0 +1,129 @@
+//===- KernelBuilder.h - The vocabulary of vector micro kernels -*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_UKERNELS_VECTOR_KERNELBUILDER_H
+#define BRAID_LIB_UKERNELS_VECTOR_KERNELBUILDER_H
+
+#include "braid/Analysis/IndexMath.h"
+#include "braid/Dialect/Braid.h"
+#include "braid/Model/Machine.h"
+
+namespace braid {
+
+/// A place in a block, and how far each loop of the kernel moves it. Layouts,
+/// transpositions and windows all come down to these strides.
+struct Cursor {
+  /// The block's memory, as one dimension.
+  mlir::Value memory;
+  mlir::Value offset;
+  llvm::SmallVector<mlir::Value, 6> strides;
+  /// Whether its bytes stand for i1.
+  bool isBoolean = false;
+
+  bool movesWith(unsigned loop) const {
+    return !mlir::isZeroInteger(strides[loop]);
+  }
+};
+
+/// Adjacent vectors, of which the last may be only partly there.
+struct Panel {
+  /// The lane that it starts at.
+  mlir::Value offset;
+  int64_t vectors = 1;
+  /// How many lanes the last vector has, and their mask; null if it has all.
+  mlir::Value lastLanes = {}, lastMask = {};
+
+  mlir::Value maskOf(int64_t vector) const {
+    return vector == vectors - 1 ? lastMask : mlir::Value();
+  }
+};
+
+class KernelBuilder : public IndexBuilder {
+public:
+  using Values = llvm::SmallVector<Value>;
+
+  /// Vectors will have as many lanes as a register has room for `element`.
+  KernelBuilder(mlir::OpBuilder &builder, mlir::Location loc,
+                const model::Machine &machine, mlir::Type element);
+
+  /// Whether `block` is contiguous along `loop`, or does not depend on it.
+  static bool isVectorizable(Value block, mlir::AffineMap map, unsigned loop);
+  /// Whether `body` is made of ops that also take vectors.
+  static bool isVectorizable(mlir::Block &body);
+
+  /// The extent of each loop of `maps`, which subscript `blocks`.
+  Values extentsOf(mlir::ValueRange blocks,
+                   llvm::ArrayRef<mlir::AffineMap> maps);
+  Cursor cursorAt(Value block, mlir::AffineMap map);
+  Cursor advance(Cursor cursor, unsigned loop, Value steps);
+  Cursor advance(Cursor cursor, unsigned loop, int64_t steps) {
+    return advance(std::move(cursor), loop, index(steps));
+  }
+
+  mlir::VectorType vectorOf(mlir::Type element) const {
+    return mlir::VectorType::get(lanes, element);
+  }
+  Value splat(Value value);
+  Value splat(mlir::Type element, double value);
+  Value loadScalar(const Cursor &at);
+  void storeScalar(Value value, const Cursor &at);
+  /// Lanes outside `mask` are zero, and their memory is not touched.
+  Value loadVector(const Cursor &at, Value mask);
+  void storeVector(Value value, const Cursor &at, Value mask);
+  /// A vector if `loop` moves the cursor, else a scalar.
+  Value load(const Cursor &at, unsigned loop, Value mask) {
+    return at.movesWith(loop) ? loadVector(at, mask) : loadScalar(at);
+  }
+  /// `first`, `first + 1` and so on.
+  Value laneIndices(Value first);
+  /// Evaluates a scalar `body`. What depends on a vector becomes a vector.
+  Value evaluate(mlir::Block &body, mlir::ValueRange arguments, Value mask);
+
+  /// Calls `body` under a test for each constant that `size` can be, or once
+  /// with nothing if it can be anything.
+  void forEachChoice(Value size,
+                     llvm::function_ref<void(std::optional<int64_t>)> body);
+  /// Covers `size` lanes with panels of at most `widest(vectors)` vectors,
+  /// where `vectors` is how many there are in all, or kDynamic.
+  void forEachPanel(Value size, llvm::function_ref<int64_t(int64_t)> widest,
+                    llvm::function_ref<void(const Panel &)> body);
+  void forEachPanel(Value size, int64_t widest,
+                    llvm::function_ref<void(const Panel &)> body) {
+    forEachPanel(size, [&](int64_t) { return widest; }, body);
+  }
+  /// Covers `size` rows with groups of at most `tallest`. If `size` can be
+  /// anything, the remainder takes groups of each of `shorter`, ending in 1.
+  void forEachRowGroup(Value size, int64_t tallest,
+                       llvm::ArrayRef<int64_t> shorter,
+                       llvm::function_ref<void(Value, int64_t)> body);
+  /// Loops over `loops`, passing `cursors` moved there and each loop's index.
+  void forEachPoint(
+      llvm::ArrayRef<unsigned> loops, mlir::ValueRange extents,
+      llvm::ArrayRef<Cursor> cursors, Values indices,
+      llvm::function_ref<void(llvm::ArrayRef<Cursor>, const Values &)> body);
+  /// A loop that carries values.
+  Values fold(Value begin, Value end, int64_t step, mlir::ValueRange start,
+              llvm::function_ref<Values(Value, mlir::ValueRange)> body);
+  Value maskOfFirst(Value count);
+
+  const model::Machine &machine;
+  const int64_t lanes;
+};
+
+/// `exp(x)` for a vector of f32 or f64. What would be subnormal is zero, so it
+/// is never slow. If `notPositive`, `x` must be at most 0, or NaN.
+mlir::Value buildExp(mlir::ImplicitLocOpBuilder &b, mlir::Value x,
+                     bool notPositive);
+
+mlir::LogicalResult emitGemm(KernelBuilder &b, GemmOp op,
+                             VectorProviderAttr options);
+mlir::LogicalResult emitMap(KernelBuilder &b, MapOp op);
+mlir::LogicalResult emitPack(KernelBuilder &b, PackOp op);
+mlir::LogicalResult emitSoftmaxStep(KernelBuilder &b, SoftmaxStepOp op);
+
+} // namespace braid
+
+#endif // BRAID_LIB_UKERNELS_VECTOR_KERNELBUILDER_H

@@ -1,0 +1,217 @@
+//===- Pointwise.cpp - Maps and copies of blocks --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "KernelBuilder.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace braid;
+using Values = KernelBuilder::Values;
+
+/// A short body over a row of known length handles this many vectors at once.
+constexpr int64_t kShortBody = 4;
+constexpr int64_t kVectorsAtOnce = 4;
+
+/// Merges into the last loop those before it that every cursor runs straight on
+/// from, so that short rows still fill vectors.
+static void coalesce(KernelBuilder &b, Values &extents,
+                     ArrayRef<Cursor> cursors) {
+  for (size_t loop = extents.size() - 1; loop-- > 0;) {
+    std::optional<int64_t> length = getConstantIntValue(extents.back());
+    if (isOneInteger(extents[loop]))
+      continue;
+    if (!length || *length % b.lanes == 0 ||
+        !llvm::all_of(cursors, [&](const Cursor &cursor) {
+          return isConstantIntValue(
+              cursor.strides[loop],
+              cursor.movesWith(extents.size() - 1) ? *length : 0);
+        }))
+      return;
+    extents.back() = b.mapChoices(
+        extents[loop], [&](Value rows) { return b.mul(rows, extents.back()); });
+    extents[loop] = b.index(1);
+  }
+}
+
+/// Sets the last of `blocks` to `compute(indices, elements, mask)` of the
+/// others.
+static LogicalResult
+emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
+              bool usesIndices, bool isShort,
+              function_ref<Value(ValueRange, ValueRange, Value)> compute) {
+  unsigned rank = maps.back().getNumDims(), last = rank - 1;
+  if (rank == 0)
+    return failure();
+  for (auto [block, map] : llvm::zip_equal(blocks, maps))
+    if (!KernelBuilder::isVectorizable(block, map, last))
+      return failure();
+  Values extents = b.extentsOf(blocks, maps);
+  SmallVector<Cursor> cursors;
+  for (auto [block, map] : llvm::zip_equal(blocks, maps))
+    cursors.push_back(b.cursorAt(block, map));
+  if (!usesIndices)
+    coalesce(b, extents, cursors);
+
+  int64_t widest =
+      isShort && getSizeChoices(extents[last]) ? kVectorsAtOnce : 1;
+  b.forEachPoint(
+      llvm::to_vector(llvm::seq(last)), extents, cursors,
+      Values(rank, b.index(0)), [&](ArrayRef<Cursor> row, Values indices) {
+        b.forEachPanel(extents[last], widest, [&](const Panel &panel) {
+          for (int64_t vector = 0; vector < panel.vectors; ++vector) {
+            Value lane = b.add(panel.offset, b.index(vector * b.lanes));
+            Value mask = panel.maskOf(vector);
+            Values elements;
+            for (const Cursor &input : row.drop_back())
+              elements.push_back(
+                  b.load(b.advance(input, last, lane), last, mask));
+            if (usesIndices)
+              indices[last] = b.laneIndices(lane);
+            b.storeVector(compute(indices, elements, mask),
+                          b.advance(row.back(), last, lane), mask);
+          }
+        });
+      });
+  return success();
+}
+
+LogicalResult braid::emitMap(KernelBuilder &b, MapOp op) {
+  Block &body = op.getRegion().front();
+  if (!KernelBuilder::isVectorizable(body))
+    return failure();
+  unsigned rank = op.getOut().getType().getRank();
+  SmallVector<AffineMap> maps(
+      op.getIndexingMaps().getAsValueRange<AffineMapAttr>());
+  maps.push_back(b.getMultiDimIdentityMap(rank));
+  bool usesIndices = llvm::any_of(body.getArguments().take_front(rank),
+                                  [](Value i) { return !i.use_empty(); });
+  bool isShort = body.getOperations().size() <= kShortBody &&
+                 llvm::all_of(body.without_terminator(), [](Operation &scalar) {
+                   return isa<arith::ArithDialect>(scalar.getDialect());
+                 });
+  return emitPointwise(
+      b, op->getOperands(), maps, usesIndices, isShort,
+      [&](ValueRange indices, ValueRange elements, Value mask) {
+        Values arguments = indices;
+        llvm::append_range(arguments, elements);
+        return b.evaluate(body, arguments, mask);
+      });
+}
+
+static Value convert(KernelBuilder &b, Value vector, Type element) {
+  Type from = getElementTypeOrSelf(vector);
+  if (from == element)
+    return vector;
+  if (from.getIntOrFloatBitWidth() > element.getIntOrFloatBitWidth())
+    return arith::TruncFOp::create(b, b.vectorOf(element), vector);
+  // Two types of one width meet in a wider one.
+  if (from.getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth())
+    return convert(b, convert(b, vector, b.getF64Type()), element);
+  return arith::ExtFOp::create(b, b.vectorOf(element), vector);
+}
+
+/// Transposes a square of vectors by swapping ever smaller off-diagonal blocks.
+static void transpose(KernelBuilder &b, MutableArrayRef<Value> rows) {
+  for (int64_t half = b.lanes / 2; half > 0; half /= 2) {
+    SmallVector<int64_t> upper, lower;
+    for (int64_t lane = 0; lane < b.lanes; ++lane) {
+      upper.push_back(lane & half ? b.lanes + lane - half : lane);
+      lower.push_back(upper.back() + half);
+    }
+    for (int64_t row = 0; row < b.lanes; ++row) {
+      if (row & half)
+        continue;
+      Value top = rows[row], bottom = rows[row + half];
+      rows[row] = vector::ShuffleOp::create(b, top, bottom, upper);
+      rows[row + half] = vector::ShuffleOp::create(b, top, bottom, lower);
+    }
+  }
+}
+
+/// Copies the square at `across` lanes of the output by `down` of the source.
+static void copySquare(KernelBuilder &b, Cursor from, Cursor to,
+                       unsigned outLoop, const Panel &across,
+                       unsigned sourceLoop, const Panel &down, Type element) {
+  for (Cursor *cursor : {&from, &to})
+    *cursor = b.advance(b.advance(*cursor, outLoop, across.offset), sourceLoop,
+                        down.offset);
+  Values rows;
+  for (int64_t row = 0; row < b.lanes; ++row) {
+    // Rows past a tail repeat its last one, and are never stored.
+    Value step = b.index(row);
+    if (across.lastLanes)
+      step = b.min(step, b.sub(across.lastLanes, b.index(1)));
+    rows.push_back(b.loadVector(b.advance(from, outLoop, step), down.lastMask));
+  }
+  // Shuffles work best on elements that fill a register.
+  Type source = getElementTypeOrSelf(rows.front());
+  bool widens =
+      source.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth();
+  bool isNarrowInteger =
+      source.isInteger() && source.getIntOrFloatBitWidth() < 32;
+  for (Value &row : rows) {
+    if (isNarrowInteger)
+      row = arith::ExtSIOp::create(b, b.vectorOf(b.getI32Type()), row);
+    if (widens)
+      row = convert(b, row, element);
+  }
+  transpose(b, rows);
+  for (auto [row, vector] : llvm::enumerate(rows)) {
+    auto store = [&, row = row, value = vector] {
+      b.storeVector(isNarrowInteger
+                        ? arith::TruncIOp::create(b, b.vectorOf(element), value)
+                        : convert(b, value, element),
+                    b.advance(to, sourceLoop, row), across.lastMask);
+    };
+    if (down.lastLanes)
+      b.branch(b.atMost(b.index(row + 1), down.lastLanes), store);
+    else
+      store();
+  }
+}
+
+LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
+  ArrayRef<int64_t> permutation = op.getPermutation();
+  if (permutation.empty())
+    return failure();
+  Type element = op.getOut().getType().getElementType();
+  SmallVector<int64_t> inverse = invertPermutationVector(permutation);
+  SmallVector<AffineMap> maps = {
+      AffineMap::getPermutationMap(inverse, b.getContext()),
+      b.getMultiDimIdentityMap(permutation.size())};
+  unsigned outLoop = permutation.size() - 1, sourceLoop = inverse.back();
+  if (KernelBuilder::isVectorizable(op.getSource(), maps[0], outLoop))
+    return emitPointwise(b, op->getOperands(), maps, /*usesIndices=*/false,
+                         /*isShort=*/true,
+                         [&](ValueRange, ValueRange elements, Value) {
+                           return convert(b, elements[0], element);
+                         });
+  if (!llvm::isPowerOf2_64(b.lanes) ||
+      !KernelBuilder::isVectorizable(op.getSource(), maps[0], sourceLoop) ||
+      !KernelBuilder::isVectorizable(op.getOut(), maps[1], outLoop))
+    return failure();
+
+  Values extents = b.extentsOf(op->getOperands(), maps);
+  SmallVector<unsigned> outer;
+  for (unsigned loop = 0; loop < outLoop; ++loop)
+    if (loop != sourceLoop)
+      outer.push_back(loop);
+  Cursor source = b.cursorAt(op.getSource(), maps[0]);
+  b.forEachPoint(
+      outer, extents, {source, b.cursorAt(op.getOut(), maps[1])},
+      Values(extents.size()), [&](ArrayRef<Cursor> at, const Values &) {
+        b.forEachPanel(extents[outLoop], 1, [&](const Panel &across) {
+          b.forEachPanel(extents[sourceLoop], 1, [&](const Panel &down) {
+            copySquare(b, at[0], at[1], outLoop, across, sourceLoop, down,
+                       element);
+          });
+        });
+      });
+  return success();
+}
