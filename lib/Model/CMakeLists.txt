@@ -6,6 +6,7 @@ add_library(BraidModel STATIC
   DrawPlan.cpp
   Legality.cpp
   Nest.cpp
+  NestOperands.cpp
   NominalSizes.cpp
   RegisterTile.cpp
   SearchSpace.cpp

@@ -1,8 +1,9 @@
 """Seeded random chains for the property tests.
 
-    python -m braid_testing.random_chains FAMILY SEED [COUNT]
+    python -m braid_testing.random_chains FAMILY SEED [COUNT [schedules]]
 
-checks COUNT chains from SEED on, and stops at the first that fails.
+checks COUNT chains from SEED on, and stops at the first that fails. With `schedules`, each
+runs a random legal schedule in place of the planned one.
 """
 
 import itertools
@@ -180,10 +181,12 @@ def make_sample(family: str, seed: int) -> Sample:
     return sample
 
 
-def check_seed(family: str, seed: int) -> None:
+def check_seed(family: str, seed: int, random_schedule: bool = False) -> None:
     """Checks one chain. Every other one leaves the pipeline after some step and re-enters it."""
     sample = make_sample(family, seed)
     passes = _PREFIXES[seed // 2 % len(_PREFIXES)] if seed % 2 else []
+    if random_schedule:
+        passes = [STEPS[0], f"--braid-plan=random-seed={seed + 1}"]
     target = sample.random.choice(TARGETS)
     print(f"{family} {seed}: {sample.element} for {target} {' '.join(passes)}", flush=True)
     kernel = Kernel(sample.graph.text(), target, passes)
@@ -193,4 +196,4 @@ def check_seed(family: str, seed: int) -> None:
 if __name__ == "__main__":
     first, count = int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 1
     for number in range(first, first + count):
-        check_seed(sys.argv[1], number)
+        check_seed(sys.argv[1], number, random_schedule=sys.argv[4:] == ["schedules"])

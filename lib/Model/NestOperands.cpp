@@ -1,0 +1,239 @@
+//===- NestOperands.cpp - Buffers, and how operands reach them ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Legality.h"
+#include "NestBuilder.h"
+
+#include "llvm/Support/MathExtras.h"
+
+using namespace braid::model;
+using llvm::ArrayRef;
+using llvm::is_contained;
+using Kind = Step::Kind;
+
+/// Rows that are a multiple of this many lines apart share few cache sets.
+constexpr int64_t kConflictingLines = 16;
+/// The rows that one work item copies when a whole operand is packed.
+constexpr int64_t kPackedRows = 64;
+
+//===----------------------------------------------------------------------===//
+// Buffers
+//===----------------------------------------------------------------------===//
+
+View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
+                            const Indices &indices, const NestScopes &block,
+                            std::optional<Tile> slabs) {
+  Buffer buffer{kind, tensor, indices, {}, slabs, chain.elementBytes};
+  if (tensor && !isWidened(chain, *tensor))
+    buffer.elementBytes = chain.tensors[*tensor].elementBytes;
+  for (Index &dim : buffer.dims) {
+    // Leave room for the padding around a window's clipped range.
+    std::optional<LoopId> loop = dim.asLoop();
+    if (loop && chain.loops[*loop].window && !block.isTiled(*loop))
+      dim = *chain.loops[*loop].window;
+    buffer.sizes.push_back(block.bound(dim));
+  }
+
+  int64_t lanes = machine.vectorBytes / chain.elementBytes;
+  if (buffer.sizes.size() > 1 && buffer.sizes.back() > lanes) {
+    int64_t &row = buffer.sizes.back();
+    row = llvm::alignTo(row, lanes);
+    if (row * buffer.elementBytes % (kConflictingLines * machine.lineBytes) ==
+        0)
+      row += machine.lineBytes / buffer.elementBytes;
+  }
+  nest.buffers.push_back(std::move(buffer));
+  return {BufferId(nest.buffers.size() - 1), indices};
+}
+
+View NestBuilder::place(std::optional<TensorId> tensor,
+                        const Indices &indices) {
+  View view = addBuffer(Buffer::Kind::Scratch, tensor, indices, scopes);
+  scopes.add({Kind::Place, 0, {}, view});
+  return view;
+}
+
+View NestBuilder::external(TensorId tensor, const Indices &indices) {
+  auto found = llvm::find_if(nest.buffers, [&](const Buffer &buffer) {
+    return buffer.kind == Buffer::Kind::External && buffer.tensor == tensor;
+  });
+  BufferId id = found - nest.buffers.begin();
+  const Tensor &info = chain.tensors[tensor];
+  if (found == nest.buffers.end())
+    nest.buffers.push_back({Buffer::Kind::External,
+                            tensor,
+                            {},
+                            info.shape,
+                            std::nullopt,
+                            info.elementBytes});
+  return {id, indices};
+}
+
+Statistics NestBuilder::placeStatistics(StageId softmax,
+                                        std::optional<LoopId> lanes) {
+  Indices rows = layoutOf(softmax, lanes);
+  llvm::erase(rows, Index::of(chain.stages[softmax].reductions.front()));
+  Statistics state{place(std::nullopt, rows), place(std::nullopt, rows),
+                   place(std::nullopt, rows)};
+  scopes.add({Kind::FillLowest, softmax, {}, state.max});
+  scopes.add({Kind::FillZero, softmax, {}, state.sum});
+  return statistics[softmax] = state;
+}
+
+Step NestBuilder::copyStep(const View &from, const View &to) {
+  Step step{Kind::Copy, 0, {from}, to};
+  for (const Index &index : to.indices) {
+    // Constant subscripts may repeat; any pairing of them is the same copy.
+    int64_t dim = 0;
+    while (!(from.indices[dim] == index) || is_contained(step.permutation, dim))
+      ++dim;
+    step.permutation.push_back(dim);
+  }
+  return step;
+}
+
+//===----------------------------------------------------------------------===//
+// Operands
+//===----------------------------------------------------------------------===//
+
+/// The order of a stage's loops in its tile. A product has its lanes last, and
+/// what follows it inherits that; other stages follow their consumer's `lanes`.
+Indices NestBuilder::layoutOf(StageId id, std::optional<LoopId> lanes) const {
+  const Stage &stage = chain.stages[id];
+  if (stage.kind == Stage::Kind::Product)
+    return withLast(indicesOf(stage.loops), scheduleOf(id).lanes);
+  for (const Access &input : llvm::reverse(stage.inputs)) {
+    std::optional<StageId> producer = chain.tensors[input.tensor].producer;
+    if (!producer)
+      continue;
+    Indices layout = layoutOf(*producer, lanes), own = indicesOf(stage.loops);
+    if (std::is_permutation(layout.begin(), layout.end(), own.begin(),
+                            own.end()))
+      return layout;
+  }
+  return withLast(indicesOf(stage.loops), lanes);
+}
+
+/// A view of `access` that is contiguous along `lanes`, if `lanes` moves it.
+View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
+                       bool copy, bool keepHalo) {
+  if (lanes && !moves(access.indices, *lanes))
+    lanes.reset();
+  std::optional<StageId> producer = chain.tensors[access.tensor].producer;
+  auto clearPadding = [&](const View &tile) {
+    Step step = copyStep({0, access.indices}, tile);
+    step.kind = Kind::ClearPadding;
+    step.inputs.clear();
+    llvm::append_range(step.padded, llvm::make_first_range(access.padding));
+    scopes.add(std::move(step));
+  };
+  View view;
+  scopes.atDepth(scopes.placement(access.indices), [&] {
+    if (producer) {
+      ArrayRef<LoopId> loops = chain.stages[*producer].loops;
+      std::optional<LoopId> producerLanes;
+      for (auto [loop, index] : llvm::zip_equal(loops, access.indices))
+        if (lanes && index.stepOf(*lanes))
+          producerLanes = loop;
+      view = compute(*producer, producerLanes, keepHalo ? &access : nullptr);
+      for (Index &index : view.indices)
+        index =
+            access.indices[llvm::find(loops, index.asLoop()) - loops.begin()];
+      if (access.padded)
+        clearPadding(view);
+    } else {
+      view = external(access.tensor, access.indices);
+      copy |= access.padded;
+    }
+    if (!copy && (!lanes || view.indices.back().stepOf(*lanes)))
+      return;
+    View packed = place(access.tensor, withLast(view.indices, lanes));
+    Step step = copyStep(view, packed);
+    if (!producer)
+      llvm::append_range(step.padded, llvm::make_first_range(access.padding));
+    scopes.add(std::move(step));
+    if (access.padded && !producer)
+      clearPadding(packed);
+    view = packed;
+  });
+  return view;
+}
+
+/// Adds a phase that lays `access` out in the order its product walks it.
+View NestBuilder::packWhole(StageId id, const Access &access) {
+  const Stage &stage = chain.stages[id];
+  LoopId lanes = scheduleOf(id).lanes;
+  if (chain.tensors[access.tensor].producer || access.padded ||
+      llvm::any_of(access.indices, [&](const Index &index) {
+        std::optional<LoopId> loop = index.asLoop();
+        return loop ? chain.loops[*loop].window.has_value()
+                    : !index.terms.empty();
+      })) {
+    refuse("cannot pack a whole operand that is an intermediate or is read "
+           "through a window",
+           "pack it by 'block'", id);
+    return external(access.tensor, access.indices);
+  }
+
+  Indices layout = access.indices;
+  for (LoopId reduction : stage.reductions)
+    layout = withLast(layout, reduction);
+  layout = withLast(layout, lanes);
+
+  NestScopes packing(chain);
+  std::optional<Tile> slabs;
+  if (moves(layout, lanes) && is_contained(stage.loops, lanes)) {
+    for (Tile level : llvm::reverse(scopes.levels())) {
+      if (level.loop == lanes && !slabs)
+        slabs = level;
+      if (level.loop == lanes && level.size % slabs->size != 0)
+        refuse("the tiles of loop " + quote(chain, lanes) +
+                   " do not divide each other",
+               "a whole packed operand is cut into slabs of the innermost one",
+               id);
+    }
+  }
+  if (slabs)
+    packing.addParallel(*slabs);
+  View packed =
+      addBuffer(Buffer::Kind::Temporary, access.tensor, layout, packing, slabs);
+  if (std::optional<LoopId> outer =
+          layout.empty() ? std::nullopt : layout.front().asLoop();
+      outer && !slabs)
+    packing.addParallel({*outer, kPackedRows});
+  packing.add(copyStep(external(access.tensor, access.indices), packed));
+  nest.phases.push_back(packing.finish());
+  nest.phases.back().constant = chain.tensors[access.tensor].constant;
+  return packed;
+}
+
+void NestBuilder::slide(const Access &access, const View &tile) {
+  Step step{Kind::Slide, *chain.tensors[access.tensor].producer, {}, tile};
+  unsigned moving = 0;
+  Tile level = scopes.innermost().loop.tile;
+  for (const Index &index : tile.indices) {
+    if (scopes.depth() == 0 || !chain.loopsOf(index).test(level.loop))
+      continue;
+    ++moving;
+    LoopId loop = index.terms.front().loop;
+    const std::optional<Index> &window = chain.loops[loop].window;
+    if (!window || !window->stepOf(level.loop) ||
+        llvm::any_of(window->terms, [&](Index::Term term) {
+          return term.loop != level.loop &&
+                 (scopes.isTiled(term.loop) || chain.loops[term.loop].window ||
+                  chain.loops[term.loop].extent == kDynamic);
+        }))
+      continue;
+    step.shift = window->stepOf(level.loop) * level.size;
+    step.tile = {loop, scopes.bound(*window) - step.shift};
+  }
+  if (moving != 1 || step.tile.size <= 0)
+    refuse("there is no halo to keep",
+           "the innermost level that moves this stage must step a window that "
+           "overlaps the one before",
+           step.stage);
+  scopes.add(std::move(step));
+}
