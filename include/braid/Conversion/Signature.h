@@ -1,0 +1,53 @@
+//===- Signature.h - The inputs and outputs of an entry point ---*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_CONVERSION_SIGNATURE_H
+#define BRAID_CONVERSION_SIGNATURE_H
+
+#include "braid/Runtime/Abi.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <optional>
+#include <string>
+
+namespace braid {
+
+/// An input or output. A scalar has an empty shape.
+struct Parameter {
+  BraidType type;
+  /// Dynamic sizes are ShapedType::kDynamic.
+  llvm::SmallVector<int64_t> shape;
+  bool isUnsigned = false;
+  /// For an output that is a written memref argument, that argument.
+  std::optional<unsigned> initialInput;
+
+  /// Nothing if an entry point cannot take `type`.
+  static std::optional<Parameter> of(mlir::Type type);
+  /// As in MLIR, such as `?x64xf32`.
+  std::string str() const;
+};
+
+struct Signature {
+  /// The arguments.
+  llvm::SmallVector<Parameter> inputs;
+  /// The results, then the memref arguments that the function writes.
+  llvm::SmallVector<Parameter> outputs;
+};
+
+/// Emits an error if `function` has a type that an entry point cannot take.
+mlir::FailureOr<Signature> getSignature(mlir::func::FuncOp function);
+
+/// The C name of the entry point of `function`.
+std::string getEntryName(llvm::StringRef prefix, llvm::StringRef function);
+
+/// The C name of the companion of `entry` that gives sizes.
+inline std::string getSizesName(llvm::StringRef entry) {
+  return (entry + "_sizes").str();
+}
+
+} // namespace braid
+
+#endif // BRAID_CONVERSION_SIGNATURE_H

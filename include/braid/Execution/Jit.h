@@ -1,0 +1,69 @@
+//===- Jit.h - Running a compiled function in this process ------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_EXECUTION_JIT_H
+#define BRAID_EXECUTION_JIT_H
+
+#include "braid/Execution/Array.h"
+#include "braid/Execution/CodeGen.h"
+#include "mlir/IR/BuiltinOps.h"
+
+#include <memory>
+#include <vector>
+
+namespace llvm::orc {
+class LLJIT;
+} // namespace llvm::orc
+
+namespace braid {
+
+/// Loaded code. It reads weights from the MLIR context, which must outlive it.
+class Executable {
+public:
+  /// Compiles `module`, the result of a CPU pipeline, and finds `entry` in it.
+  /// Emits an error and returns null on failure.
+  static std::unique_ptr<Executable>
+  load(mlir::ModuleOp module, llvm::StringRef entry, Signature signature);
+  ~Executable();
+
+private:
+  friend class Invocation;
+  Executable();
+  llvm::Error link(llvm::StringRef object, llvm::ArrayRef<GlobalData> globals,
+                   llvm::StringRef entry);
+
+  Signature signature;
+  std::vector<Array> ownGlobals;
+  std::unique_ptr<llvm::orc::LLJIT> jit;
+  BraidFunction *function = nullptr;
+  BraidSizesFunction *sizes = nullptr;
+};
+
+/// A call with its outputs and scratch allocated, ready to run repeatedly.
+class Invocation {
+public:
+  /// `inputs` must outlive the result. Zero threads means all cores.
+  static llvm::Expected<Invocation> prepare(const Executable &executable,
+                                            llvm::ArrayRef<Array> inputs,
+                                            unsigned threads);
+  llvm::Error run();
+
+  llvm::ArrayRef<Array> getOutputs() const { return outputs; }
+  size_t getScratchBytes() const { return context.scratchBytes; }
+
+private:
+  llvm::Error toError(int32_t status) const;
+
+  BraidFunction *function = nullptr;
+  std::vector<Array> outputs;
+  Array scratch;
+  std::vector<BraidTensor> inputDescriptors, outputDescriptors;
+  BraidContext context{};
+};
+
+} // namespace braid
+
+#endif // BRAID_EXECUTION_JIT_H

@@ -1,0 +1,59 @@
+//===- Pipelines.h - The named pipelines, and registration ------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_PIPELINES_PIPELINES_H
+#define BRAID_PIPELINES_PIPELINES_H
+
+#include "mlir/Pass/PassOptions.h"
+
+#include <string>
+
+namespace mlir {
+class DialectRegistry;
+class OpPassManager;
+} // namespace mlir
+
+namespace braid {
+
+struct PipelineOptions : mlir::PassPipelineOptions<PipelineOptions> {
+  Option<std::string> target{
+      *this, "target", llvm::cl::init("host"),
+      llvm::cl::desc("host, or an LLVM CPU name such as haswell")};
+  Option<unsigned> threads{
+      *this, "threads", llvm::cl::init(0),
+      llvm::cl::desc("The threads to plan for; 0 means the target's number")};
+  Option<std::string> provider{
+      *this, "provider",
+      llvm::cl::desc("Use this provider for every micro kernel")};
+  Option<bool> explain{*this, "explain", llvm::cl::desc("Print each plan")};
+  Option<std::string> prefix{
+      *this, "prefix", llvm::cl::init("braid_"),
+      llvm::cl::desc("What the names of the C entry points start with")};
+};
+
+/// From any step to the LLVM dialect, with C entry points.
+void buildCpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
+
+/// The same without forming, planning, tiling or vector code: each op becomes a
+/// plain loop nest on one thread, with narrow accumulators widened to f32.
+void buildReferencePipeline(mlir::OpPassManager &pm,
+                            const PipelineOptions &options);
+
+/// From any step to upstream dialects, taking no further decision.
+void buildToLinalgPipeline(mlir::OpPassManager &pm);
+
+/// From any step, through the remaining ones, to upstream's vector dialect.
+void buildToVectorPipeline(mlir::OpPassManager &pm,
+                           const PipelineOptions &options);
+
+/// Adds Braid's dialect and its interfaces to `registry`, and registers its
+/// passes and pipelines. The pipelines also need upstream's dialects and their
+/// extensions, which the host registers.
+void registerBraid(mlir::DialectRegistry &registry);
+
+} // namespace braid
+
+#endif // BRAID_PIPELINES_PIPELINES_H

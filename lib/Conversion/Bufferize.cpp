@@ -1,0 +1,100 @@
+//===- Bufferize.cpp - From tensors to buffers ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Lowering.h"
+
+#include "braid/Conversion/Passes.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
+#include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDBUFFERIZE
+#include "braid/Conversion/Passes.h.inc"
+
+/// Gives each use of an `Op` that `select` picks a copy, just before the user.
+/// One tensor shared by all layers of a model would keep a buffer alive
+/// throughout, and make the analysis of conflicts quadratic.
+template <typename Op>
+static void unshare(ModuleOp module, function_ref<bool(OpOperand &)> select) {
+  SmallVector<Op> ops;
+  module.walk([&](Op op) {
+    if (op->getNumResults() == 1)
+      ops.push_back(op);
+  });
+  for (Op op : ops) {
+    for (OpOperand &use : llvm::make_early_inc_range(op->getUses()))
+      if (select(use) && use.getOwner()->getBlock() == op->getBlock())
+        use.set(OpBuilder(use.getOwner()).clone(*op)->getResult(0));
+    if (op->use_empty())
+      op->erase();
+  }
+}
+
+static bool isInit(OpOperand &use) {
+  auto user = dyn_cast<DestinationStyleOpInterface>(use.getOwner());
+  return user && user.isDpsInit(&use);
+}
+
+/// Reports the first constant whose values the module does not hold.
+static LogicalResult checkWeights(ModuleOp module) {
+  WalkResult result = module.walk([](Operation *op) -> WalkResult {
+    Attribute value;
+    if (auto global = dyn_cast<memref::GlobalOp>(op))
+      value = global.getInitialValueAttr();
+    else if (auto constant = dyn_cast<arith::ConstantOp>(op))
+      value = constant.getValue();
+    auto resource = dyn_cast_or_null<DenseResourceElementsAttr>(value);
+    if (!resource || resource.getRawHandle().getBlob())
+      return WalkResult::advance();
+    return emitError(op->getLoc())
+           << "the values of this constant were elided from the file; export "
+              "it with its weights, or give braid-run --seed-weights";
+  });
+  return failure(result.wasInterrupted());
+}
+
+static LogicalResult bufferize(ModuleOp module) {
+  unshare<linalg::FillOp>(module, isInit);
+  unshare<tensor::EmptyOp>(module, [](OpOperand &) { return true; });
+
+  bufferization::OneShotBufferizationOptions options;
+  options.bufferizeFunctionBoundaries = true;
+  options.allowReturnAllocsFromLoops = true;
+  options.setFunctionBoundaryTypeConversion(
+      bufferization::LayoutMapOption::IdentityLayoutMap);
+  bufferization::BufferizationState state;
+  return bufferization::runOneShotModuleBufferize(module, options, state);
+}
+
+namespace {
+struct Bufferize : impl::BraidBufferizeBase<Bufferize> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    // This removes the copies of a buffer to itself, and the buffers that
+    // loops carry unchanged, which would hide who owns them.
+    OpPassManager cleanup(ModuleOp::getOperationName());
+    OpPassManager &functions = cleanup.nest<func::FuncOp>();
+    functions.addPass(createCanonicalizerPass());
+    functions.addPass(createCSEPass());
+    functions.addPass(createCanonicalizerPass());
+    if (failed(checkWeights(module)) || failed(bufferize(module)) ||
+        failed(runPipeline(cleanup, module)))
+      return signalPassFailure();
+    for (auto function : module.getOps<func::FuncOp>())
+      freeBuffers(function);
+  }
+};
+} // namespace
+} // namespace braid

@@ -1,0 +1,19 @@
+add_braid_library(BraidConversion
+  Bufferize.cpp
+  CheckSizes.cpp
+  Decompose.cpp
+  EntryPoints.cpp
+  FreeBuffers.cpp
+  HoistConstants.cpp
+  Legalize.cpp
+  OrderLoops.cpp
+  OutlineWork.cpp
+  Prepare.cpp
+  RaiseContractions.cpp
+  RuntimeBuilder.cpp
+  Signature.cpp
+  ToRuntime.cpp
+  WidenAccumulators.cpp
+  WorkToLoops.cpp
+  LINK BraidDialect BraidRuntime BraidUkernels
+)

@@ -1,0 +1,138 @@
+//===- Legalize.cpp - Expanding what upstream lowers slowly or inexactly --===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Conversion/Passes.h"
+#include "braid/Ukernels/Passes.h"
+#include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
+#include "mlir/Conversion/MathToLibm/MathToLibm.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/MemRef/Utils/MemRefUtils.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/DialectConversion.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+using namespace mlir;
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDLEGALIZE
+#include "braid/Conversion/Passes.h.inc"
+
+/// Upstream copies a strided buffer with a function of its test runner.
+static void expandStridedCopy(memref::CopyOp copy) {
+  if (llvm::all_of(copy->getOperandTypes(), [](Type type) {
+        auto buffer = dyn_cast<MemRefType>(type);
+        return !buffer || buffer.getLayout().isIdentity() ||
+               (buffer.hasStaticShape() && buffer.getNumElements() > 0 &&
+                memref::isStaticShapeAndContiguousRowMajor(buffer));
+      }))
+    return;
+  IRRewriter rewriter(copy);
+  rewriter.replaceOpWithNewOp<linalg::CopyOp>(copy, copy.getSource(),
+                                              copy.getTarget());
+}
+
+static bool isMath(Operation *op) {
+  return isa_and_nonnull<math::MathDialect>(op->getDialect());
+}
+
+static void expandVectorMath(ModuleOp module) {
+  SmallVector<Operation *> ops;
+  module.walk([&](Operation *op) {
+    if (isMath(op) && isa<VectorType>(op->getResult(0).getType()))
+      ops.push_back(op);
+  });
+  RewritePatternSet patterns(module.getContext());
+  populateVectorMathPatterns(patterns);
+  (void)applyOpPatternsGreedily(
+      ops, std::move(patterns),
+      GreedyRewriteConfig().setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
+}
+
+/// Expands rounding divisions, which LLVM lacks, and bf16 casts, which it does
+/// with a call for each lane or by flushing denormals.
+static void expandArithmetic(ModuleOp module) {
+  RewritePatternSet patterns(module.getContext());
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  arith::populateExpandBFloat16Patterns(patterns);
+  walkAndApplyPatterns(module, std::move(patterns));
+}
+
+/// LLVM has no intrinsic for these, or upstream uses a formula that cancels.
+static bool needsLibm(Operation *op) {
+  return isa<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp,
+             math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp>(op);
+}
+
+static LogicalResult callLibm(ModuleOp module) {
+  SmallVector<Operation *> ops;
+  module.walk([&](Operation *op) {
+    if (needsLibm(op))
+      ops.push_back(op);
+  });
+  if (ops.empty())
+    return success();
+  ConversionTarget target(*module.getContext());
+  target.markUnknownOpDynamicallyLegal(std::not_fn(needsLibm));
+  RewritePatternSet patterns(module.getContext());
+  populateMathToLibmConversionPatterns(patterns);
+  return applyPartialConversion(ops, target, std::move(patterns));
+}
+
+namespace {
+/// The rarer things that a module may hold, each of which costs a pass.
+struct Needs {
+  bool narrowMath = true, integerPowers = true, bf16 = true;
+};
+
+struct Legalize : impl::BraidLegalizeBase<Legalize> {
+  static OpPassManager buildExpansions(Needs needs) {
+    OpPassManager pm(ModuleOp::getOperationName());
+    if (needs.narrowMath)
+      pm.addPass(math::createMathExtendToSupportedTypes());
+    if (needs.integerPowers)
+      pm.addPass(createConvertMathToFuncs());
+    if (needs.bf16)
+      pm.addPass(arith::createArithEmulateUnsupportedFloats({{"bf16"}, "f32"}));
+    return pm;
+  }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<func::FuncDialect, linalg::LinalgDialect,
+                    vector::VectorDialect>();
+    buildExpansions({}).getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    module.walk(expandStridedCopy);
+    Needs needs{false, false, false};
+    module.walk([&](Operation *op) {
+      needs.integerPowers |= isa<math::IPowIOp, math::FPowIOp>(op);
+      for (Type type : op->getOperandTypes()) {
+        type = getElementTypeOrSelf(type);
+        needs.bf16 |= type.isBF16();
+        needs.narrowMath |= isMath(op) && (type.isF16() || type.isBF16());
+      }
+    });
+    OpPassManager expansions = buildExpansions(needs);
+    if (failed(runPipeline(expansions, module)))
+      return signalPassFailure();
+    expandVectorMath(module);
+    expandArithmetic(module);
+    if (failed(callLibm(module)))
+      signalPassFailure();
+  }
+};
+} // namespace
+} // namespace braid

@@ -1,0 +1,40 @@
+//===- Lowering.h - What the steps of the CPU lowering share ----*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_CONVERSION_LOWERING_H
+#define BRAID_LIB_CONVERSION_LOWERING_H
+
+#include "braid/Conversion/Signature.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace braid {
+class RuntimeBuilder;
+
+/// The function that holds a module's work on constants.
+constexpr llvm::StringLiteral kInitializerName = "braid.initialize";
+
+/// Frees each buffer that `function` allocates once it is no longer used.
+void freeBuffers(mlir::func::FuncOp function);
+
+/// Replaces each work op by a call to the runtime, with its body as a function.
+void outlineWork(RuntimeBuilder &builder, mlir::ModuleOp module);
+
+/// Turns `function` into one with no arguments or results, which asks the
+/// runtime for its inputs and outputs. `isCalled` says that `function` itself
+/// must stay.
+mlir::FailureOr<mlir::func::FuncOp> createEntryBody(RuntimeBuilder &builder,
+                                                    mlir::func::FuncOp function,
+                                                    const Signature &signature,
+                                                    bool isCalled);
+
+/// Defines the C function `name` and its companion around `body`, whose work
+/// ops and allocations must have become runtime calls.
+void createEntryPoints(RuntimeBuilder &builder, llvm::StringRef name,
+                       mlir::func::FuncOp body, const Signature &signature);
+
+} // namespace braid
+
+#endif // BRAID_LIB_CONVERSION_LOWERING_H

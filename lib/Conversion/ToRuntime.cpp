@@ -1,0 +1,162 @@
+//===- ToRuntime.cpp - Entries, work and memory as runtime calls ----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Lowering.h"
+#include "RuntimeBuilder.h"
+
+#include "braid/Conversion/Passes.h"
+#include "braid/Runtime/Runtime.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDTORUNTIME
+#include "braid/Conversion/Passes.h.inc"
+
+static LogicalResult lowerAlloc(RuntimeBuilder &builder,
+                                memref::AllocOp alloc) {
+  MemRefType type = alloc.getType();
+  if (!type.getLayout().isIdentity() || type.getMemorySpace())
+    return emitError(alloc.getLoc())
+           << "cannot allocate " << type
+           << ": only the identity layout and default memory are supported";
+  builder.moveTo(alloc);
+  Value pointer = builder.call("braidRtAllocate", builder.getPointerType(),
+                               builder.getBytes(type, alloc.getDynamicSizes()));
+  alloc.replaceAllUsesWith(
+      builder.toBuffer(pointer, type, alloc.getDynamicSizes()));
+  alloc.erase();
+  return success();
+}
+
+static LogicalResult lowerMemory(RuntimeBuilder &builder, ModuleOp module) {
+  WalkResult result = module.walk([&](Operation *op) -> WalkResult {
+    if (auto alloc = dyn_cast<memref::AllocOp>(op))
+      return lowerAlloc(builder, alloc);
+    if (auto dealloc = dyn_cast<memref::DeallocOp>(op)) {
+      builder.moveTo(op);
+      builder.call("braidRtFree", nullptr,
+                   builder.toPointer(dealloc.getMemref()));
+      op->erase();
+    }
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+static void lowerAssert(RuntimeBuilder &builder, cf::AssertOp op) {
+  std::string message = op.getMsg().str();
+  if (auto place = op.getLoc()->findInstanceOf<FileLineColLoc>())
+    message = llvm::formatv("{0}:{1}:{2}: {3}",
+                            llvm::sys::path::filename(place.getFilename()),
+                            place.getLine(), place.getColumn(), message);
+
+  builder.moveTo(op);
+  auto branch =
+      scf::IfOp::create(builder, op.getArg(), /*withElseRegion=*/true);
+  builder.setInsertionPointToStart(branch.elseBlock());
+  // The sizes that were compared say more than the message alone.
+  auto comparison = op.getArg().getDefiningOp<arith::CmpIOp>();
+  bool showsSizes = comparison && comparison.getLhs().getType().isIndex();
+  Value flag = builder.getInteger(showsSizes);
+  builder.call("braidRtFail", nullptr,
+               {builder.getString(message), flag,
+                showsSizes ? comparison.getLhs() : flag,
+                showsSizes ? comparison.getRhs() : flag});
+  op.erase();
+}
+
+/// Tells LLVM what Runtime.h promises, and hides all but the entry points.
+static void annotate(RuntimeBuilder &builder, ModuleOp module) {
+  auto find = [&](StringRef name) {
+    return builder.symbols.lookup<LLVM::LLVMFuncOp>(name);
+  };
+  Attribute yes = builder.getUnitAttr();
+  if (auto fail = find("braidRtFail"))
+    fail.setPassthroughAttr(builder.getStrArrayAttr({"noreturn", "cold"}));
+  // Inputs may overlap each other, which is harmless as none is written.
+  if (auto input = find("braidRtInput"))
+    input.setResultAttr(0, LLVM::LLVMDialect::getNoAliasAttrName(), yes);
+  if (auto release = find("braidRtFree"))
+    release.setArgAttr(0, LLVM::LLVMDialect::getNoCaptureAttrName(), yes);
+  if (auto allocate = find("braidRtAllocate")) {
+    allocate.setResultAttr(0, LLVM::LLVMDialect::getNoAliasAttrName(), yes);
+    allocate.setResultAttr(0, LLVM::LLVMDialect::getAlignAttrName(),
+                           builder.getI64IntegerAttr(runtime::kAlignment));
+  }
+  for (auto function : module.getOps<func::FuncOp>())
+    if (!function.isPublic() && !function.isExternal())
+      function->setAttr("llvm.linkage",
+                        LLVM::LinkageAttr::get(builder.getContext(),
+                                               LLVM::Linkage::Internal));
+  for (auto global : module.getOps<memref::GlobalOp>())
+    if (!global.isExternal())
+      global.setPrivate();
+}
+
+namespace {
+struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(convert(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult convert(ModuleOp module) {
+    struct Entry {
+      std::string name;
+      Signature signature;
+      func::FuncOp function;
+      bool isCalled;
+    };
+    RuntimeBuilder builder(module);
+    SmallVector<Entry, 1> entries;
+    llvm::StringSet<> names;
+    SymbolTableCollection tables;
+    SymbolUserMap users(tables, module);
+    for (auto function : module.getOps<func::FuncOp>()) {
+      if (!function.isPublic() || function.isExternal())
+        continue;
+      FailureOr<Signature> signature = getSignature(function);
+      if (failed(signature))
+        return failure();
+      std::string name = getEntryName(prefix, function.getName());
+      for (const std::string &symbol : {name, getSizesName(name)})
+        if (!names.insert(symbol).second || builder.symbols.lookup(symbol))
+          return emitError(function.getLoc())
+                 << "the name '" << symbol << "' of this function's entry "
+                 << "point is taken; rename the function";
+      entries.push_back(
+          {name, *signature, function, !users.useEmpty(function)});
+    }
+
+    for (Entry &entry : entries) {
+      FailureOr<func::FuncOp> body = createEntryBody(
+          builder, entry.function, entry.signature, entry.isCalled);
+      if (failed(body))
+        return failure();
+      entry.function = *body;
+    }
+    if (failed(lowerMemory(builder, module)))
+      return failure();
+    outlineWork(builder, module);
+    for (Entry &entry : entries)
+      createEntryPoints(builder, entry.name, entry.function, entry.signature);
+    module.walk([&](cf::AssertOp op) { lowerAssert(builder, op); });
+    annotate(builder, module);
+    return success();
+  }
+};
+} // namespace
+} // namespace braid

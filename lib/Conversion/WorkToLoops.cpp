@@ -1,0 +1,89 @@
+//===- WorkToLoops.cpp - Work ops as upstream's parallel loops ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Conversion/Passes.h"
+#include "braid/Dialect/Braid.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Tensor/Utils/Utils.h"
+
+using namespace mlir;
+
+namespace braid {
+#define GEN_PASS_DEF_BRAIDWORKTOLOOPS
+#include "braid/Conversion/Passes.h.inc"
+
+constexpr int64_t kAlignment = 64;
+
+static memref::AllocOp allocate(OpBuilder &builder, Location loc, Type type,
+                                ValueRange sizes) {
+  return memref::AllocOp::create(builder, loc, cast<MemRefType>(type), sizes,
+                                 builder.getI64IntegerAttr(kAlignment));
+}
+
+/// Gives each item its own scratch, in a way that upstream's deallocation
+/// pipeline accepts.
+static void allocateScratch(RewriterBase &rewriter, ScratchOp scratch) {
+  rewriter.setInsertionPoint(scratch);
+  memref::AllocOp buffer = allocate(rewriter, scratch.getLoc(),
+                                    scratch.getType(), scratch.getOperands());
+  rewriter.setInsertionPoint(scratch->getBlock()->getTerminator());
+  auto release = memref::DeallocOp::create(rewriter, scratch.getLoc(), buffer);
+  for (Operation *op : {buffer.getOperation(), release.getOperation()})
+    op->setAttr(bufferization::BufferizationDialect::kManualDeallocation,
+                rewriter.getUnitAttr());
+  rewriter.replaceOp(scratch, buffer);
+}
+
+static void lowerToLoop(WorkOp work) {
+  IRRewriter rewriter(work);
+  Location loc = work.getLoc();
+  SmallVector<Value> buffers, results;
+  for (auto [operand, argument] :
+       llvm::zip_equal(work->getOpOperands().drop_front(), work.getBuffers())) {
+    Value value = operand.get();
+    if (!isa<TensorType>(value.getType())) {
+      buffers.push_back(value);
+    } else if (!work.isDpsInit(&operand)) {
+      buffers.push_back(bufferization::ToBufferOp::create(
+          rewriter, loc, argument.getType(), value, /*read_only=*/true));
+    } else {
+      buffers.push_back(
+          allocate(rewriter, loc, argument.getType(),
+                   tensor::createDynamicDimValues(rewriter, loc, value)));
+      results.push_back(buffers.back());
+    }
+  }
+
+  Value zero = arith::ConstantIndexOp::create(rewriter, loc, 0);
+  Value one = arith::ConstantIndexOp::create(rewriter, loc, 1);
+  Block *body =
+      work.getSerial()
+          ? scf::ForOp::create(rewriter, loc, zero, work.getItems(), one)
+                .getBody()
+          : scf::ParallelOp::create(rewriter, loc, zero, work.getItems(), one)
+                .getBody();
+  for (auto [result, type] : llvm::zip_equal(results, work.getResultTypes()))
+    result = bufferization::ToTensorOp::create(
+        rewriter, loc, type, result, /*restrict=*/true, /*writable=*/true);
+
+  for (ScratchOp scratch : llvm::to_vector(work.getOps<ScratchOp>()))
+    allocateScratch(rewriter, scratch);
+  buffers.insert(buffers.begin(), body->getArgument(0));
+  rewriter.eraseOp(work.getBody()->getTerminator());
+  rewriter.inlineBlockBefore(work.getBody(), body->getTerminator(), buffers);
+  rewriter.replaceOp(work, results);
+}
+
+namespace {
+struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
+  void runOnOperation() override { getOperation()->walk(lowerToLoop); }
+};
+} // namespace
+} // namespace braid

@@ -1,0 +1,211 @@
+//===- Jit.cpp - Running a compiled function in this process --------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Execution/Jit.h"
+
+#include "braid/Execution/Config.h"
+#include "braid/Runtime/Runtime.h"
+#include "braid/Target/Target.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
+#include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/Support/DynamicLibrary.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+using llvm::Error;
+using llvm::Expected;
+using llvm::sys::DynamicLibrary;
+
+namespace braid {
+
+static const llvm::StringMap<void *> &getRuntimeSymbols() {
+#define SYMBOL(name)                                                           \
+  {                                                                            \
+    #name, reinterpret_cast<void *>(&runtime::name)                            \
+  }
+  static const llvm::StringMap<void *> symbols = {
+      SYMBOL(braidRtCall),        SYMBOL(braidRtSizes),
+      SYMBOL(braidRtInput),       SYMBOL(braidRtInputSize),
+      SYMBOL(braidRtOutput),      SYMBOL(braidRtOutputSize),
+      SYMBOL(braidRtAllocate),    SYMBOL(braidRtFree),
+      SYMBOL(braidRtRunWork),     SYMBOL(braidRtFail),
+      SYMBOL(braidRtReserveWork), SYMBOL(__truncsfbf2),
+      SYMBOL(__truncdfbf2)};
+#undef SYMBOL
+  return symbols;
+}
+
+/// Fails unless this CPU has every vector and bit instruction of the target.
+static LogicalResult checkRunsHere(ModuleOp module) {
+  auto machine = createTargetMachine(module);
+  if (failed(machine))
+    return failure();
+  const llvm::MCSubtargetInfo &target = *(*machine)->getMCSubtargetInfo();
+  auto refuse = [&](StringRef lacking) {
+    return emitError(UnknownLoc::get(module.getContext()))
+           << "code for '" << target.getCPU() << "' cannot run on this CPU, "
+           << "which lacks " << lacking << "; braid-compile can still build it";
+  };
+  const llvm::Triple &triple = target.getTargetTriple();
+  if (triple.getArch() != llvm::Triple(llvm::sys::getProcessTriple()).getArch())
+    return refuse(triple.getArchName());
+  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  for (const auto &feature : target.getEnabledProcessorFeatures()) {
+    StringRef name = feature.Key;
+    // LLVM emits vp2intersect only for an intrinsic that Braid does not use.
+    if (name == "avx512vp2intersect" || !host.contains(name) || host[name])
+      continue;
+    for (StringRef family : {"avx", "sse", "fma", "f16c", "bmi", "xop", "tbm",
+                             "gfni", "sve", "egpr", "ndd"})
+      if (name.starts_with(family))
+        return refuse(name);
+  }
+  return success();
+}
+
+/// Makes sure that the process defines each function that `module` declares,
+/// loading upstream's printing functions if it must.
+static LogicalResult resolveDeclarations(ModuleOp module) {
+  DynamicLibrary::LoadLibraryPermanently(nullptr);
+  for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
+    std::string name = function.getName().str();
+    if (!function.isExternal() || getRuntimeSymbols().contains(name) ||
+        DynamicLibrary::SearchForAddressOfSymbol(name))
+      continue;
+    for (const char *library : {"c_runner_utils", "runner_utils"})
+      DynamicLibrary::LoadLibraryPermanently(
+          (Twine(kLlvmLibraryFolder) + "/libmlir_" + library + ".so")
+              .str()
+              .c_str());
+    if (!DynamicLibrary::SearchForAddressOfSymbol(name))
+      return emitError(function.getLoc())
+             << "'" << name << "' is declared, but nothing defines it";
+  }
+  return success();
+}
+
+static Expected<Array> allocateBytes(size_t bytes) {
+  return Array::allocate({BRAID_I8, {static_cast<int64_t>(bytes)}, false, {}});
+}
+
+Executable::Executable() = default;
+Executable::~Executable() = default;
+
+Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
+                       StringRef entry) {
+  if (Error error = llvm::orc::LLJITBuilder()
+                        .setPlatformSetUp(llvm::orc::setUpInactivePlatform)
+                        .create()
+                        .moveInto(jit))
+    return error;
+  llvm::orc::SymbolMap symbols;
+  auto define = [&](StringRef name, const void *address) {
+    symbols[jit->mangleAndIntern(name)] = {
+        llvm::orc::ExecutorAddr::fromPtr(address),
+        llvm::JITSymbolFlags::Exported};
+  };
+  for (const auto &symbol : getRuntimeSymbols())
+    define(symbol.getKey(), symbol.getValue());
+  for (const GlobalData &global : globals) {
+    if (global.isConstant && global.pattern.size() == global.bytes &&
+        llvm::isAddrAligned(llvm::Align(global.alignment),
+                            global.pattern.data())) {
+      define(global.name, global.pattern.data());
+      continue;
+    }
+    if (Error error =
+            allocateBytes(global.bytes).moveInto(ownGlobals.emplace_back()))
+      return error;
+    char *memory = ownGlobals.back().getBytes().data();
+    global.copyTo(memory);
+    define(global.name, memory);
+  }
+  if (Error error =
+          jit->getMainJITDylib().define(absoluteSymbols(std::move(symbols))))
+    return error;
+  if (Error error =
+          jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
+    return error;
+
+  llvm::orc::ExecutorAddr address;
+  if (Error error = jit->lookup(entry).moveInto(address))
+    return error;
+  function = address.toPtr<BraidFunction>();
+  if (Error error = jit->lookup(getSizesName(entry)).moveInto(address))
+    return error;
+  sizes = address.toPtr<BraidSizesFunction>();
+  return Error::success();
+}
+
+std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
+                                             Signature signature) {
+  SmallString<0> object;
+  llvm::raw_svector_ostream stream(object);
+  std::vector<GlobalData> globals;
+  if (failed(checkRunsHere(module)) || failed(resolveDeclarations(module)) ||
+      failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, stream,
+                      &globals)))
+    return nullptr;
+  std::unique_ptr<Executable> executable(new Executable());
+  executable->signature = std::move(signature);
+  if (Error error = executable->link(object, globals, entry)) {
+    emitError(UnknownLoc::get(module.getContext()))
+        << "cannot load the compiled code: " << toString(std::move(error));
+    return nullptr;
+  }
+  return executable;
+}
+
+Error Invocation::toError(int32_t status) const {
+  if (status == BRAID_OK)
+    return Error::success();
+  return llvm::createStringError(Twine(context.message));
+}
+
+Expected<Invocation> Invocation::prepare(const Executable &executable,
+                                         ArrayRef<Array> inputs,
+                                         unsigned threads) {
+  Invocation call;
+  call.function = executable.function;
+  call.context.threads = static_cast<int32_t>(threads);
+  for (const Array &input : inputs)
+    call.inputDescriptors.push_back(input.getDescriptor());
+
+  SmallVector<Parameter> results = executable.signature.outputs;
+  std::vector<BraidTensor> found;
+  for (Parameter &result : results)
+    found.push_back({nullptr, 0, 0, result.shape.data(), nullptr});
+  if (Error error = call.toError(
+          executable.sizes(call.inputDescriptors.data(), found.data(),
+                           &call.context.scratchBytes, &call.context)))
+    return error;
+
+  for (const Parameter &result : results)
+    if (Error error =
+            Array::allocate(result).moveInto(call.outputs.emplace_back()))
+      return error;
+  // All bits set is a NaN, which exposes an element that is never written.
+  for (const Array &output : call.outputs) {
+    llvm::fill(output.getBytes(), output.getType() == BRAID_I1 ? 1 : -1);
+    call.outputDescriptors.push_back(output.getDescriptor());
+  }
+  if (Error error =
+          allocateBytes(call.context.scratchBytes).moveInto(call.scratch))
+    return error;
+  llvm::fill(call.scratch.getBytes(), -1);
+  call.context.scratch = call.scratch.getBytes().data();
+  return call;
+}
+
+Error Invocation::run() {
+  return toError(
+      function(inputDescriptors.data(), outputDescriptors.data(), &context));
+}
+
+} // namespace braid

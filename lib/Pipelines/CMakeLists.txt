@@ -1,0 +1,12 @@
+add_braid_library(BraidPipelines
+  Pipelines.cpp
+  Registration.cpp
+  LINK
+  BraidConversion
+  BraidForming
+  BraidPlanning
+  BraidResidual
+  BraidTarget
+  BraidTiling
+  BraidUkernels
+)

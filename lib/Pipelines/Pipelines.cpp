@@ -1,0 +1,124 @@
+//===- Pipelines.cpp - The named pipelines --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Pipelines/Pipelines.h"
+
+#include "braid/Conversion/Passes.h"
+#include "braid/Target/Passes.h"
+#include "braid/Transforms/Forming/Passes.h"
+#include "braid/Transforms/Planning/Passes.h"
+#include "braid/Transforms/Residual/Passes.h"
+#include "braid/Transforms/Tiling/Passes.h"
+#include "braid/Ukernels/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
+#include "mlir/Conversion/VectorToSCF/VectorToSCF.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace braid {
+
+/// Checks come before any pass that could assume that sizes agree.
+static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createBraidAttachTarget({options.target, options.threads}));
+  pm.addPass(createBraidPrepare());
+  pm.addPass(createBraidCheckSizes());
+}
+
+/// From linalg to work ops of micro kernels.
+static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createBraidRaiseContractions());
+  pm.addPass(createBraidFormChains());
+  BraidPlanOptions planning;
+  planning.explain = options.explain;
+  pm.addPass(createBraidPlan(planning));
+  pm.addPass(createBraidTile());
+  pm.addPass(createBraidSelectUkernels());
+  pm.addPass(createBraidDecompose());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  pm.addPass(createBraidWidenAccumulators());
+  pm.addPass(createBraidFuseResidual());
+  pm.addPass(createBraidTileResidual());
+}
+
+static void addUkernelExpansion(OpPassManager &pm,
+                                const std::string &provider) {
+  pm.addPass(createBraidExpandUkernels({provider}));
+}
+
+/// From tensors to runtime calls around outlined work. Micro kernels are
+/// expanded after this, so that equal work ops cost one expansion.
+static void addBuffers(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createBraidHoistConstants());
+  pm.addPass(createBraidOrderLoops());
+  pm.addPass(memref::createExpandReallocPass());
+  pm.addPass(createBraidBufferize());
+  pm.addPass(createBraidToRuntime({options.prefix}));
+}
+
+static void addLoweringToLlvm(OpPassManager &pm) {
+  pm.addPass(createBraidLegalize());
+  OpPassManager &functions = pm.nest<func::FuncOp>();
+  functions.addPass(createConvertLinalgToLoopsPass());
+  functions.addPass(vector::createLowerVectorMaskPass());
+  functions.addPass(vector::createLowerVectorMultiReductionPass());
+  functions.addPass(createConvertVectorToSCFPass(
+      VectorTransferToSCFOptions().enableFullUnroll()));
+  functions.addPass(memref::createExpandStridedMetadataPass());
+  functions.addPass(createLowerAffinePass());
+  functions.addPass(createCSEPass());
+  functions.addPass(createSCFToControlFlowPass());
+
+  ConvertVectorToLLVMPassOptions vectors;
+  vectors.force32BitVectorIndices = false;
+  pm.addPass(createConvertVectorToLLVMPass(vectors));
+  pm.addPass(createConvertToLLVMPass());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createBraidMarkEntries());
+  addFrontEnd(pm, options);
+  addOptimization(pm, options);
+  addBuffers(pm, options);
+  addUkernelExpansion(pm, options.provider);
+  addLoweringToLlvm(pm);
+}
+
+void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createBraidMarkEntries());
+  addFrontEnd(pm, options);
+  pm.addPass(createBraidDecompose());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  pm.addPass(createBraidWidenAccumulators());
+  addUkernelExpansion(pm, "linalg");
+  addBuffers(pm, options);
+  addLoweringToLlvm(pm);
+}
+
+void buildToLinalgPipeline(OpPassManager &pm) {
+  pm.addPass(createBraidDecompose());
+  addUkernelExpansion(pm, "linalg");
+  pm.addPass(createBraidWorkToLoops());
+}
+
+void buildToVectorPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  addFrontEnd(pm, options);
+  addOptimization(pm, options);
+  addUkernelExpansion(pm, options.provider);
+  pm.addPass(createBraidWorkToLoops());
+}
+
+} // namespace braid

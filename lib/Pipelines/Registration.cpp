@@ -1,0 +1,58 @@
+//===- Registration.cpp - Everything that a tool registers ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Conversion/Passes.h"
+#include "braid/Dialect/Braid.h"
+#include "braid/Pipelines/Pipelines.h"
+#include "braid/Target/Passes.h"
+#include "braid/Transforms/Forming/Passes.h"
+#include "braid/Transforms/Planning/Passes.h"
+#include "braid/Transforms/Residual/Passes.h"
+#include "braid/Transforms/Tiling/Passes.h"
+#include "braid/Ukernels/Passes.h"
+#include "mlir/Pass/PassRegistry.h"
+
+#include <mutex>
+
+using namespace mlir;
+
+namespace braid {
+
+static void registerPasses() {
+  registerBraidTargetPasses();
+  registerBraidFormingPasses();
+  registerBraidPlanningPasses();
+  registerBraidTilingPasses();
+  registerBraidResidualPasses();
+  registerBraidUkernelPasses();
+  registerBraidConversionPasses();
+
+  PassPipelineRegistration<PipelineOptions>(
+      "braid-cpu-pipeline",
+      "Compiles a module at any step to the LLVM dialect, with C entry points",
+      buildCpuPipeline);
+  PassPipelineRegistration<PipelineOptions>(
+      "braid-reference-pipeline",
+      "Compiles a module to the unfused loops that braid-run --check runs",
+      buildReferencePipeline);
+  PassPipelineRegistration<>("braid-to-linalg",
+                             "Replaces Braid's ops by linalg and loops",
+                             buildToLinalgPipeline);
+  PassPipelineRegistration<PipelineOptions>(
+      "braid-to-vector",
+      "Takes the remaining steps, and leaves vector code in upstream dialects",
+      buildToVectorPipeline);
+}
+
+void registerBraid(DialectRegistry &registry) {
+  registry.insert<BraidDialect>();
+  registerBufferizationModels(registry);
+  registerProviders(registry);
+  static std::once_flag once;
+  std::call_once(once, registerPasses);
+}
+
+} // namespace braid

@@ -1,0 +1,169 @@
+//===- braid-compile.cpp - Compiles a module ahead of time ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "../common/Common.h"
+
+#include "braid/Execution/CodeGen.h"
+#include "braid/Execution/Library.h"
+#include "braid/Execution/OutputFile.h"
+#include "braid/Execution/Source.h"
+#include "braid/Target/Target.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+using namespace braid;
+namespace cl = llvm::cl;
+
+namespace {
+enum class Emit : uint8_t { Shared, Object, Assembly };
+
+struct Options : CommonOptions {
+  cl::opt<std::string> output{"o", cl::Required, cl::value_desc("OUT"),
+                              cl::desc("The file to write"), shown};
+  cl::opt<Emit> emit{
+      "emit", cl::desc("What to write"), cl::init(Emit::Shared), shown,
+      cl::values(
+          clEnumValN(Emit::Shared, "shared", "A shared library (default)"),
+          clEnumValN(Emit::Object, "object",
+                     "An object, to link with libBraidRuntime.a"),
+          clEnumValN(Emit::Assembly, "asm", "Assembly"))};
+  cl::opt<std::string> header{
+      "header", cl::value_desc("FILE"), shown,
+      cl::desc("Where to write the C header (default: OUT, ending in .h)")};
+  cl::opt<std::string> entry{
+      "entry", cl::value_desc("NAME"), shown,
+      cl::desc("The function to compile (default: every public one)")};
+  cl::opt<std::string> prefix{
+      "prefix", cl::value_desc("TEXT"), cl::init("braid_"), shown,
+      cl::desc("What the C names start with (default: braid_)")};
+  cl::opt<bool> seedWeights{
+      "seed-weights", cl::desc("Give seeded values to elided weights"), shown};
+  cl::opt<std::string> compiler{
+      "cc", cl::value_desc("COMMAND"), shown,
+      cl::desc("The C compiler that links a shared library")};
+  cl::opt<std::string> runtime{
+      "runtime", cl::value_desc("FILE"), shown,
+      cl::desc("The libBraidRuntime.a to link, if not this build's")};
+};
+} // namespace
+
+static FailureOr<SmallVector<EntryPoint, 1>>
+findEntries(ModuleOp module, const Options &options) {
+  auto isEntry = [](func::FuncOp f) { return f.isPublic() && !f.isExternal(); };
+  auto functions = module.getOps<func::FuncOp>();
+  if ((!options.entry.empty() || llvm::none_of(functions, isEntry)) &&
+      failed(selectEntry(module, options.entry)))
+    return failure();
+  SmallVector<EntryPoint, 1> entries;
+  for (func::FuncOp function : llvm::make_filter_range(functions, isEntry)) {
+    FailureOr<Signature> signature = getSignature(function);
+    if (failed(signature))
+      return failure();
+    entries.push_back(
+        {getEntryName(options.prefix, function.getName()), *signature});
+  }
+  return entries;
+}
+
+static LogicalResult emitShared(ModuleOp module, const Options &options,
+                                const char *argv0, llvm::raw_ostream &os) {
+  auto machine = createTargetMachine(module);
+  if (failed(machine))
+    return failure();
+  if ((*machine)->getTargetTriple().getArch() !=
+          llvm::Triple(llvm::sys::getProcessTriple()).getArch() &&
+      (options.compiler.empty() || options.runtime.empty()))
+    return reject(
+        "a shared library for another architecture needs that architecture's "
+        "--cc and --runtime; --emit=object and --emit=asm do not");
+
+  SmallString<128> runtime(options.runtime), object;
+  if (runtime.empty()) {
+    std::string self = llvm::sys::fs::getMainExecutable(
+        argv0, reinterpret_cast<void *>(&report));
+    runtime = llvm::sys::path::parent_path(llvm::sys::path::parent_path(self));
+    llvm::sys::path::append(runtime, "lib", "libBraidRuntime.a");
+  }
+  if (std::error_code code =
+          llvm::sys::fs::createTemporaryFile("braid", "o", object))
+    return reject("cannot create a temporary file: " + code.message());
+  llvm::FileRemover remover(object);
+  std::unique_ptr<OutputFile> file;
+  if (failed(report(OutputFile::open(object).moveInto(file))) ||
+      failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, file->os())) ||
+      failed(report(file->commit())))
+    return failure();
+  return report(linkSharedLibrary(object, runtime, options.compiler, os));
+}
+
+/// Empty if no header is wanted.
+static std::string getHeaderPath(const Options &options) {
+  SmallString<128> path(options.output);
+  bool isStream = path == "-" || (llvm::sys::fs::exists(path) &&
+                                  !llvm::sys::fs::is_regular_file(path));
+  if (options.header.getNumOccurrences() || isStream)
+    return options.header;
+  llvm::sys::path::replace_extension(path, "h");
+  return std::string(path);
+}
+
+static LogicalResult compile(const Options &options, const char *argv0) {
+  std::string headerPath = getHeaderPath(options);
+  if (headerPath == options.output ||
+      llvm::sys::fs::equivalent(options.file, options.output))
+    return reject("'" + options.output +
+                  "' would also be the header or the source");
+  std::unique_ptr<OutputFile> output, header;
+  if (failed(report(OutputFile::open(options.output).moveInto(output))) ||
+      (!headerPath.empty() &&
+       failed(report(OutputFile::open(headerPath).moveInto(header)))))
+    return failure();
+
+  Session session;
+  OwningOpRef<ModuleOp> module = loadModule(options.file, session.getContext());
+  if (!module)
+    return failure();
+  if (options.seedWeights)
+    seedWeights(*module, /*seed=*/0, /*includeSplats=*/false);
+  auto entries = findEntries(*module, options);
+  if (failed(entries) || failed(options.lower(*module, options.prefix)))
+    return failure();
+
+  if (options.emit == Emit::Shared) {
+    if (failed(emitShared(*module, options, argv0, output->os())))
+      return failure();
+  } else if (options.emit == Emit::Object && !output->os().supportsSeeking()) {
+    llvm::buffer_ostream seekable(output->os());
+    if (failed(emitCode(*module, llvm::CodeGenFileType::ObjectFile, seekable)))
+      return failure();
+  } else if (failed(emitCode(*module,
+                             options.emit == Emit::Object
+                                 ? llvm::CodeGenFileType::ObjectFile
+                                 : llvm::CodeGenFileType::AssemblyFile,
+                             output->os()))) {
+    return failure();
+  }
+  if (failed(report(output->finish())))
+    return failure();
+  if (header) {
+    writeHeader(*entries, header->os());
+    if (failed(report(header->commit())))
+      return failure();
+  }
+  return report(output->commit());
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Options options;
+  options.parse(argc, argv,
+                "Compiles linalg IR to a library with a C header\n");
+  return failed(compile(options, argv[0]));
+}

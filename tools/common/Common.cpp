@@ -1,0 +1,73 @@
+//===- Common.cpp - What braid-run and braid-compile share ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Common.h"
+
+#include "braid/Pipelines/Pipelines.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+namespace cl = llvm::cl;
+
+namespace braid {
+
+/// Takes `name` from the option of LLVM's own that has it.
+static StringRef claim(StringRef name) {
+  if (cl::Option *other = cl::getRegisteredOptions().lookup(name))
+    other->removeArgument();
+  return name;
+}
+
+CommonOptions::CommonOptions()
+    : file(cl::Positional, cl::Required, cl::desc("FILE"), shown),
+      target("target", cl::value_desc("NAME"), cl::init("host"), shown,
+             cl::desc("host (default), or an LLVM CPU name such as haswell")),
+      provider("provider", cl::value_desc("NAME"), shown,
+               cl::desc("Implement every micro kernel with vector or linalg")),
+      threads(claim("threads"), cl::value_desc("N"), shown,
+              cl::desc("The number of threads (default: the target's)")),
+      explain("explain", cl::desc("Print the plan"), shown) {}
+
+void CommonOptions::parse(int argc, char **argv, StringRef overview) {
+  registerAsmPrinterCLOptions();
+  registerMLIRContextCLOptions();
+  registerPassManagerCLOptions();
+  registerDefaultTimingManagerCLOptions();
+  cl::HideUnrelatedOptions(category);
+  cl::ParseCommandLineOptions(argc, argv, overview);
+}
+
+LogicalResult CommonOptions::lower(ModuleOp module, StringRef prefix,
+                                   bool isReference) const {
+  constexpr unsigned kMaxThreads = 4096;
+  if (threads > kMaxThreads || (threads.getNumOccurrences() && threads == 0))
+    return reject("--threads must be from 1 to " + Twine(kMaxThreads));
+  PipelineOptions options;
+  options.target = target.getValue();
+  options.threads = threads.getValue();
+  options.provider = provider.getValue();
+  options.explain = explain.getValue();
+  options.prefix = prefix.str();
+  PassManager pm(module.getContext());
+  (isReference ? buildReferencePipeline : buildCpuPipeline)(pm, options);
+  if (failed(applyPassManagerCLOptions(pm)))
+    return failure();
+  applyDefaultTimingPassManagerCLOptions(pm);
+  return pm.run(module);
+}
+
+LogicalResult report(llvm::Error error) {
+  return error ? reject(toString(std::move(error))) : success();
+}
+
+LogicalResult reject(const Twine &problem) {
+  llvm::WithColor::error() << problem << "\n";
+  return failure();
+}
+
+} // namespace braid
