@@ -7,6 +7,7 @@ add_braid_library(BraidForming
   Layouts.cpp
   MergeLoops.cpp
   Partition.cpp
+  Sizes.cpp
   Softmax.cpp
   SplitLoops.cpp
   Stages.cpp

@@ -105,6 +105,7 @@ class FormChainsPass : public braid::impl::BraidFormChainsBase<FormChainsPass> {
     IRRewriter rewriter(function);
     convertSoftmaxOps(rewriter, function);
     if (hasChainable(function)) {
+      resolveSizes(rewriter, function);
       generalize(rewriter, function);
       simplify(rewriter, function, toLinalg);
       convertSlices(rewriter, function);

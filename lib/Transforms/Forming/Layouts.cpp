@@ -62,7 +62,7 @@ static bool comesFromBatchedProduct(GenericOp op) {
 /// reads them can merge its loops into one row and one reduction.
 static void joinHeads(RewriterBase &rewriter, GenericOp projection) {
   if (hasWindow(projection) || hasBatchLoop(projection) ||
-      projection.getNumLoops() <= 3)
+      projection.getNumReductionLoops() < 2)
     return;
   for (OpOperand *input : projection.getDpsInputOperands()) {
     auto producer = input->get().getDefiningOp<GenericOp>();

@@ -176,22 +176,6 @@ static void splitIndices(RewriterBase &rewriter, GenericOp op,
   }
 }
 
-/// Expands `tensor`, or undoes the collapse that made it. With two dynamic
-/// sizes in a group, only their identity shows that the two cancel.
-static Value expandOperand(OpBuilder &builder, Value tensor,
-                           ArrayRef<ReassociationIndices> groups,
-                           ArrayRef<OpFoldResult> sizes) {
-  auto collapse = tensor.getDefiningOp<CollapseShapeOp>();
-  if (collapse && llvm::equal(collapse.getReassociationIndices(), groups) &&
-      llvm::all_of(groups, [&](const ReassociationIndices &group) {
-        return group.size() == 1 || llvm::all_of(group, [&](int64_t dim) {
-                 return getSize(builder, collapse.getSrc(), dim) == sizes[dim];
-               });
-      }))
-    return collapse.getSrc();
-  return createExpand(builder, tensor, groups, sizes);
-}
-
 /// Splits the loops of `op`, expanding its operands and collapsing its results.
 static void splitLoops(RewriterBase &rewriter, Operation *op,
                        const Split &split) {
@@ -228,7 +212,7 @@ static void splitLoops(RewriterBase &rewriter, Operation *op,
       llvm::append_range(groups.emplace_back(),
                          llvm::seq<int64_t>(first, exprs.size()));
     }
-    operands.push_back(expandOperand(rewriter, operand.get(), groups, sizes));
+    operands.push_back(createExpand(rewriter, operand.get(), groups, sizes));
     maps.push_back(AffineMap::get(numLoops, 0, exprs, op->getContext()));
   }
 
@@ -291,7 +275,9 @@ static LogicalResult splitWriter(ExpandShapeOp expand,
   Operation *op = expand.getSrc().getDefiningOp();
   if (!isSplittable(op) || expand.getSrc() != op->getResult(0) ||
       op->getBlock() != expand->getBlock() ||
-      llvm::none_of(expand->getUsers(), isSplittable))
+      llvm::none_of(expand->getUsers(), [](Operation *user) {
+        return isSplittable(user) || isa<tensor::PadOp>(user);
+      }))
     return failure();
   SmallVector<ReassociationIndices> groups = expand.getReassociationIndices();
   if (!canSplit(op, getResultMap(op), groups, expand.getResultType()))
@@ -305,9 +291,6 @@ static LogicalResult splitWriter(ExpandShapeOp expand,
       failed(moveValueDefinitions(rewriter, dynamicSizes, op)))
     return failure();
   splitLoops(rewriter, op, split);
-  auto collapse = expand.getSrc().getDefiningOp<CollapseShapeOp>();
-  if (collapse && collapse.getSrcType() == expand.getType())
-    rewriter.replaceOp(expand, collapse.getSrc());
   return success();
 }
 

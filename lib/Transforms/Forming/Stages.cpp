@@ -177,6 +177,17 @@ SmallVector<OpFoldResult> forming::getSizes(OpBuilder &builder, Value tensor) {
       [&](unsigned dim) { return getSize(builder, tensor, dim); });
 }
 
+bool forming::areSameSize(OpFoldResult a, OpFoldResult b) {
+  auto asDim = [](OpFoldResult size) {
+    auto value = dyn_cast<Value>(size);
+    return value ? value.getDefiningOp<tensor::DimOp>() : nullptr;
+  };
+  tensor::DimOp dimA = asDim(a), dimB = asDim(b);
+  if (dimA && dimB && dimA.getSource() == dimB.getSource())
+    return isEqualConstantIntOrValue(dimA.getIndex(), dimB.getIndex());
+  return isEqualConstantIntOrValue(a, b);
+}
+
 Value forming::createEmpty(OpBuilder &builder, Location loc,
                            ArrayRef<OpFoldResult> sizes, Type elementType) {
   return tensor::EmptyOp::create(builder, loc, sizes, elementType);

@@ -99,6 +99,9 @@ bool hasWindow(linalg::GenericOp op);
 OpFoldResult getSize(OpBuilder &builder, Value tensor, unsigned dim);
 SmallVector<OpFoldResult> getSizes(OpBuilder &builder, Value tensor);
 
+/// Whether two sizes are the same number, value or `tensor.dim`.
+bool areSameSize(OpFoldResult a, OpFoldResult b);
+
 /// Creates an empty tensor that is dynamic exactly where `sizes` has a value.
 Value createEmpty(OpBuilder &builder, Location loc,
                   ArrayRef<OpFoldResult> sizes, Type elementType);

@@ -53,8 +53,12 @@ void generalize(RewriterBase &rewriter, Operation *root);
 void dropUnitDims(RewriterBase &rewriter, Operation *root);
 
 //===----------------------------------------------------------------------===//
-// Views.cpp, SplitLoops.cpp
+// Sizes.cpp, Views.cpp, SplitLoops.cpp
 //===----------------------------------------------------------------------===//
+
+/// Gives dynamic sizes that are provably equal one value, and with that turns
+/// `tensor.reshape` into views and gathers by loop indices into inputs.
+void resolveSizes(RewriterBase &rewriter, Operation *root);
 
 /// Rewrites a slice that takes one of several equal parts as a copy with a
 /// constant subscript, which then folds into the maps of its readers.

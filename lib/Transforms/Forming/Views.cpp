@@ -6,8 +6,6 @@
 
 #include "Steps.h"
 
-#include "mlir/Interfaces/ValueBoundsOpInterface.h"
-
 using namespace mlir;
 using namespace braid;
 using namespace braid::forming;
@@ -27,15 +25,14 @@ static bool isReadOnlyByGenerics(Value tensor) {
   });
 }
 
-static bool takesAll(tensor::ExtractSliceOp slice, unsigned dim) {
-  OpFoldResult size = slice.getMixedSizes()[dim];
-  if (!slice.getSourceType().isDynamicDim(dim))
-    return slice.getStaticSizes()[dim] == slice.getSourceType().getDimSize(dim);
-  return ValueBoundsConstraintSet::areEqual(size, {slice.getSource(), dim})
-      .value_or(false);
+static bool takesAll(OpBuilder &builder, tensor::ExtractSliceOp slice,
+                     unsigned dim) {
+  return areSameSize(slice.getMixedSizes()[dim],
+                     getSize(builder, slice.getSource(), dim));
 }
 
 static void convertSlice(RewriterBase &rewriter, tensor::ExtractSliceOp slice) {
+  rewriter.setInsertionPoint(slice);
   RankedTensorType type = slice.getSourceType();
   llvm::SmallBitVector dropped = slice.getDroppedDims();
   SmallVector<AffineExpr> subscripts;
@@ -47,7 +44,7 @@ static void convertSlice(RewriterBase &rewriter, tensor::ExtractSliceOp slice) {
     int64_t first = subscripts.size();
     AffineExpr loop = dropped[dim] ? rewriter.getAffineConstantExpr(0)
                                    : rewriter.getAffineDimExpr(loops++);
-    if (offset == 0 && takesAll(slice, dim)) {
+    if (offset == 0 && takesAll(rewriter, slice, dim)) {
       subscripts.push_back(loop);
     } else if (offset < 0 || size <= 0 || whole < 0 || whole % size != 0 ||
                offset % size != 0) {
@@ -63,7 +60,6 @@ static void convertSlice(RewriterBase &rewriter, tensor::ExtractSliceOp slice) {
                        llvm::seq<int64_t>(first, subscripts.size()));
   }
 
-  rewriter.setInsertionPoint(slice);
   SmallVector<OpFoldResult> sizes, resultSizes;
   for (auto [dim, part] : llvm::enumerate(partSizes)) {
     if (part == 0)
@@ -118,6 +114,28 @@ static LogicalResult cancelUnitReshapes(Outer outer,
       !changesOnlyUnitDims(inner) || !changesOnlyUnitDims(outer))
     return failure();
   rewriter.replaceOp(outer, inner.getSrc());
+  return success();
+}
+
+/// Upstream keeps expand(collapse(x)) if a group has two dynamic sizes, since
+/// it does not compare them.
+static LogicalResult cancelEqualSizes(ExpandShapeOp expand,
+                                      PatternRewriter &rewriter) {
+  auto collapse = expand.getSrc().getDefiningOp<CollapseShapeOp>();
+  if (!collapse || collapse.getSrcType() != expand.getType() ||
+      collapse.getReassociation() != expand.getReassociation())
+    return failure();
+  // A pattern that fails must leave no op behind, so sizes are built detached.
+  Block scratch;
+  OpBuilder builder(rewriter.getContext());
+  builder.setInsertionPointToEnd(&scratch);
+  SmallVector<OpFoldResult> sizes = expand.getMixedOutputShape();
+  for (const ReassociationIndices &group : expand.getReassociationIndices())
+    for (int64_t dim : group)
+      if (group.size() > 1 &&
+          !areSameSize(getSize(builder, collapse.getSrc(), dim), sizes[dim]))
+        return failure();
+  rewriter.replaceOp(expand, collapse.getSrc());
   return success();
 }
 
@@ -244,6 +262,7 @@ static LogicalResult expandBeforePad(ExpandShapeOp expand,
 void forming::populateViewPatterns(RewritePatternSet &patterns) {
   patterns.add(cancelUnitReshapes<CollapseShapeOp, ExpandShapeOp>);
   patterns.add(cancelUnitReshapes<ExpandShapeOp, CollapseShapeOp>);
+  patterns.add(cancelEqualSizes);
   patterns.add(meetInFinerShape);
   patterns.add(collapseBeforePad);
   patterns.add(expandBeforePad);
