@@ -14,6 +14,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -182,11 +183,24 @@ static void expandAffineOps(RewriterBase &rewriter, linalg::GenericOp op) {
   }
 }
 
+/// Frontends square with math.fpowi, which LLVM calls once for each lane.
+static void expandIntegerPowers(Block &block) {
+  SmallVector<Operation *> powers;
+  for (auto op : block.getOps<linalg::GenericOp>())
+    llvm::append_range(powers, op.getOps<math::FPowIOp>());
+  RewritePatternSet patterns(block.getParentOp()->getContext());
+  populateMathAlgebraicSimplificationPatterns(patterns);
+  (void)applyOpPatternsGreedily(powers, std::move(patterns),
+                                GreedyRewriteConfig().setStrictness(
+                                    GreedyRewriteStrictness::ExistingOps));
+}
+
 static void fuseBlock(Block &block) {
   MLIRContext *context = block.getParentOp()->getContext();
   IRRewriter rewriter(context);
   for (Operation &op : llvm::make_early_inc_range(block))
     generalize(rewriter, &op);
+  expandIntegerPowers(block);
 
   ConstantAnalysis constants(block);
   RewritePatternSet patterns(context);
