@@ -18,8 +18,7 @@ func.func @dimension(%x: tensor<4xf32>) {
 
 // -----
 
-// expected-error @+2 {{the tile of loop 'm' must be from 1 to 2^40, not 0}}
-// expected-error @+1 {{failed to parse}}
+// expected-error @+1 {{the tile of loop 'm' must be from 1 to 2^40, not 0}}
 #s = #braid.schedule<parallel = [m = 0]>
 
 // -----
