@@ -176,6 +176,8 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   if (!type || type.getEncoding())
     return refuse("an operand is not a plain ranked tensor");
+  if (llvm::is_contained(type.getShape(), 0))
+    return refuse("an operand is empty");
   Type element = type.getElementType();
   if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element) &&
       !llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned bits) {

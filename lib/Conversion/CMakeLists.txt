@@ -4,6 +4,7 @@ add_braid_library(BraidConversion
   Decompose.cpp
   EntryPoints.cpp
   FreeBuffers.cpp
+  HideMasks.cpp
   HoistConstants.cpp
   Legalize.cpp
   OrderLoops.cpp

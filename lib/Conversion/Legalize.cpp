@@ -4,12 +4,14 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Lowering.h"
 #include "braid/Conversion/Passes.h"
 #include "braid/Ukernels/Passes.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
@@ -108,7 +110,7 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
   }
 
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<func::FuncDialect, linalg::LinalgDialect,
+    registry.insert<func::FuncDialect, linalg::LinalgDialect, LLVM::LLVMDialect,
                     vector::VectorDialect>();
     buildExpansions({}).getDependentDialects(registry);
   }
@@ -130,6 +132,7 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
       return signalPassFailure();
     expandVectorMath(module);
     expandArithmetic(module);
+    llvm::for_each(module.getOps<func::FuncOp>(), hideMasks);
     if (failed(callLibm(module)))
       signalPassFailure();
   }

@@ -19,6 +19,9 @@ constexpr llvm::StringLiteral kInitializerName = "braid.initialize";
 /// Frees each buffer that `function` allocates once it is no longer used.
 void freeBuffers(mlir::func::FuncOp function);
 
+/// Keeps LLVM from reading under the false lanes of a wide masked load on AVX2.
+void hideMasks(mlir::func::FuncOp function);
+
 /// Replaces each work op by a call to the runtime, with its body as a function.
 void outlineWork(RuntimeBuilder &builder, mlir::ModuleOp module);
 
