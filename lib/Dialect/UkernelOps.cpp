@@ -90,6 +90,8 @@ LogicalResult GemmOp::verifyRegions() {
     if (*rows >= outMap.getNumDims() || !outMap.isFunctionOfDim(*rows) ||
         *rows == getLanes())
       return emitOpError("'rows' must be another loop, of the output");
+  if (getStreamed().value_or(0) > 1)
+    return emitOpError("'streamed' must be 0 or 1");
 
   Type type = getElementTypeOrSelf(getOut());
   if (!isa<FloatType>(type) || getElementTypeOrSelf(getLhs()) != type ||

@@ -14,3 +14,7 @@ add_library(BraidModel STATIC
   Traffic.cpp
 )
 target_link_libraries(BraidModel PUBLIC BraidUpstream)
+
+# Clang warns about libstdc++ 12's own implementation of std::stable_sort.
+set_source_files_properties(SearchSpace.cpp Solver.cpp PROPERTIES
+  COMPILE_OPTIONS -Wno-deprecated-declarations)

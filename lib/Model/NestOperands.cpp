@@ -18,6 +18,8 @@ using Kind = Step::Kind;
 constexpr int64_t kConflictingLines = 16;
 /// The rows that one work item copies when a whole operand is packed.
 constexpr int64_t kPackedRows = 64;
+/// A cache must hold this many blocks for one to be fetched ahead.
+constexpr int64_t kStreamedBlocks = 4;
 
 //===----------------------------------------------------------------------===//
 // Buffers
@@ -208,6 +210,27 @@ View NestBuilder::packWhole(StageId id, const Access &access) {
   nest.phases.push_back(packing.finish());
   nest.phases.back().constant = chain.tensors[access.tensor].constant;
   return packed;
+}
+
+/// Whether the current block of a packed operand is contiguous, and leaves room
+/// in the last private cache for the next one and for the other operands.
+bool NestBuilder::canStream(const View &view) const {
+  const Buffer &buffer = nest.buffers[view.buffer];
+  if (buffer.kind != Buffer::Kind::Temporary || view.indices.empty())
+    return false;
+  int64_t bytes = buffer.elementBytes * buffer.sizes.back();
+  bool whole = true;
+  for (size_t dim = view.indices.size() - 1; dim-- > 0;) {
+    int64_t size = scopes.bound(view.indices[dim]);
+    if (buffer.sizes[dim] == kDynamic || buffer.sizes.back() == kDynamic ||
+        (!whole && size > 1))
+      return false;
+    whole &= size == buffer.sizes[dim];
+    bytes *= size;
+  }
+  return llvm::any_of(machine.caches, [&](const Cache &cache) {
+    return !cache.shared && kStreamedBlocks * bytes <= cache.bytes;
+  });
 }
 
 void NestBuilder::slide(const Access &access, const View &tile) {

@@ -16,8 +16,7 @@ using namespace braid::model;
 
 /// Each row may need an address register, of which x86 has few.
 constexpr int64_t kMostRows = 14;
-/// Stands in for a size that is known only at run time.
-constexpr int64_t kTypicalRows = 64;
+
 /// Loop overhead and imperfect scheduling, for each load beside the FMAs. It
 /// makes the squarer of two tiles win when both could keep the FMA units busy.
 constexpr double kLoadDrag = 0.1;

@@ -170,11 +170,13 @@ static void selectGemm(RewriterBase &rewriter, LinalgOp op, IntegerAttr lanes) {
   }
 
   rewriter.setInsertionPoint(after ? after : op);
-  auto gemm = GemmOp::create(
-      rewriter, op.getLoc(), op->getOperand(0), op->getOperand(1), out, scale,
-      extras, rewriter.getAffineMapArrayAttr(maps),
-      fromZero ? UnitAttr() : rewriter.getUnitAttr(), lanes,
-      op->getAttrOfType<IntegerAttr>(kRowsName), op->getAttr(kProviderName));
+  auto gemm = GemmOp::create(rewriter, op.getLoc(), op->getOperand(0),
+                             op->getOperand(1), out, scale, extras,
+                             rewriter.getAffineMapArrayAttr(maps),
+                             fromZero ? UnitAttr() : rewriter.getUnitAttr(),
+                             lanes, op->getAttrOfType<IntegerAttr>(kRowsName),
+                             op->getAttrOfType<IntegerAttr>(kStreamedName),
+                             op->getAttr(kProviderName));
   if (after) {
     buildScalarBody(gemm.getEpilogue(), after, others, /*withOutput=*/true);
     rewriter.eraseOp(after);

@@ -41,10 +41,11 @@ class RewriterBase;
 namespace braid {
 
 /// Attributes by which tiling marks the linalg ops on blocks that are to become
-/// micro kernels, and hands on a contraction's `lanes` and `rows`.
+/// micro kernels, and hands on a contraction's `lanes`, `rows` and `streamed`.
 constexpr llvm::StringLiteral kProviderName = "braid.provider";
 constexpr llvm::StringLiteral kLanesName = "braid.lanes";
 constexpr llvm::StringLiteral kRowsName = "braid.rows";
+constexpr llvm::StringLiteral kStreamedName = "braid.streamed";
 
 /// Lets one-shot bufferisation handle `braid.work`.
 void registerBufferizationModels(mlir::DialectRegistry &registry);

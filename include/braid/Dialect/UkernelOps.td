@@ -29,13 +29,15 @@ def Braid_GemmOp : Braid_UkernelOp<"gemm", [AttrSizedOperandSegments]> {
 
     The epilogue, if any, receives the index of each dimension of `out`, an
     element of each of the `extras`, and the sum. `lanes` and `rows` are the
-    loops that a register tile should span.
+    loops that a register tile should span. `streamed` is a hint that `lhs` (0)
+    or `rhs` (1) is contiguous, and that the memory after it is needed next.
   }];
   let arguments = (ins ReadBlock:$lhs, ReadBlock:$rhs, UpdatedBlock:$out,
                        Arg<Optional<AnyStridedMemRef>, "", [MemRead]>:$scale,
                        ReadBlocks:$extras, AffineMapArrayAttr:$indexing_maps,
                        UnitAttr:$accumulate, I64Attr:$lanes,
                        OptionalAttr<I64Attr>:$rows,
+                       OptionalAttr<I64Attr>:$streamed,
                        OptionalAttr<AnyAttr>:$provider);
   let regions = (region MaxSizedRegion<1>:$epilogue);
   let assemblyFormat = [{

@@ -109,6 +109,9 @@ struct Step {
   std::vector<Step> body = {};
   /// A loop's iteration is skipped if the mask empties this softmax's block.
   std::optional<StageId> skipIfMasked = std::nullopt;
+  /// The input of a product whose blocks follow each other in memory, so that
+  /// the next can be fetched while this one is multiplied.
+  std::optional<unsigned> streamed = std::nullopt;
 };
 
 /// Independent work items, one for each combination of the parallel tiles; the

@@ -11,6 +11,9 @@
 
 namespace braid::model {
 
+/// Stands in for a number of rows that is known only at run time.
+constexpr int64_t kTypicalRows = 64;
+
 /// Accumulators that stay in registers for a whole sum.
 struct RegisterTile {
   int64_t rows;

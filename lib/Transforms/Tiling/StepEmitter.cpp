@@ -260,6 +260,8 @@ void StepEmitter::emitProduct(const Step &step) {
   op->setAttr(kLanesName, position(own.lanes));
   if (own.rows)
     op->setAttr(kRowsName, position(*own.rows));
+  if (step.streamed)
+    op->setAttr(kStreamedName, b.getI64IntegerAttr(*step.streamed));
 }
 
 void StepEmitter::emitMap(const Step &step) {

@@ -38,6 +38,9 @@ struct Tile {
   Values indices;
   int64_t rows = 1;
   Panel columns;
+  /// The lines of the next block that each step of the sum fetches, from the
+  /// last of the cursors.
+  double linesAhead = 0;
 };
 
 class GemmEmitter {
@@ -49,7 +52,9 @@ private:
   void coverWithOuterProducts(const Tile &block);
   void coverWithDotProducts(const Tile &block);
   void coverRows(const Tile &strip, int64_t tallest, ArrayRef<int64_t> shorter);
-  void emitTile(const Tile &tile);
+  void emitTile(Tile tile);
+  void lookAhead(Tile &tile);
+  void fetchAhead(const Tile &tile, int64_t steps);
   Values sum(const Tile &tile, ArrayRef<unsigned> loops, ValueRange start);
   Values step(const Tile &tile, Value depthMask, ValueRange sums);
   Value startOf(const Tile &tile, int64_t row, int64_t column);
@@ -171,6 +176,8 @@ Values GemmEmitter::sum(const Tile &tile, ArrayRef<unsigned> loops,
   return b.fold(zero, extent, unrolling, start, [&](Value k, ValueRange x) {
     Tile here = moved(tile, loop, k);
     Values sums = x;
+    if (loops.size() == 1)
+      fetchAhead(here, unrolling);
     for (int64_t copy = 0; copy < unrolling; ++copy)
       sums = sum(moved(here, loop, b.index(copy)), loops.drop_front(), sums);
     return sums;
@@ -215,7 +222,55 @@ void GemmEmitter::finish(const Tile &tile, int64_t row, int64_t column,
     b.storeVector(result, cell(tile, kOut, row, column), mask);
 }
 
-void GemmEmitter::emitTile(const Tile &tile) {
+/// Gives `tile` a cursor over its share of the block after the streamed one.
+/// All rows pass over the same block, so together they fetch the next at the
+/// pace of the arithmetic, where the first alone would wait for memory.
+void GemmEmitter::lookAhead(Tile &tile) {
+  std::optional<uint64_t> operand = op.getStreamed();
+  if (!operand || isDot || reductions.empty())
+    return;
+  Cursor ahead = tile.cursors[*operand];
+  Value row = b.index(0), rows = b.index(1);
+  int64_t mostRows = 1;
+  for (unsigned loop = 0; loop < extents.size(); ++loop) {
+    if (!maps[kOut].isFunctionOfDim(loop) || ahead.movesWith(loop))
+      continue;
+    row = b.add(b.mul(row, extents[loop]), tile.indices[loop]);
+    rows = b.mul(rows, extents[loop]);
+    int64_t bound = getSizeBound(extents[loop]);
+    mostRows *= ShapedType::isStatic(bound) ? bound : model::kTypicalRows;
+  }
+  std::optional<int64_t> width =
+      getConstantIntValue(ahead.strides[reductions.back()]);
+  if (!width || mostRows <= tile.rows)
+    return;
+
+  rows = b.max(rows, b.index(1));
+  ahead.offset = b.add(ahead.length, b.div(b.mul(row, ahead.length), rows));
+  Value pace =
+      b.div(b.add(b.index(*width * tile.rows), b.sub(rows, b.index(1))), rows);
+  for (unsigned loop : llvm::reverse(reductions)) {
+    ahead.strides[loop] = pace;
+    pace = b.mul(pace, extents[loop]);
+  }
+  tile.cursors.push_back(ahead);
+  tile.linesAhead = static_cast<double>(*width * tile.rows) / mostRows *
+                    b.machine.vectorBytes / b.lanes / b.machine.lineBytes;
+}
+
+/// Fetches what falls to the next `steps` of the innermost loop of the sum.
+void GemmEmitter::fetchAhead(const Tile &tile, int64_t steps) {
+  auto lines = static_cast<int64_t>(std::ceil(tile.linesAhead * steps));
+  for (int64_t line = 0; line < lines; ++line) {
+    Cursor at = tile.cursors.back();
+    at.offset = b.add(at.offset, b.index(line * b.machine.lineBytes * b.lanes /
+                                         b.machine.vectorBytes));
+    b.prefetch(at);
+  }
+}
+
+void GemmEmitter::emitTile(Tile tile) {
+  lookAhead(tile);
   int64_t columns = tile.columns.vectors;
   Values sums(tile.rows * columns, b.splat(element, 0));
   if (op.getAccumulate() && !isDot)

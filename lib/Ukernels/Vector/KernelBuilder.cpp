@@ -131,11 +131,13 @@ Cursor KernelBuilder::cursorAt(Value block, AffineMap map) {
                         mul(stride, index(evaluateAt(map, dim, std::nullopt))));
     for (auto [loop, total] : llvm::enumerate(cursor.strides))
       total = add(total, mul(stride, index(stepOf(map, dim, loop))));
-    length = add(length, mul(stride, sub(layout.getSizes()[dim], index(1))));
+    Value size = createOrFold<memref::DimOp>(block, dim);
+    length = add(length, mul(stride, sub(size, index(1))));
   }
+  cursor.length = max(length, index(0));
   cursor.memory = memref::ReinterpretCastOp::create(
       *this, layout.getBaseBuffer(), OpFoldResult(layout.getOffset()),
-      ArrayRef<OpFoldResult>{max(length, index(0))},
+      ArrayRef<OpFoldResult>{cursor.length},
       ArrayRef<OpFoldResult>{getIndexAttr(1)});
   cursor.isBoolean = type.getElementType().isInteger(1);
   return cursor;
@@ -200,6 +202,12 @@ void KernelBuilder::storeVector(Value value, const Cursor &at, Value mask) {
     vector::MaskedStoreOp::create(*this, at.memory, at.offset, mask, value);
   else
     vector::StoreOp::create(*this, value, at.memory, at.offset);
+}
+
+void KernelBuilder::prefetch(const Cursor &at) {
+  memref::PrefetchOp::create(*this, at.memory, at.offset, /*isWrite=*/false,
+                             /*localityHint=*/2,
+                             /*isDataCache=*/true);
 }
 
 Value KernelBuilder::laneIndices(Value first) {

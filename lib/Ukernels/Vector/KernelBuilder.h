@@ -20,6 +20,8 @@ struct Cursor {
   mlir::Value memory;
   mlir::Value offset;
   llvm::SmallVector<mlir::Value, 6> strides;
+  /// How many elements `memory` has.
+  mlir::Value length = {};
   /// Whether its bytes stand for i1.
   bool isBoolean = false;
 
@@ -73,6 +75,9 @@ public:
   /// Lanes outside `mask` are zero, and their memory is not touched.
   Value loadVector(const Cursor &at, Value mask);
   void storeVector(Value value, const Cursor &at, Value mask);
+  /// Asks the second cache for the line at `at`, which may be outside its
+  /// block.
+  void prefetch(const Cursor &at);
   /// A vector if `loop` moves the cursor, else a scalar.
   Value load(const Cursor &at, unsigned loop, Value mask) {
     return at.movesWith(loop) ? loadVector(at, mask) : loadScalar(at);
