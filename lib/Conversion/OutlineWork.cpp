@@ -243,9 +243,12 @@ void Outliner::outline(WorkOp work) {
   for (auto [i, value] : llvm::enumerate(arguments.values))
     LLVM::StoreOp::create(builder, builder.convert(value, fields[i]),
                           getField(storage, record, i));
+  runtime::Order order = work.getSerial()          ? runtime::kSerial
+                         : work.getHeaviestFirst() ? runtime::kHeaviestFirst
+                                                   : runtime::kAnyOrder;
   builder.call("braidRtRunWork", nullptr,
                {builder.getAddress(adapter), storage, work.getItems(),
-                arguments.scratchBytes, builder.getInteger(work.getSerial())});
+                arguments.scratchBytes, builder.getInteger(order)});
   work.erase();
 }
 

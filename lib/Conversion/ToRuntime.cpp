@@ -8,6 +8,7 @@
 #include "RuntimeBuilder.h"
 
 #include "braid/Conversion/Passes.h"
+#include "braid/Dialect/Braid.h"
 #include "braid/Runtime/Runtime.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -54,24 +55,38 @@ static LogicalResult lowerMemory(RuntimeBuilder &builder, ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
-static void lowerAssert(RuntimeBuilder &builder, cf::AssertOp op) {
-  std::string message = op.getMsg().str();
-  if (auto place = op.getLoc()->findInstanceOf<FileLineColLoc>())
+/// Moves `builder` to where the condition of the assertion `op` is false, and
+/// returns its `text` with its location.
+static Value beginFailure(RuntimeBuilder &builder, Operation *op,
+                          StringRef text) {
+  std::string message = text.str();
+  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
     message = llvm::formatv("{0}:{1}:{2}: {3}",
                             llvm::sys::path::filename(place.getFilename()),
                             place.getLine(), place.getColumn(), message);
-
   builder.moveTo(op);
   auto branch =
-      scf::IfOp::create(builder, op.getArg(), /*withElseRegion=*/true);
+      scf::IfOp::create(builder, op->getOperand(0), /*withElseRegion=*/true);
   builder.setInsertionPointToStart(branch.elseBlock());
+  return builder.getString(message);
+}
+
+static void lowerAssert(RuntimeBuilder &builder, AssertOp op) {
+  SmallVector<Value> arguments = {beginFailure(builder, op, op.getMessage())};
+  llvm::append_range(arguments, op.getValues());
+  arguments.resize(1 + AssertOp::kMostValues, builder.getInteger(0));
+  builder.call("braidRtFailWith", nullptr, arguments);
+  op.erase();
+}
+
+static void lowerAssert(RuntimeBuilder &builder, cf::AssertOp op) {
+  Value message = beginFailure(builder, op, op.getMsg());
   // The sizes that were compared say more than the message alone.
   auto comparison = op.getArg().getDefiningOp<arith::CmpIOp>();
   bool showsSizes = comparison && comparison.getLhs().getType().isIndex();
   Value flag = builder.getInteger(showsSizes);
   builder.call("braidRtFail", nullptr,
-               {builder.getString(message), flag,
-                showsSizes ? comparison.getLhs() : flag,
+               {message, flag, showsSizes ? comparison.getLhs() : flag,
                 showsSizes ? comparison.getRhs() : flag});
   op.erase();
 }
@@ -82,8 +97,9 @@ static void annotate(RuntimeBuilder &builder, ModuleOp module) {
     return builder.symbols.lookup<LLVM::LLVMFuncOp>(name);
   };
   Attribute yes = builder.getUnitAttr();
-  if (auto fail = find("braidRtFail"))
-    fail.setPassthroughAttr(builder.getStrArrayAttr({"noreturn", "cold"}));
+  for (StringRef name : {"braidRtFail", "braidRtFailWith"})
+    if (auto fail = find(name))
+      fail.setPassthroughAttr(builder.getStrArrayAttr({"noreturn", "cold"}));
   // Inputs may overlap each other, which is harmless as none is written.
   if (auto input = find("braidRtInput"))
     input.setResultAttr(0, LLVM::LLVMDialect::getNoAliasAttrName(), yes);
@@ -154,6 +170,7 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
     for (Entry &entry : entries)
       createEntryPoints(builder, entry.name, entry.function, entry.signature);
     module.walk([&](cf::AssertOp op) { lowerAssert(builder, op); });
+    module.walk([&](AssertOp op) { lowerAssert(builder, op); });
     annotate(builder, module);
     return success();
   }

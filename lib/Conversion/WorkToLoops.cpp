@@ -8,6 +8,7 @@
 #include "braid/Dialect/Braid.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -81,9 +82,20 @@ static void lowerToLoop(WorkOp work) {
   rewriter.replaceOp(work, results);
 }
 
+/// `message` with a question mark for each number, which upstream cannot show.
+static std::string dropHoles(StringRef message) {
+  return llvm::join(llvm::split(message, "{}"), "?");
+}
+
 namespace {
 struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
-  void runOnOperation() override { getOperation()->walk(lowerToLoop); }
+  void runOnOperation() override {
+    getOperation()->walk(lowerToLoop);
+    getOperation()->walk([](AssertOp op) {
+      IRRewriter(op).replaceOpWithNewOp<cf::AssertOp>(
+          op, op.getCondition(), dropHoles(op.getMessage()));
+    });
+  }
 };
 } // namespace
 } // namespace braid

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Ragged.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -19,12 +19,16 @@ using namespace braid;
 #include "braid/Dialect/BraidDialect.cpp.inc"
 
 namespace {
-/// Braid's ops may move into a caller, but nothing may move into them.
+/// Braid's ops may move into a caller, but a callee only into a ragged map.
 struct Inliner : DialectInlinerInterface {
   using DialectInlinerInterface::DialectInlinerInterface;
   using DialectInlinerInterface::isLegalToInline;
   bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
     return true;
+  }
+  bool isLegalToInline(Region *into, Region *from, bool,
+                       IRMapping &) const final {
+    return isa<RaggedMapOp>(into->getParentOp()) && from->hasOneBlock();
   }
   bool shouldAnalyzeRecursively(Operation *) const final { return false; }
 };
@@ -35,6 +39,7 @@ void BraidDialect::initialize() {
 #define GET_OP_LIST
 #include "braid/Dialect/BraidOps.cpp.inc"
       >();
+  registerRagged();
   registerUkernelOps();
   registerAttributes();
   addInterfaces<Inliner>();

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Ragged.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
@@ -108,5 +108,13 @@ LogicalResult ScratchOp::verify() {
     if (size.getParentRegion() == (*this)->getParentRegion() &&
         !matchPattern(size, m_Constant()))
       return emitOpError("sizes must be defined outside the work op");
+  return success();
+}
+
+LogicalResult AssertOp::verify() {
+  if (getValues().size() > kMostValues ||
+      getValues().size() != getMessage().count("{}"))
+    return emitOpError("needs one value for each '{}', and at most ")
+           << kMostValues;
   return success();
 }

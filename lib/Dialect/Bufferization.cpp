@@ -50,11 +50,11 @@ struct WorkModel : DstBufferizableOpInterfaceExternalModel<WorkModel, WorkOp> {
     }
 
     size_t inputs = work.getInputs().size();
-    auto replacement =
-        WorkOp::create(rewriter, op->getLoc(), TypeRange(), work.getItems(),
-                       ValueRange(operands).take_front(inputs),
-                       ValueRange(operands).drop_front(inputs),
-                       work.getSerial(), work.getConstant());
+    auto replacement = WorkOp::create(
+        rewriter, op->getLoc(), TypeRange(), work.getItems(),
+        ValueRange(operands).take_front(inputs),
+        ValueRange(operands).drop_front(inputs), work.getSerial(),
+        work.getConstant(), work.getHeaviestFirst());
     replacement->setDiscardableAttrs(op->getDiscardableAttrDictionary());
     rewriter.inlineRegionBefore(work.getRegion(), replacement.getRegion(),
                                 replacement.getRegion().end());

@@ -4,5 +4,6 @@ add_braid_library(BraidDialect
   BraidOps.cpp
   Bufferization.cpp
   Decompose.cpp
+  RaggedOps.cpp
   UkernelOps.cpp
 )

@@ -9,6 +9,8 @@
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
+#include <initializer_list>
 
 namespace braid::runtime {
 
@@ -62,6 +64,23 @@ void braidRtFail(const char *message, int64_t compared, int64_t lhs,
                  message, lhs, rhs);
   else
     frame.report(BRAID_CHECK_FAILED, "%s", message);
+  frame.unwind();
+}
+
+void braidRtFailWith(const char *message, int64_t first, int64_t second,
+                     int64_t third, int64_t fourth) {
+  Frame &frame = Frame::current();
+  char text[sizeof(frame.message)] = "";
+  for (int64_t value : {first, second, third, fourth}) {
+    const char *hole = strstr(message, "{}");
+    if (!hole)
+      break;
+    size_t used = strlen(text);
+    snprintf(text + used, sizeof(text) - used, "%.*s%" PRId64,
+             static_cast<int>(hole - message), message, value);
+    message = hole + 2;
+  }
+  frame.report(BRAID_CHECK_FAILED, "%s%s", text, message);
   frame.unwind();
 }
 

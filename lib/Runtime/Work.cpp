@@ -6,6 +6,7 @@
 //
 // Neighbouring items share operands, so each worker starts on a contiguous
 // range of its own. One that finishes early takes items from the others.
+// Items that come heaviest first form one range, which all workers share.
 //
 //===----------------------------------------------------------------------===//
 
@@ -63,6 +64,7 @@ struct Job {
   const int64_t *arguments;
   Share *shares;
   char *scratch;
+  bool heaviestFirst;
   /// The caller's rounding and denormal modes. Workers adopt them, since a
   /// result must not depend on which thread computed it.
   femode_t modes{};
@@ -82,6 +84,12 @@ void Job::takeItems(int32_t worker) {
     Share &share = shares[(worker + i) % team.workers];
     while (share.next.load(std::memory_order_relaxed) < share.end &&
            !failed.load(std::memory_order_relaxed)) {
+      // The items before this one are no lighter, so such a take holds a small
+      // part of the work however unequal they are.
+      if (heaviestFirst)
+        batch = share.next.load(std::memory_order_relaxed) /
+                    (kTakesPerShare * team.workers) +
+                1;
       int64_t item = share.next.fetch_add(batch, std::memory_order_relaxed);
       for (int64_t end = std::min(item + batch, share.end); item < end; ++item)
         function(arguments, item, ownScratch);
@@ -105,10 +113,10 @@ void Job::runWorker(int32_t worker) {
 }
 
 void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
-                    int64_t items, int64_t scratchBytes, int64_t serial) {
+                    int64_t items, int64_t scratchBytes, int64_t order) {
   Frame &frame = Frame::current();
   const BraidContext &context = frame.context;
-  Team team(frame, items, scratchBytes, serial);
+  Team team(frame, items, scratchBytes, order == kSerial);
   auto *shares = static_cast<Share *>(frame.allocate(team.getBytes()));
   auto *scratch = reinterpret_cast<char *>(shares + team.workers);
 
@@ -121,10 +129,18 @@ void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
   int64_t begin = 0;
   for (int32_t i = 0; i < team.workers; ++i) {
     int64_t end = begin + items / team.workers + (i < items % team.workers);
+    if (order == kHeaviestFirst)
+      end = items;
     new (shares + i) Share{{begin}, end};
     begin = end;
   }
-  Job job{frame, team, function, arguments, shares, scratch};
+  Job job{frame,
+          team,
+          function,
+          arguments,
+          shares,
+          scratch,
+          order == kHeaviestFirst};
   fegetmode(&job.modes);
   auto task = [](void *data, int32_t worker) {
     static_cast<Job *>(data)->runWorker(worker);
@@ -138,9 +154,9 @@ void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
   frame.arena.release(shares);
 }
 
-void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t serial) {
+void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t order) {
   Frame &frame = Frame::current();
-  Team team(frame, items, scratchBytes, serial);
+  Team team(frame, items, scratchBytes, order == kSerial);
   frame.arena.release(frame.allocate(team.getBytes()));
 }
 

@@ -21,6 +21,10 @@ namespace braid::model {
 struct Machine;
 } // namespace braid::model
 
+namespace braid {
+class RaggedMapOp;
+} // namespace braid
+
 #include "braid/Dialect/BraidDialect.h.inc"
 #include "braid/Dialect/BraidEnums.h.inc"
 #include "braid/Dialect/BraidInterfaces.h.inc"

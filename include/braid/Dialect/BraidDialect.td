@@ -16,9 +16,11 @@ def Braid_Dialect : Dialect {
   let description = [{
     A `braid.chain` groups linalg ops that share loops, and a `#braid.schedule`
     says how to block them. Tiling turns the two into `braid.work`, whose
-    innermost blocks become `braid.ukernel` ops for a provider to expand.
+    innermost blocks become `braid.ukernel` ops for a provider to expand. A
+    `braid.ragged.map` runs such code on each segment of a ragged batch.
   }];
   let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
@@ -26,6 +28,7 @@ def Braid_Dialect : Dialect {
   ];
   let extraClassDeclaration = [{
     void registerAttributes();
+    void registerRagged();
     void registerUkernelOps();
   }];
 }

@@ -81,11 +81,13 @@ def Braid_WorkOp : Braid_Op<"work", [
   let description = [{
     Runs its body once for each item, in any order and on any thread. The body
     receives the item's number, then each operand as a memref, and touches no
-    other memory but its `braid.scratch`. Together the items write all of each
-    output; they never read what it held before.
+    other memory but its `braid.scratch`. What no item writes of an output is
+    undefined; items never read what it held before.
 
     `serial` keeps the items on the calling thread. `constant` promises that the
     op depends on constants alone, so it may run once and keep its result.
+    `heaviest_first` says that items get lighter as their numbers grow, so
+    threads should take them in that order.
 
     ```mlir
     %r = braid.work items(%n) ins(%a : tensor<?xf32>) outs(%e : tensor<?xf32>) {
@@ -97,14 +99,16 @@ def Braid_WorkOp : Braid_Op<"work", [
   let arguments = (ins Index:$items,
                        Variadic<AnyTypeOf<[AnyRankedTensor, AnyMemRef]>>:$inputs,
                        Variadic<AnyTypeOf<[AnyRankedTensor, AnyMemRef]>>:$outputs,
-                       UnitAttr:$serial, UnitAttr:$constant);
+                       UnitAttr:$serial, UnitAttr:$constant,
+                       UnitAttr:$heaviest_first);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `items` `(` $items `)` (`ins` `(` $inputs^ `:` type($inputs) `)`)?
     `outs` `(` $outputs `:` type($outputs) `)`
-    oilist(`serial` $serial | `constant` $constant) $region attr-dict
-    (`->` type($results)^)?
+    oilist(`serial` $serial | `constant` $constant
+           | `heaviest_first` $heaviest_first)
+    $region attr-dict (`->` type($results)^)?
   }];
   let builders = [
     OpBuilder<(ins "::mlir::Value":$items, "::mlir::ValueRange":$inputs,
@@ -133,8 +137,27 @@ def Braid_ScratchOp : Braid_Op<"scratch", [HasParent<"WorkOp">]> {
   let hasVerifier = 1;
 }
 
+def Braid_AssertOp : Braid_Op<"assert", [MemoryEffects<[MemWrite]>]> {
+  let summary = "An assertion whose message holds numbers";
+  let description = [{
+    Like `cf.assert`, with each `{}` in the message replaced by one of up to
+    four `values`.
+
+    ```mlir
+    braid.assert %ok, "offset {} is {}" (%i, %offset)
+    ```
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$message,
+                       Variadic<Index>:$values);
+  let assemblyFormat = "$condition `,` $message `(` $values `)` attr-dict";
+  let extraClassDeclaration = [{
+    static constexpr size_t kMostValues = 4;
+  }];
+  let hasVerifier = 1;
+}
+
 def Braid_YieldOp : Braid_Op<"yield", [Pure, Terminator,
-    ParentOneOf<["ChainOp", "WorkOp", "GemmOp", "MapOp"]>]> {
+    ParentOneOf<["ChainOp", "WorkOp", "GemmOp", "MapOp", "RaggedMapOp"]>]> {
   let summary = "Ends the region of a braid op";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ /* Yields nothing. */ }]>];

@@ -55,6 +55,8 @@ struct Loop {
   /// as `oh * 2 + r - 1`. The loop then covers the image of the consumer's
   /// block, clipped to its extent.
   std::optional<Index> window = std::nullopt;
+  /// What a dynamic extent usually comes to, or 0 if nothing is known.
+  int64_t typical = 0;
 };
 
 /// A row-major tensor: an operand, or the result of a stage.

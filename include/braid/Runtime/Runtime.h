@@ -66,6 +66,9 @@ int getCgroupCores(const char *membership, const char *root);
 /// Allocates memory that `free` releases, on huge pages if it is large.
 void *allocateAligned(size_t bytes);
 
+/// How the items of one work op are handed out.
+enum Order : uint8_t { kAnyOrder, kSerial, kHeaviestFirst };
+
 using Routine = void();
 using WorkFunction = void(const int64_t *arguments, int64_t item,
                           void *scratch);
@@ -97,14 +100,20 @@ void braidRtFree(void *pointer);
 
 /// Runs `function` on each item, giving each worker `scratchBytes` of its own.
 void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
-                    int64_t items, int64_t scratchBytes, int64_t serial);
+                    int64_t items, int64_t scratchBytes, int64_t order);
 /// Counts the memory that braidRtRunWork would take.
-void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t serial);
+void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t order);
 
 /// Ends the call with BRAID_CHECK_FAILED. The message holds `lhs` and `rhs`
 /// if `compared` is not zero.
 [[noreturn]] void braidRtFail(const char *message, int64_t compared,
                               int64_t lhs, int64_t rhs);
+
+/// Ends the call with BRAID_CHECK_FAILED. Each `{}` in the message stands for
+/// the next of the four values.
+[[noreturn]] void braidRtFailWith(const char *message, int64_t first,
+                                  int64_t second, int64_t third,
+                                  int64_t fourth);
 
 /// LLVM calls these, which libgcc lacks before version 13. The bf16 result
 /// travels in the low bits of a floating-point register.

@@ -6,7 +6,7 @@
 
 #include "Stage.h"
 
-#include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Ragged.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -256,6 +256,7 @@ SmallVector<Block *> residual::getFunctionBlocks(Operation *root) {
   SmallVector<Block *> blocks;
   root->walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
     llvm::append_range(blocks, llvm::make_pointer_range(function.getBlocks()));
+    function.walk([&](RaggedMapOp map) { blocks.push_back(map.getBody()); });
     return WalkResult::skip();
   });
   return blocks;

@@ -76,8 +76,9 @@ private:
   llvm::DenseMap<mlir::Operation *, bool> known;
 };
 
-/// The blocks of the functions under `root`. Ops nested deeper than these sit
-/// in a chain, in a work item or in the user's own loops, and are left alone.
+/// The blocks of the functions and ragged maps under `root`. Other nested ops
+/// sit in a chain, in a work item or in the user's own loops, and are left
+/// alone.
 llvm::SmallVector<mlir::Block *> getFunctionBlocks(mlir::Operation *root);
 
 } // namespace braid::residual
