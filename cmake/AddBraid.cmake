@@ -19,6 +19,14 @@ else()
   target_link_libraries(BraidUpstream INTERFACE ${upstream} MLIRExecutionEngine ${backends})
 endif()
 
+# The compiler that built Braid links its shared libraries, as there may be no
+# `cc`, nor a linker other than lld.
+string(REGEX MATCH "--sysroot=[^ ]+" sysroot "${CMAKE_C_FLAGS}")
+set(BRAID_LINK_COMMAND "'${CMAKE_C_COMPILER}' ${sysroot}")
+if(EXISTS ${LLVM_TOOLS_BINARY_DIR}/ld.lld)
+  string(APPEND BRAID_LINK_COMMAND " '-B${LLVM_TOOLS_BINARY_DIR}' -fuse-ld=lld")
+endif()
+
 add_custom_target(BraidGenerated)
 
 # braid_tablegen(<file.td> <output> <mlir-tblgen arguments>...)

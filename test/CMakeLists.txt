@@ -18,6 +18,7 @@ function(add_braid_unittest name)
 endfunction()
 
 add_subdirectory(Model)
+add_subdirectory(Runtime)
 
 # Runs what the default target has built.
 add_custom_target(check-braid

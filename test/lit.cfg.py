@@ -2,21 +2,26 @@
 """Configures lit, which defines `config` before it runs this file."""
 
 import os
+import platform
 
 import lit.formats
 
 config.name = f"Braid {config.braid_suite}"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".mlir", ".test"]
-config.excludes = ["Inputs"]
+config.suffixes = [".mlir", ".test", ".py", ".c"]
+config.excludes = ["Inputs", "lit.cfg.py"]
 config.test_source_root = os.path.join(config.braid_source, config.braid_suite)
 config.test_exec_root = os.path.join(config.braid_build, config.braid_suite)
 config.environment["PYTHONPATH"] = os.path.join(config.braid_source, "python")
+# NumPy's idle threads would spin against the other tests.
+config.environment["OPENBLAS_NUM_THREADS"] = "1"
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.braid_build, "bin"), config.llvm_tools, os.environ["PATH"]]
 )
+config.available_features.add(platform.machine())
 config.substitutions += [
     ("%python", config.python),
+    ("%cc", config.cc),
     ("%braid_source", config.braid_source),
     ("%braid_build", config.braid_build),
     ("%braid_libs", os.path.join(config.braid_build, "lib")),

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
+#include "mlir/Dialect/Bufferization/Transforms/Transforms.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -65,9 +66,22 @@ static LogicalResult checkWeights(ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
+/// Has each result that is bound for a buffer computed there, without a copy.
+static void computeInDestinations(ModuleOp module) {
+  SetVector<Operation *> functions;
+  module.walk([&](bufferization::MaterializeInDestinationOp op) {
+    if (op.getRestrict())
+      functions.insert(op->getParentOfType<func::FuncOp>());
+  });
+  IRRewriter rewriter(module.getContext());
+  for (Operation *function : functions)
+    (void)bufferization::eliminateEmptyTensors(rewriter, function);
+}
+
 static LogicalResult bufferize(ModuleOp module) {
   unshare<linalg::FillOp>(module, isInit);
   unshare<tensor::EmptyOp>(module, [](OpOperand &) { return true; });
+  computeInDestinations(module);
 
   bufferization::OneShotBufferizationOptions options;
   options.bufferizeFunctionBoundaries = true;

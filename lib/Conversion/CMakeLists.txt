@@ -10,7 +10,7 @@ add_braid_library(BraidConversion
   OrderLoops.cpp
   OutlineWork.cpp
   Prepare.cpp
-  RaiseContractions.cpp
+  Raise.cpp
   RuntimeBuilder.cpp
   Signature.cpp
   ToRuntime.cpp

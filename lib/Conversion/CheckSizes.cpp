@@ -46,6 +46,9 @@ private:
   void check(linalg::LinalgOp op);
   void check(tensor::ExpandShapeOp op);
   void check(tensor::InsertSliceOp op);
+  void check(tensor::ReshapeOp op);
+  void requireSameShapes(Operation *op, int64_t freeDimension = -1);
+  OpFoldResult getCount(Value shaped);
   OpFoldResult apply(AffineExpr expr, ArrayRef<OpFoldResult> dimensions);
 
   OpBuilder builder;
@@ -258,6 +261,39 @@ void SizeChecker::check(tensor::InsertSliceOp op) {
   }
 }
 
+OpFoldResult SizeChecker::getCount(Value shaped) {
+  Location loc = current->getLoc();
+  Value count = arith::ConstantIndexOp::create(builder, loc, 1);
+  for (int64_t d : llvm::seq(cast<ShapedType>(shaped.getType()).getRank()))
+    count = builder.createOrFold<arith::MulIOp>(
+        loc, getValueOrCreateConstantIndexOp(builder, loc, getSize(shaped, d)),
+        count);
+  return count;
+}
+
+void SizeChecker::check(tensor::ReshapeOp op) {
+  if (!op.getSource().getType().hasRank() || !op.getType().hasRank())
+    return;
+  // Only the result knows its sizes, and a reshape touches no element.
+  builder.setInsertionPointAfter(op);
+  OpFoldResult before = getCount(op.getSource());
+  require(CmpIPredicate::eq, before, getCount(op),
+          "the number of elements must stay");
+}
+
+void SizeChecker::requireSameShapes(Operation *op, int64_t freeDimension) {
+  OpOperand *first = nullptr;
+  for (OpOperand &operand : op->getOpOperands()) {
+    auto type = dyn_cast<ShapedType>(operand.get().getType());
+    if (!type || !type.hasRank())
+      continue;
+    first = first ? first : &operand;
+    for (int64_t d : llvm::seq(type.getRank()))
+      if (d != freeDimension)
+        requireSameSize(*first, d, operand, d);
+  }
+}
+
 static bool hasDynamicSize(Operation *op) {
   auto isDynamic = [](Type type) {
     auto shaped = dyn_cast<ShapedType>(type);
@@ -274,15 +310,17 @@ void SizeChecker::visit(Operation *op) {
   builder.setInsertionPoint(op);
   llvm::TypeSwitch<Operation *>(op)
       .Case([&](tensor::DimOp dim) { resolve(dim); })
-      .Case<linalg::LinalgOp, tensor::ExpandShapeOp, tensor::InsertSliceOp>(
-          [&](auto typed) { check(typed); })
-      .Case<linalg::SoftmaxOp, tensor::ConcatOp>([&](auto) {
-        auto concat = dyn_cast<tensor::ConcatOp>(op);
-        int64_t rank = cast<ShapedType>(op->getOperand(0).getType()).getRank();
-        for (OpOperand &other : op->getOpOperands().drop_front())
-          for (int64_t d = 0; d < rank; ++d)
-            if (!concat || d != static_cast<int64_t>(concat.getDim()))
-              requireSameSize(op->getOpOperand(0), d, other, d);
+      .Case<linalg::LinalgOp, tensor::ExpandShapeOp, tensor::InsertSliceOp,
+            tensor::ReshapeOp>([&](auto typed) { check(typed); })
+      .Case([&](linalg::SoftmaxOp) { requireSameShapes(op); })
+      .Case([&](tensor::ConcatOp concat) {
+        requireSameShapes(op, static_cast<int64_t>(concat.getDim()));
+      })
+      .Case<tensor::EmptyOp, memref::AllocOp>([&](auto allocation) {
+        for (Value size : allocation.getDynamicSizes())
+          if (!isa_and_nonnull<ShapedDimOpInterface>(size.getDefiningOp()))
+            require(CmpIPredicate::sge, size, builder.getIndexAttr(0),
+                    "a size is negative");
       })
       .Case<tensor::CastOp, tensor::ExtractSliceOp, memref::CastOp,
             memref::CopyOp, memref::ExpandShapeOp>([&](auto) {
@@ -300,6 +338,10 @@ void SizeChecker::visit(Operation *op) {
                     .str();
               });
         });
+      })
+      .Default([&](Operation *) {
+        if (OpTrait::hasElementwiseMappableTraits(op))
+          requireSameShapes(op);
       });
 }
 

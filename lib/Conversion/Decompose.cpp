@@ -4,8 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Lowering.h"
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -18,8 +20,10 @@ namespace braid {
 
 /// Upstream decomposes a softmax on tensors only.
 static LogicalResult decompose(RewriterBase &rewriter, linalg::SoftmaxOp op) {
-  if (op->getNumResults() == 0)
-    return op.emitOpError("is supported on tensors only");
+  if (op->getNumResults() == 0) {
+    op = cast<linalg::SoftmaxOp>(raiseToTensors(op));
+    rewriter.setInsertionPoint(op);
+  }
   FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
   if (failed(results))
     return op.emitOpError("cannot be decomposed");

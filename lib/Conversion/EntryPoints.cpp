@@ -188,6 +188,7 @@ static func::FuncOp createRehearsal(RuntimeBuilder &builder, func::FuncOp body,
 static SmallVector<int64_t> encode(const Signature &signature,
                                    bool sizesNeedData) {
   SmallVector<int64_t> table(runtime::kNumSignatureFields);
+  table[runtime::kRuntimeVersion] = runtime::kVersion;
   table[runtime::kNumInputs] = static_cast<int64_t>(signature.inputs.size());
   table[runtime::kNumOutputs] = static_cast<int64_t>(signature.outputs.size());
   table[runtime::kSizesNeedData] = sizesNeedData;
@@ -240,6 +241,11 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
   };
   define(name, "braidRtCall", /*numArguments=*/3);
   define(getSizesName(name), "braidRtSizes", /*numArguments=*/4);
+  builder
+      .addGlobal(getAbiName(name), builder.getI32Type(),
+                 builder.getI32IntegerAttr(BRAID_ABI_VERSION),
+                 /*isConstant=*/true)
+      .setLinkage(LLVM::Linkage::External);
 }
 
 } // namespace braid

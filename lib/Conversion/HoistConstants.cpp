@@ -16,7 +16,6 @@
 #include "braid/Dialect/Braid.h"
 #include "braid/Runtime/Runtime.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/Bufferization/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -39,7 +38,6 @@ class Hoister {
 public:
   explicit Hoister(ModuleOp module) : module(module), symbols(module) {}
   void hoistFrom(func::FuncOp function);
-  void finish();
 
 private:
   void cloneIntoInitializer(Operation *op);
@@ -123,13 +121,6 @@ void Hoister::hoistFrom(func::FuncOp function) {
   }
 }
 
-void Hoister::finish() {
-  // Lets the work write straight into its global.
-  IRRewriter rewriter(module.getContext());
-  if (initializer)
-    (void)bufferization::eliminateEmptyTensors(rewriter, initializer);
-}
-
 namespace {
 struct HoistConstants : impl::BraidHoistConstantsBase<HoistConstants> {
   void runOnOperation() override {
@@ -140,7 +131,6 @@ struct HoistConstants : impl::BraidHoistConstantsBase<HoistConstants> {
     for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>()))
       if (!function.isExternal())
         hoister.hoistFrom(function);
-    hoister.finish();
   }
 };
 } // namespace

@@ -9,12 +9,20 @@
 
 #include "braid/Conversion/Signature.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
 
 namespace braid {
 class RuntimeBuilder;
 
 /// The function that holds a module's work on constants.
 constexpr llvm::StringLiteral kInitializerName = "braid.initialize";
+
+/// The buffer that `view` is a part, reshape or cast of.
+mlir::Value getViewedBuffer(mlir::Value view);
+
+/// Replaces `op`, which is on memrefs, by the same op on tensors, whose results
+/// are written to its destinations.
+mlir::Operation *raiseToTensors(mlir::DestinationStyleOpInterface op);
 
 /// Frees each buffer that `function` allocates once it is no longer used.
 void freeBuffers(mlir::func::FuncOp function);

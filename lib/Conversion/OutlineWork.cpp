@@ -63,13 +63,8 @@ static bool hasDistinctOutputs(WorkOp work, const Arguments &arguments) {
       }))
     return false;
   DenseMap<Value, unsigned> uses;
-  auto getSource = [](Value buffer) {
-    while (auto view = buffer.getDefiningOp<ViewLikeOpInterface>())
-      buffer = view.getViewSource();
-    return buffer;
-  };
   for (Value operand : work->getOperands().drop_front()) {
-    Value source = getSource(operand);
+    Value source = getViewedBuffer(operand);
     // The cast is a pointer from the runtime, which keeps operands apart.
     if (!isa_and_nonnull<memref::GetGlobalOp, UnrealizedConversionCastOp>(
             source.getDefiningOp()))
@@ -77,7 +72,7 @@ static bool hasDistinctOutputs(WorkOp work, const Arguments &arguments) {
     ++uses[source];
   }
   return llvm::all_of(work.getOutputs(), [&](Value output) {
-    return uses[getSource(output)] == 1;
+    return uses[getViewedBuffer(output)] == 1;
   });
 }
 

@@ -10,10 +10,13 @@
 #include "mlir/Conversion/TosaToMLProgram/TosaToMLProgram.h"
 #include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
 #include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -31,6 +34,52 @@ static void addTosaLowering(OpPassManager &pm) {
   functions.addPass(createCanonicalizerPass());
 }
 
+/// Within these limits, no count of elements or bytes overflows.
+static LogicalResult checkStaticSizes(Value value) {
+  constexpr unsigned kSizeBits = 40, kElementBits = 56;
+  auto type = dyn_cast<ShapedType>(value.getType());
+  if (!type || !type.hasRank())
+    return success();
+  uint64_t elements = 1;
+  for (int64_t size : type.getShape()) {
+    // A dynamic size is negative.
+    elements = llvm::SaturatingMultiply<uint64_t>(elements,
+                                                  std::max<int64_t>(size, 1));
+    if (size > int64_t{1} << kSizeBits || elements > uint64_t{1}
+                                                         << kElementBits)
+      return emitError(value.getLoc())
+             << type << " is too large: the limits are 2^" << kSizeBits
+             << " for a size and 2^" << kElementBits << " for their product";
+  }
+  return success();
+}
+
+static LogicalResult checkStaticSizes(ModuleOp module) {
+  auto fits = [](Value value) { return succeeded(checkStaticSizes(value)); };
+  WalkResult result = module.walk([&](Block *block) -> WalkResult {
+    return success(llvm::all_of(block->getArguments(), fits) &&
+                   llvm::all_of(*block, [&](Operation &op) {
+                     return llvm::all_of(op.getResults(), fits);
+                   }));
+  });
+  return failure(result.wasInterrupted());
+}
+
+/// Weights must be constants to be packed once.
+static void foldImmutableGlobals(ModuleOp module) {
+  SymbolTableCollection tables;
+  auto fold = [&](auto load) {
+    ml_program::GlobalOp global = load.getGlobalOp(tables);
+    auto value = dyn_cast_or_null<ElementsAttr>(global.getValueAttr());
+    if (!global.getIsMutable() && value && value.getType() == load.getType())
+      IRRewriter(load).replaceOpWithNewOp<arith::ConstantOp>(load, value);
+  };
+  module.walk([&](Operation *op) {
+    llvm::TypeSwitch<Operation *>(op)
+        .Case<ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp>(fold);
+  });
+}
+
 namespace {
 struct Prepare : impl::BraidPrepareBase<Prepare> {
   void getDependentDialects(DialectRegistry &registry) const override {
@@ -40,6 +89,10 @@ struct Prepare : impl::BraidPrepareBase<Prepare> {
   }
 
   void runOnOperation() override {
+    if (failed(checkStaticSizes(getOperation())))
+      return signalPassFailure();
+    foldImmutableGlobals(getOperation());
+
     bool hasTosa = false, hasCalls = false;
     getOperation().walk([&](Operation *op) {
       hasTosa |= op->getName().getDialectNamespace() == "tosa";

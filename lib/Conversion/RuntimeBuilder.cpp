@@ -6,6 +6,7 @@
 
 #include "RuntimeBuilder.h"
 
+#include "braid/Runtime/Runtime.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -128,8 +129,25 @@ Value RuntimeBuilder::getBytes(MemRefType type, ValueRange dynamicSizes) {
     if (ShapedType::isStatic(size))
       bytes *= size;
   Value total = arith::ConstantIndexOp::create(*this, bytes);
-  for (Value size : dynamicSizes)
-    total = createOrFold<arith::MulIOp>(total, size);
+  if (dynamicSizes.empty())
+    return total;
+
+  // A count that wrapped around would give a buffer that is too small.
+  Value limit = arith::ConstantIndexOp::create(*this, runtime::kMaxBytes);
+  Value zero = arith::ConstantIndexOp::create(*this, 0);
+  for (Value size : dynamicSizes) {
+    auto product = arith::MulUIExtendedOp::create(
+        *this, createOrFold<arith::IndexCastOp>(getI64Type(), total),
+        createOrFold<arith::IndexCastOp>(getI64Type(), size));
+    auto toIndex = [&](Value half) -> Value {
+      return arith::IndexCastOp::create(*this, getIndexType(), half);
+    };
+    Value fits = arith::CmpIOp::create(*this, arith::CmpIPredicate::eq,
+                                       toIndex(product.getHigh()), zero);
+    total = arith::SelectOp::create(
+        *this, fits,
+        arith::MinUIOp::create(*this, toIndex(product.getLow()), limit), limit);
+  }
   return total;
 }
 

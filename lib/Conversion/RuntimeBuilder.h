@@ -45,7 +45,7 @@ public:
 
   /// The dynamic sizes of `buffer`.
   llvm::SmallVector<mlir::Value> getDynamicSizes(mlir::Value buffer);
-  /// The bytes of a dense buffer.
+  /// The bytes of a dense buffer, or runtime::kMaxBytes if they are more.
   mlir::Value getBytes(mlir::MemRefType type, mlir::ValueRange dynamicSizes);
   /// Views the memory at `pointer` as a dense buffer.
   mlir::Value toBuffer(mlir::Value pointer, mlir::MemRefType type,

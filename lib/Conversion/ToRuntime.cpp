@@ -136,6 +136,11 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
       func::FuncOp function;
       bool isCalled;
     };
+    if (prefix.empty() || llvm::isDigit(prefix.front()) ||
+        getEntryName(prefix, "") != prefix)
+      return emitError(UnknownLoc::get(&getContext()))
+             << "the prefix '" << prefix << "' is not a C identifier";
+
     RuntimeBuilder builder(module);
     SmallVector<Entry, 1> entries;
     llvm::StringSet<> names;
@@ -148,7 +153,8 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
       if (failed(signature))
         return failure();
       std::string name = getEntryName(prefix, function.getName());
-      for (const std::string &symbol : {name, getSizesName(name)})
+      for (const std::string &symbol :
+           {name, getSizesName(name), getAbiName(name)})
         if (!names.insert(symbol).second || builder.symbols.lookup(symbol))
           return emitError(function.getLoc())
                  << "the name '" << symbol << "' of this function's entry "

@@ -4,8 +4,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Lowering.h"
 #include "braid/Conversion/Passes.h"
+#include "braid/Dialect/Braid.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
@@ -25,7 +28,8 @@ static bool hasNarrowAccumulator(linalg::LinalgOp op) {
     return isa<arith::BitcastOp, CallOpInterface>(inner) ||
            inner.getNumRegions();
   };
-  return op.hasPureTensorSemantics() && op.getNumReductionLoops() &&
+  return (op.hasPureTensorSemantics() || op.hasPureBufferSemantics()) &&
+         op.getNumReductionLoops() && !op->getParentOfType<WorkOp>() &&
          llvm::any_of(op.getRegionOutputArgs(),
                       [](Value sum) { return isNarrow(sum.getType()); }) &&
          llvm::none_of(*op.getBlock(), isExact);
@@ -72,6 +76,8 @@ static void cloneWidened(OpBuilder &builder, Location loc, Block &body,
 }
 
 static void widen(linalg::LinalgOp op) {
+  if (op.hasPureBufferSemantics())
+    op = cast<linalg::LinalgOp>(raiseToTensors(op));
   IRRewriter rewriter(op);
   Location loc = op.getLoc();
   SmallVector<Value> inits;

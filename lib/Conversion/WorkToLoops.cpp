@@ -87,6 +87,13 @@ static std::string dropHoles(StringRef message) {
   return llvm::join(llvm::split(message, "{}"), "?");
 }
 
+/// An upstream tool could not parse what tiling leaves for a provider.
+static void dropHints(Operation *op) {
+  for (NamedAttribute attribute : llvm::to_vector(op->getDiscardableAttrs()))
+    if (isa_and_nonnull<BraidDialect>(attribute.getNameDialect()))
+      op->removeDiscardableAttr(attribute.getName());
+}
+
 namespace {
 struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
   void runOnOperation() override {
@@ -95,6 +102,7 @@ struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
       IRRewriter(op).replaceOpWithNewOp<cf::AssertOp>(
           op, op.getCondition(), dropHoles(op.getMessage()));
     });
+    getOperation()->walk(dropHints);
   }
 };
 } // namespace

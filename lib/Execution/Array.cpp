@@ -10,7 +10,9 @@
 #include "llvm/ADT/APFloat.h"
 #include "llvm/Support/MathExtras.h"
 
+#include <atomic>
 #include <cstring>
+#include <unistd.h>
 #include <vector>
 
 using namespace llvm;
@@ -26,6 +28,15 @@ uint64_t Random::next() {
   return z ^ (z >> 31);
 }
 
+/// The bytes of all arrays. Linux grants more than it has, and would kill the
+/// process once those were written.
+static std::atomic<int64_t> bytesInUse{0};
+
+void Array::Release::operator()(void *memory) const {
+  bytesInUse -= bytes;
+  std::free(memory);
+}
+
 Expected<Array> Array::allocate(const Parameter &parameter) {
   Array array;
   array.parameter = parameter;
@@ -34,11 +45,13 @@ Expected<Array> Array::allocate(const Parameter &parameter) {
   bool overflows = false;
   for (int64_t size : parameter.shape)
     overflows |= size < 0 || MulOverflow(bytes, size, bytes);
-  if (!overflows)
-    array.data.reset(runtime::allocateAligned(bytes));
+  static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (!overflows && bytes <= memory - bytesInUse)
+    array.data = {runtime::allocateAligned(bytes), Release{bytes}};
   if (!array.data)
     return createStringError("not enough memory for an array of " +
                              parameter.str());
+  bytesInUse += bytes;
   array.count = bytes / element;
   return array;
 }

@@ -90,8 +90,14 @@ static LogicalResult resolveDeclarations(ModuleOp module) {
   return success();
 }
 
-static Expected<Array> allocateBytes(size_t bytes) {
-  return Array::allocate({BRAID_I8, {static_cast<int64_t>(bytes)}, false, {}});
+static Expected<Array> allocateBytes(size_t bytes, StringRef purpose) {
+  Expected<Array> array =
+      Array::allocate({BRAID_I8, {static_cast<int64_t>(bytes)}, false, {}});
+  if (array)
+    return array;
+  consumeError(array.takeError());
+  return llvm::createStringError("not enough memory for " + Twine(bytes) +
+                                 " bytes of " + purpose);
 }
 
 Executable::Executable() = default;
@@ -119,8 +125,8 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
       define(global.name, global.pattern.data());
       continue;
     }
-    if (Error error =
-            allocateBytes(global.bytes).moveInto(ownGlobals.emplace_back()))
+    if (Error error = allocateBytes(global.bytes, "constants")
+                          .moveInto(ownGlobals.emplace_back()))
       return error;
     char *memory = ownGlobals.back().getBytes().data();
     global.copyTo(memory);
@@ -190,14 +196,14 @@ Expected<Invocation> Invocation::prepare(const Executable &executable,
     if (Error error =
             Array::allocate(result).moveInto(call.outputs.emplace_back()))
       return error;
+  if (Error error = allocateBytes(call.context.scratchBytes, "scratch")
+                        .moveInto(call.scratch))
+    return error;
   // All bits set is a NaN, which exposes an element that is never written.
   for (const Array &output : call.outputs) {
     llvm::fill(output.getBytes(), output.getType() == BRAID_I1 ? 1 : -1);
     call.outputDescriptors.push_back(output.getDescriptor());
   }
-  if (Error error =
-          allocateBytes(call.context.scratchBytes).moveInto(call.scratch))
-    return error;
   llvm::fill(call.scratch.getBytes(), -1);
   call.context.scratch = call.scratch.getBytes().data();
   return call;

@@ -36,7 +36,10 @@ struct Header {
 static Expected<Header> parseHeader(StringRef &file) {
   if (file.empty())
     return createStringError("the file is empty");
-  if (!file.consume_front(kMagic))
+  if (file.starts_with("PK"))
+    return createStringError(
+        "this is a zip archive, such as a .npz; save one array with np.save");
+  if (!file.consume_front(kMagic.take_front(file.size())))
     return createStringError("not a .npy file");
   // The version takes two bytes, and the header's length two or four.
   size_t lengthBytes = file.starts_with("\x01") ? 2 : 4;

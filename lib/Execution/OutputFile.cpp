@@ -18,12 +18,16 @@ Error OutputFile::describe(std::error_code code) const {
   return createStringError("cannot write '" + path + "': " + code.message());
 }
 
+bool OutputFile::isStream(StringRef path) {
+  return path == "-" ||
+         (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
+}
+
 Expected<std::unique_ptr<OutputFile>> OutputFile::open(StringRef path) {
   auto file = std::make_unique<OutputFile>();
   file->path = path;
   std::error_code code;
-  if (path == "-" ||
-      (sys::fs::exists(path) && !sys::fs::is_regular_file(path))) {
+  if (isStream(path)) {
     file->stream.emplace(path, code);
   } else {
     // A link keeps pointing to the file.

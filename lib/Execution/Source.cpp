@@ -15,6 +15,7 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/WithColor.h"
 
 #include <cmath>
 
@@ -35,6 +36,15 @@ static DialectRegistry createRegistry() {
 Session::Session() : context(createRegistry()), handler(sources, &context) {
   // An op can hold a model's weights.
   context.printOpOnDiagnostic(false);
+  // MLIR would begin this with `<unknown>:0:`.
+  context.getDiagEngine().registerHandler([](Diagnostic &diagnostic) {
+    if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
+        diagnostic.getSeverity() != DiagnosticSeverity::Error ||
+        !diagnostic.getNotes().empty())
+      return failure();
+    llvm::WithColor::error() << diagnostic << "\n";
+    return success();
+  });
 }
 
 /// Whether only blank lines follow the one that `diagnostic` is about.
@@ -62,8 +72,13 @@ OwningOpRef<ModuleOp> loadModule(StringRef path, MLIRContext *context) {
     return fail("is empty");
 
   ScopedDiagnosticHandler hint(context, [&](Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Error &&
-        isAtEnd(diagnostic, text))
+    std::string message = diagnostic.str();
+    if (StringRef(message).contains("unregistered dialect") ||
+        StringRef(message).contains("not found for custom op"))
+      diagnostic.attachNote()
+          << "Braid takes linalg and TOSA; lower other dialects to those first";
+    else if (diagnostic.getSeverity() == DiagnosticSeverity::Error &&
+             isAtEnd(diagnostic, text))
       diagnostic.attachNote() << "the file ends on this line; is it cut short?";
     return failure();
   });
@@ -74,7 +89,7 @@ OwningOpRef<ModuleOp> loadModule(StringRef path, MLIRContext *context) {
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, context);
   if (module && llvm::all_of(module->getOps<func::FuncOp>(),
                              [](func::FuncOp f) { return f.isExternal(); }))
-    return fail("defines no function");
+    return fail("defines no func.func at its top level");
   return module;
 }
 

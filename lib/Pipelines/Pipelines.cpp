@@ -112,6 +112,7 @@ void buildToLinalgPipeline(OpPassManager &pm) {
   pm.addPass(createBraidDecompose());
   addUkernelExpansion(pm, "linalg");
   pm.addPass(createBraidWorkToLoops());
+  pm.addPass(createBraidDetachTarget());
 }
 
 void buildToVectorPipeline(OpPassManager &pm, const PipelineOptions &options) {
@@ -119,6 +120,8 @@ void buildToVectorPipeline(OpPassManager &pm, const PipelineOptions &options) {
   addOptimization(pm, options);
   addUkernelExpansion(pm, options.provider);
   pm.addPass(createBraidWorkToLoops());
+  pm.addPass(createBraidLegalize());
+  pm.addPass(createBraidDetachTarget());
 }
 
 } // namespace braid

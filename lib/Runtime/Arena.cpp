@@ -68,8 +68,7 @@ bool Arena::grow() {
 }
 
 void *Arena::allocate(int64_t bytes) {
-  constexpr int64_t kBeyondAnyMemory = int64_t{1} << 56;
-  if (bytes < 0 || bytes > kBeyondAnyMemory || peak > kBeyondAnyMemory ||
+  if (bytes < 0 || bytes >= kMaxBytes || peak >= kMaxBytes ||
       (numRanges == maxRanges && !grow()))
     return nullptr;
   // An empty buffer still needs an address of its own to be released by.

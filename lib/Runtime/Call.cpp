@@ -61,6 +61,7 @@ public:
   void setOutputSize(int64_t index, int64_t dimension, int64_t size);
 
 private:
+  bool checkContext();
   bool bind(Operand *operands, int64_t count, const BraidTensor *tensors,
             const char *kind);
   bool checkSize(const char *kind, int64_t index, int64_t dimension,
@@ -113,11 +114,20 @@ bool Call::checkSize(const char *kind, int64_t index, int64_t dimension,
                       dimension, kind, index, actual, expected);
 }
 
+bool Call::checkContext() {
+  if (context.threads < 0 || context.threads > kMaxThreads)
+    return frame.report(BRAID_INVALID_ARGUMENT,
+                        "the thread count is %d; it must be from 0 to %d",
+                        context.threads, kMaxThreads);
+  for (void *field : context.reserved)
+    if (field)
+      return frame.report(BRAID_INVALID_ARGUMENT,
+                          "the context's reserved fields must be null");
+  return true;
+}
+
 bool Call::bind(Operand *operands, int64_t count, const BraidTensor *tensors,
                 const char *kind) {
-  if (context.threads < 0)
-    return frame.report(BRAID_INVALID_ARGUMENT, "the thread count is %d",
-                        context.threads);
   for (int64_t i = 0; i < count; ++i) {
     auto reject = [&](const char *problem) {
       return frame.report(BRAID_INVALID_ARGUMENT, "%s %" PRId64 " %s", kind, i,
@@ -244,7 +254,7 @@ bool Call::initialize() {
 }
 
 bool Call::compute(const BraidTensor *arguments, const BraidTensor *results) {
-  if (!bind(inputs, numInputs, arguments, "input") ||
+  if (!checkContext() || !bind(inputs, numInputs, arguments, "input") ||
       !bind(outputs, numOutputs, results, "output") || !rehearse())
     return false;
   int64_t scratchBytes = frame.arena.getPeak();
@@ -260,7 +270,7 @@ bool Call::findSizes(const BraidTensor *arguments, BraidTensor *results,
                      size_t *scratchBytes) {
   sizesOnly = true;
   foundSizes = results;
-  if (!bind(inputs, numInputs, arguments, "input"))
+  if (!checkContext() || !bind(inputs, numInputs, arguments, "input"))
     return false;
   for (int64_t i = 0; results && i < numOutputs; ++i) {
     results[i].type = outputs[i].getType();
@@ -310,26 +320,39 @@ void Call::setOutputSize(int64_t index, int64_t dimension, int64_t size) {
     frame.unwind();
 }
 
+/// Takes `step` in a call of `kernel`, and returns the status.
+template <typename Step>
+static int32_t enter(const Kernel &kernel, BraidContext *context, Step step) {
+  if (int64_t version = kernel.signature[kRuntimeVersion];
+      version != kVersion) {
+    if (context)
+      snprintf(context->message, sizeof(context->message),
+               "this kernel needs version %" PRId64
+               " of Braid's runtime, but is linked with version %" PRId64,
+               version, kVersion);
+    return BRAID_INVALID_ARGUMENT;
+  }
+  void *storage = alloca(kernel.getOperandBytes());
+  Call call(kernel, context, storage);
+  step(call);
+  return call.finish();
+}
+
 int32_t braidRtCall(const BraidTensor *inputs, const BraidTensor *outputs,
                     BraidContext *context, const int64_t *signature,
                     Routine *body, Routine *measure, Routine *initialize,
                     int64_t *initialized) {
-  Kernel kernel{signature, body, measure, initialize, initialized};
-  void *storage = alloca(kernel.getOperandBytes());
-  Call call(kernel, context, storage);
-  call.compute(inputs, outputs);
-  return call.finish();
+  return enter({signature, body, measure, initialize, initialized}, context,
+               [&](Call &call) { call.compute(inputs, outputs); });
 }
 
 int32_t braidRtSizes(const BraidTensor *inputs, BraidTensor *outputs,
                      size_t *scratchBytes, BraidContext *context,
                      const int64_t *signature, Routine *body, Routine *measure,
                      Routine *initialize, int64_t *initialized) {
-  Kernel kernel{signature, body, measure, initialize, initialized};
-  void *storage = alloca(kernel.getOperandBytes());
-  Call call(kernel, context, storage);
-  call.findSizes(inputs, outputs, scratchBytes);
-  return call.finish();
+  return enter(
+      {signature, body, measure, initialize, initialized}, context,
+      [&](Call &call) { call.findSizes(inputs, outputs, scratchBytes); });
 }
 
 void *braidRtInput(int64_t input) {

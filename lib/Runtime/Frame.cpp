@@ -46,7 +46,8 @@ void Frame::unwind() { _longjmp(exit, 1); }
 void *Frame::allocate(int64_t bytes) {
   if (void *pointer = arena.allocate(bytes))
     return pointer;
-  report(BRAID_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes", bytes);
+  report(BRAID_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes%s", bytes,
+         bytes >= kMaxBytes ? " or more" : "");
   unwind();
 }
 

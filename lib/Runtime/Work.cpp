@@ -45,7 +45,8 @@ struct Team {
   }
 
   int64_t getBytes() const {
-    return workers * (scratchStride + static_cast<int64_t>(sizeof(Share)));
+    int64_t each = scratchStride + static_cast<int64_t>(sizeof(Share));
+    return each < kMaxBytes / kMaxThreads ? workers * each : kMaxBytes;
   }
 
   /// Fixed at first use, so that a size measured once stays enough.

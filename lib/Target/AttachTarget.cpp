@@ -13,6 +13,7 @@ using namespace mlir;
 
 namespace braid {
 #define GEN_PASS_DEF_BRAIDATTACHTARGET
+#define GEN_PASS_DEF_BRAIDDETACHTARGET
 #include "braid/Target/Passes.h.inc"
 
 namespace {
@@ -31,14 +32,14 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
     if (target != "host" && !given.cpu.empty() && given.cpu != target)
       return emitError(module.getLoc())
              << "the module is already for '" << given.cpu << "', not '"
-             << target << "'; remove its dlti.target_system_spec to retarget";
+             << target << "'; retarget it with --braid-detach-target";
 
     std::string name = given.cpu.empty() ? target : given.cpu;
     std::optional<TargetDescription> described =
         name == "host" && given.cpu.empty() ? describeHost()
                                             : describeCpu(name, given.features);
     if (!described)
-      return emitError(module.getLoc())
+      return emitError(UnknownLoc::get(&getContext()))
              << "unknown target '" << name
              << "'; use 'host' or LLVM's name for an x86-64 or AArch64 CPU, "
                 "such as 'haswell' or 'neoverse-n1'";
@@ -49,6 +50,10 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
     writeTarget(module, *described);
     return success();
   }
+};
+
+struct DetachTarget : impl::BraidDetachTargetBase<DetachTarget> {
+  void runOnOperation() override { eraseTarget(getOperation()); }
 };
 } // namespace
 } // namespace braid

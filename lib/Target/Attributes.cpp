@@ -20,11 +20,13 @@ namespace braid {
 
 constexpr StringLiteral kDevice = "CPU";
 constexpr size_t kCacheLevels = 3;
+constexpr StringLiteral kVersionKey = "braid_version";
 
 /// Calls `visit(key, field)` for each field of `target`.
 template <typename Visitor>
 static void forEachEntry(TargetDescription &target, Visitor visit) {
   model::Machine &machine = target.machine;
+  visit(kVersionKey, target.version);
   visit("triple", target.triple);
   visit("cpu", target.cpu);
   visit("features", target.features);
@@ -128,6 +130,10 @@ LogicalResult readTarget(ModuleOp module, TargetDescription &target) {
       result = emitError(module.getLoc())
                << "the target's '" << key << "' must be " << expected;
   });
+  if (target.version > kTargetVersion)
+    return emitError(module.getLoc())
+           << "the target's description has version " << target.version
+           << ", but this release of Braid reads up to " << kTargetVersion;
   constexpr int64_t kMinVector = 8, kMaxVector = 256;
   int64_t vector = target.machine.vectorBytes;
   if (succeeded(result) && (!llvm::isPowerOf2_64(vector) ||
@@ -138,6 +144,25 @@ LogicalResult readTarget(ModuleOp module, TargetDescription &target) {
   return result;
 }
 
+/// Replaces the entries of the device, keeping the other devices.
+static void setEntries(ModuleOp module, DataLayoutEntryListRef entries) {
+  MLIRContext *context = module.getContext();
+  SmallVector<DataLayoutEntryInterface> devices;
+  if (!entries.empty())
+    devices.push_back(
+        DataLayoutEntryAttr::get(StringAttr::get(context, kDevice),
+                                 TargetDeviceSpecAttr::get(context, entries)));
+  if (TargetSystemSpecAttr system = getSystem(module))
+    for (DataLayoutEntryInterface device : system.getEntries())
+      if (!hasKey(device, kDevice))
+        devices.push_back(device);
+  if (devices.empty())
+    module->removeAttr(DLTIDialect::kTargetSystemDescAttrName);
+  else
+    module->setAttr(DLTIDialect::kTargetSystemDescAttrName,
+                    TargetSystemSpecAttr::get(context, devices));
+}
+
 void writeTarget(ModuleOp module, TargetDescription target) {
   Builder builder(module);
   SmallVector<DataLayoutEntryInterface> entries(getEntries(module));
@@ -146,15 +171,25 @@ void writeTarget(ModuleOp module, TargetDescription target) {
       entries.push_back(DataLayoutEntryAttr::get(builder.getStringAttr(key),
                                                  encode(builder, field)));
   });
-  SmallVector<DataLayoutEntryInterface> devices = {DataLayoutEntryAttr::get(
-      builder.getStringAttr(kDevice),
-      TargetDeviceSpecAttr::get(module.getContext(), entries))};
-  if (TargetSystemSpecAttr system = getSystem(module))
-    for (DataLayoutEntryInterface device : system.getEntries())
-      if (!hasKey(device, kDevice))
-        devices.push_back(device);
-  module->setAttr(DLTIDialect::kTargetSystemDescAttrName,
-                  TargetSystemSpecAttr::get(module.getContext(), devices));
+  setEntries(module, entries);
+}
+
+/// A description that has every key.
+static TargetDescription getBlankTarget() {
+  TargetDescription target;
+  target.machine.caches.resize(kCacheLevels);
+  return target;
+}
+
+void eraseTarget(ModuleOp module) {
+  if (!getTargetEntry(module, kVersionKey))
+    return;
+  SmallVector<DataLayoutEntryInterface> entries(getEntries(module));
+  TargetDescription blank = getBlankTarget();
+  forEachEntry(blank, [&](StringRef key, auto &) {
+    llvm::erase_if(entries, [&](auto entry) { return hasKey(entry, key); });
+  });
+  setEntries(module, entries);
 }
 
 /// Reads the target of the nearest module that has one.
@@ -163,8 +198,7 @@ static FailureOr<TargetDescription> getTarget(Operation *op) {
       isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
   while (module && getEntries(module).empty())
     module = module->getParentOfType<ModuleOp>();
-  TargetDescription target;
-  target.machine.caches.resize(kCacheLevels);
+  TargetDescription target = getBlankTarget();
   bool complete = module != nullptr;
   forEachEntry(target, [&](StringRef key, auto &) {
     complete = complete && getTargetEntry(module, key);

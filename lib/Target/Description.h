@@ -19,12 +19,18 @@ class Target;
 
 namespace braid {
 
+/// Rises only if a key changes its meaning. A new key needs no new version, as
+/// an older description is completed from its CPU's name.
+constexpr int64_t kTargetVersion = 1;
+
 struct TargetDescription {
   std::string triple;
   std::string cpu;
   /// LLVM features to turn on or off beyond those that `cpu` implies.
   std::string features;
   model::Machine machine;
+  /// The version of the keys' meanings.
+  int64_t version = kTargetVersion;
 };
 
 /// Null if LLVM has no code generator for `triple`.
@@ -47,6 +53,9 @@ llvm::LogicalResult readTarget(mlir::ModuleOp module,
 
 /// Adds the entries of `target` that `module` lacks.
 void writeTarget(mlir::ModuleOp module, TargetDescription target);
+
+/// Removes the entries that `writeTarget` adds, if it has run.
+void eraseTarget(mlir::ModuleOp module);
 
 } // namespace braid
 

@@ -42,6 +42,7 @@ class _Context(ctypes.Structure):
         ("stream", ctypes.c_void_p),
         ("run_on_pool", ctypes.c_void_p),
         ("pool", ctypes.c_void_p),
+        ("reserved", ctypes.c_void_p * 4),
         ("message", ctypes.c_char * 512),
     )
 

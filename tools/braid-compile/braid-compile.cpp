@@ -6,6 +6,7 @@
 
 #include "../common/Common.h"
 
+#include "../common/Progress.h"
 #include "braid/Execution/CodeGen.h"
 #include "braid/Execution/Library.h"
 #include "braid/Execution/OutputFile.h"
@@ -13,6 +14,7 @@
 #include "braid/Target/Target.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
@@ -104,28 +106,35 @@ static LogicalResult emitShared(ModuleOp module, const Options &options,
 }
 
 /// Empty if no header is wanted.
-static std::string getHeaderPath(const Options &options) {
+static FailureOr<std::string> getHeaderPath(const Options &options) {
+  if (options.header.getNumOccurrences() ||
+      OutputFile::isStream(options.output))
+    return std::string(options.header);
   SmallString<128> path(options.output);
-  bool isStream = path == "-" || (llvm::sys::fs::exists(path) &&
-                                  !llvm::sys::fs::is_regular_file(path));
-  if (options.header.getNumOccurrences() || isStream)
-    return options.header;
   llvm::sys::path::replace_extension(path, "h");
+  // The user has not named this file, and may have written it.
+  auto old = llvm::MemoryBuffer::getFile(path);
+  if (old && !(*old)->getBuffer().starts_with(kHeaderBanner))
+    return reject("'" + path +
+                  "' exists and is not Braid's; name another --header");
   return std::string(path);
 }
 
 static LogicalResult compile(const Options &options, const char *argv0) {
-  std::string headerPath = getHeaderPath(options);
-  if (headerPath == options.output ||
-      llvm::sys::fs::equivalent(options.file, options.output))
-    return reject("'" + options.output +
-                  "' would also be the header or the source");
+  FailureOr<std::string> headerPath = getHeaderPath(options);
+  if (failed(headerPath))
+    return failure();
+  if (*headerPath == options.output ||
+      llvm::sys::fs::equivalent(options.file, options.output) ||
+      llvm::sys::fs::equivalent(options.file, *headerPath))
+    return reject("the source, the output and the header must be three files");
   std::unique_ptr<OutputFile> output, header;
   if (failed(report(OutputFile::open(options.output).moveInto(output))) ||
-      (!headerPath.empty() &&
-       failed(report(OutputFile::open(headerPath).moveInto(header)))))
+      (!headerPath->empty() &&
+       failed(report(OutputFile::open(*headerPath).moveInto(header)))))
     return failure();
 
+  Progress progress("compiling");
   Session session;
   OwningOpRef<ModuleOp> module = loadModule(options.file, session.getContext());
   if (!module)
@@ -163,7 +172,8 @@ static LogicalResult compile(const Options &options, const char *argv0) {
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Options options;
-  options.parse(argc, argv,
-                "Compiles linalg IR to a library with a C header\n");
-  return failed(compile(options, argv[0]));
+  return failed(options.parse(
+             argc, argv,
+             "Compiles linalg IR to a library with a C header\n")) ||
+         failed(compile(options, argv[0]));
 }

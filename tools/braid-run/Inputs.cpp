@@ -88,10 +88,10 @@ Expected<std::vector<Array>> drawInputs(ArrayRef<Parameter> parameters,
     if (Error error =
             Array::allocate(parameter).moveInto(inputs.emplace_back()))
       return error;
-    // A vector or a scalar may be a variance, whose root must exist.
-    inputs.back().randomize(seeds.next(), parameter.shape.size() > 1 ? -1 : 0,
-                            1);
   }
+  // A vector or a scalar may be a variance, whose root must exist.
+  for (Array &input : inputs)
+    input.randomize(seeds.next(), input.getShape().size() > 1 ? -1 : 0, 1);
   return inputs;
 }
 

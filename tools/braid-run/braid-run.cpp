@@ -5,9 +5,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "../common/Common.h"
+#include "../common/Progress.h"
 #include "Bench.h"
 #include "Inputs.h"
-#include "Progress.h"
 
 #include "braid/Execution/Check.h"
 #include "braid/Execution/Npy.h"
@@ -19,6 +19,7 @@
 #include "llvm/Support/JSON.h"
 
 #include <cstdio>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace braid;
@@ -125,9 +126,14 @@ LogicalResult Runner::openFiles() {
     return reject(llvm::formatv(
         "the function has {0} output{1}, but --output names {2}", numOutputs,
         numOutputs == 1 ? "" : "s", options.outputs.size()));
-  for (const std::string &path : options.outputs)
+  for (const std::string &path : options.outputs) {
+    if (llvm::sys::fs::equivalent(path, options.file))
+      return reject("the output '" + path + "' is the source");
+    if (llvm::count(options.outputs, path) > 1 && !OutputFile::isStream(path))
+      return reject("--output names '" + path + "' twice");
     if (failed(report(OutputFile::open(path).moveInto(files.emplace_back()))))
       return failure();
+  }
 
   Progress progress("preparing inputs");
   if (!options.inputs.empty() && !options.sizes.empty())
@@ -226,6 +232,10 @@ void Runner::printOutputs() {
 LogicalResult Runner::run() {
   if (failed(load()) || failed(openFiles()))
     return failure();
+  // The JSON object has stdout to itself. Plans and prints go to stderr.
+  int jsonStream = options.json ? dup(STDOUT_FILENO) : -1;
+  if (options.json)
+    dup2(STDERR_FILENO, STDOUT_FILENO);
   Stopwatch stopwatch;
   std::unique_ptr<Executable> executable =
       compile(*module, /*isReference=*/false);
@@ -253,7 +263,8 @@ LogicalResult Runner::run() {
     summary["scratch_bytes"] = call.getScratchBytes();
     summary["threads"] = options.threads ? static_cast<int>(options.threads)
                                          : runtime::getAvailableCores();
-    llvm::outs() << llvm::json::Value(std::move(summary)) << "\n";
+    llvm::raw_fd_ostream(jsonStream, /*shouldClose=*/true)
+        << llvm::json::Value(std::move(summary)) << "\n";
   } else if (files.empty() && !options.check && !options.bench) {
     printOutputs();
   }
@@ -263,6 +274,7 @@ LogicalResult Runner::run() {
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Options options;
-  options.parse(argc, argv, "Compiles and runs one function of linalg IR\n");
-  return failed(Runner(options).run());
+  return failed(options.parse(
+             argc, argv, "Compiles and runs one function of linalg IR\n")) ||
+         failed(Runner(options).run());
 }

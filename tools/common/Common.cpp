@@ -6,7 +6,9 @@
 
 #include "Common.h"
 
+#include "braid/Execution/Config.h"
 #include "braid/Pipelines/Pipelines.h"
+#include "braid/Runtime/Runtime.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/WithColor.h"
@@ -33,20 +35,24 @@ CommonOptions::CommonOptions()
               cl::desc("The number of threads (default: the target's)")),
       explain("explain", cl::desc("Print the plan"), shown) {}
 
-void CommonOptions::parse(int argc, char **argv, StringRef overview) {
+LogicalResult CommonOptions::parse(int argc, char **argv, StringRef overview) {
   registerAsmPrinterCLOptions();
   registerMLIRContextCLOptions();
   registerPassManagerCLOptions();
   registerDefaultTimingManagerCLOptions();
   cl::HideUnrelatedOptions(category);
+  cl::AddExtraVersionPrinter([](llvm::raw_ostream &os) {
+    os << "Braid version " << kVersion << "\n";
+  });
   cl::ParseCommandLineOptions(argc, argv, overview);
+  if (threads > runtime::kMaxThreads ||
+      (threads.getNumOccurrences() && threads == 0))
+    return reject("--threads must be from 1 to " + Twine(runtime::kMaxThreads));
+  return success();
 }
 
 LogicalResult CommonOptions::lower(ModuleOp module, StringRef prefix,
                                    bool isReference) const {
-  constexpr unsigned kMaxThreads = 4096;
-  if (threads > kMaxThreads || (threads.getNumOccurrences() && threads == 0))
-    return reject("--threads must be from 1 to " + Twine(kMaxThreads));
   PipelineOptions options;
   options.target = target.getValue();
   options.threads = threads.getValue();

@@ -16,7 +16,7 @@ namespace braid {
 /// The options that steer compilation. Make one, before parsing.
 struct CommonOptions {
   CommonOptions();
-  void parse(int argc, char **argv, llvm::StringRef overview);
+  llvm::LogicalResult parse(int argc, char **argv, llvm::StringRef overview);
 
   /// Lowers `module` to the LLVM dialect, through Braid's steps or without.
   llvm::LogicalResult lower(mlir::ModuleOp module, llvm::StringRef prefix,

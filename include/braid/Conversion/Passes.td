@@ -12,8 +12,10 @@ include "mlir/Pass/PassBase.td"
 def BraidPrepare : Pass<"braid-prepare", "::mlir::ModuleOp"> {
   let summary = "Brings a frontend's module to plain linalg";
   let description = [{
-    Lowers TOSA with upstream's passes, inlines calls, and drops the private
-    symbols that are left unused.
+    Lowers TOSA with upstream's passes, inlines calls, turns immutable
+    `ml_program` globals into constants, and drops the private symbols that are
+    left unused. It refuses a tensor or buffer whose static size no machine
+    could address.
   }];
 }
 
@@ -51,13 +53,17 @@ def BraidDecompose : Pass<"braid-decompose"> {
     `linalg.pack` and `linalg.unpack`, which upstream's lowering to loops skips.
   }];
   let dependentDialects = [
+    "::mlir::bufferization::BufferizationDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect"
   ];
 }
 
 def BraidWidenAccumulators : Pass<"braid-widen-accumulators"> {
   let summary = "Makes f16 and bf16 reductions accumulate in f32";
-  let dependentDialects = ["::mlir::linalg::LinalgDialect"];
+  let dependentDialects = [
+    "::mlir::bufferization::BufferizationDialect",
+    "::mlir::linalg::LinalgDialect"
+  ];
 }
 
 def BraidOrderLoops : Pass<"braid-order-loops"> {
@@ -116,9 +122,9 @@ def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
   let summary = "Expresses entries, work ops and memory as runtime calls";
   let description = [{
     Each public function `f` becomes the C functions `braid_f` and
-    `braid_f_sizes`. Work ops are outlined, equal ones to one function.
-    Allocations draw on the call's scratch, and a failed `cf.assert` becomes the
-    call's status.
+    `braid_f_sizes`, and the constant `braid_f_abi`. Work ops are outlined,
+    equal ones to one function. Allocations draw on the call's scratch, and a
+    failed `cf.assert` becomes the call's status.
   }];
   let options = [
     Option<"prefix", "prefix", "std::string", "\"braid_\"",

@@ -48,6 +48,11 @@ inline std::string getSizesName(llvm::StringRef entry) {
   return (entry + "_sizes").str();
 }
 
+/// The C name of the constant that gives the ABI version of `entry`.
+inline std::string getAbiName(llvm::StringRef entry) {
+  return (entry + "_abi").str();
+}
+
 } // namespace braid
 
 #endif // BRAID_CONVERSION_SIGNATURE_H

@@ -45,6 +45,11 @@ public:
   BraidTensor getDescriptor() const;
 
 private:
+  struct Release {
+    int64_t bytes;
+    void operator()(void *memory) const;
+  };
+
   template <typename T>
   T &at(int64_t index) const {
     return static_cast<T *>(data.get())[index];
@@ -52,7 +57,7 @@ private:
 
   Parameter parameter;
   int64_t count = 0;
-  std::unique_ptr<void, void (*)(void *)> data{nullptr, std::free};
+  std::unique_ptr<void, Release> data{nullptr, Release{0}};
 };
 
 /// A small generator whose sequence is the same on every platform (SplitMix64).

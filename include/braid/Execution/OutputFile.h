@@ -23,6 +23,9 @@ public:
   static llvm::Expected<std::unique_ptr<OutputFile>> open(llvm::StringRef path);
   ~OutputFile();
 
+  /// Whether `path` is one of those that are written directly.
+  static bool isStream(llvm::StringRef path);
+
   llvm::raw_fd_ostream &os() { return *stream; }
   /// Reports a failure to write. Call it on all files before committing any.
   llvm::Error finish();

@@ -16,6 +16,10 @@
 
 // NOLINTBEGIN: this is C.
 
+/// Rises only if a caller that was built against this header would break. Each
+/// compiled function `f` exports the version that it follows as `f_abi`.
+#define BRAID_ABI_VERSION 1
+
 typedef enum BraidStatus {
   BRAID_OK = 0,
   /// A descriptor or the context does not fit the function.
@@ -68,6 +72,8 @@ typedef struct BraidContext {
   /// The host's thread pool. If null, GNU OpenMP runs the workers.
   BraidPoolFunction *runOnPool;
   void *pool;
+  /// For later releases; must be null.
+  void *reserved[4];
   /// Receives the cause of a status other than BRAID_OK.
   char message[512];
 } BraidContext;

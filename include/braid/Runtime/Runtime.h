@@ -24,10 +24,20 @@ namespace braid::runtime {
 /// The alignment of every buffer that the runtime hands out: a cache line.
 constexpr int64_t kAlignment = 64;
 
+/// No allocation of this size can succeed, and a few such sizes can be added.
+constexpr int64_t kMaxBytes = int64_t{1} << 56;
+
+constexpr int32_t kMaxThreads = 4096;
+
+/// The version of what this header declares. An object that was compiled for
+/// another one reports that when it is called.
+constexpr int64_t kVersion = 1;
+
 /// A signature is a table of integers: the fields below, then for each input
 /// and each output its type, its rank, the input whose contents it starts with
 /// (or kNone), and its sizes (kNone where dynamic).
 enum SignatureField : uint8_t {
+  kRuntimeVersion,
   kNumInputs,
   kNumOutputs,
   /// Whether the results' sizes are known only once the function has run.

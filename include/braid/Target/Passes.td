@@ -26,4 +26,12 @@ def BraidAttachTarget : Pass<"braid-attach-target", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::DLTIDialect"];
 }
 
+def BraidDetachTarget : Pass<"braid-detach-target", "::mlir::ModuleOp"> {
+  let summary = "Removes what braid-attach-target wrote";
+  let description = [{
+    For a change of target, or for tools that do not load the DLTI dialect, such
+    as `mlir-runner`. Other devices and keys that are not Braid's stay.
+  }];
+}
+
 #endif // BRAID_TARGET_PASSES_TD

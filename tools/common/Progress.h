@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef BRAID_TOOLS_BRAID_RUN_PROGRESS_H
-#define BRAID_TOOLS_BRAID_RUN_PROGRESS_H
+#ifndef BRAID_TOOLS_COMMON_PROGRESS_H
+#define BRAID_TOOLS_COMMON_PROGRESS_H
 
 #include <condition_variable>
 #include <mutex>
@@ -31,4 +31,4 @@ private:
 
 } // namespace braid
 
-#endif // BRAID_TOOLS_BRAID_RUN_PROGRESS_H
+#endif // BRAID_TOOLS_COMMON_PROGRESS_H

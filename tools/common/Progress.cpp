@@ -33,7 +33,7 @@ void Progress::report(const char *activity) {
   int seconds = kFirstSeconds;
   while (!finished.wait_until(lock, start + std::chrono::seconds(seconds),
                               [&] { return isDone; })) {
-    std::fprintf(stderr, "braid-run: %s (%d s)%c", activity, seconds,
+    std::fprintf(stderr, "%s (%d s)%c", activity, seconds,
                  isTerminal ? '\r' : '\n');
     seconds += isTerminal ? 1 : kLogSeconds;
   }

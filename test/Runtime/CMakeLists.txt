@@ -1,0 +1,1 @@
+add_braid_unittest(RuntimeTests RuntimeTest.cpp LINK BraidRuntime)
