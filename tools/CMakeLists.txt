@@ -1,4 +1,5 @@
 add_subdirectory(braid-bench)
+add_subdirectory(braid-study)
 function(add_braid_tool name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   list(TRANSFORM ARG_UNPARSED_ARGUMENTS PREPEND ${name}/)
