@@ -88,8 +88,19 @@ static LogicalResult bufferize(ModuleOp module) {
   options.allowReturnAllocsFromLoops = true;
   options.setFunctionBoundaryTypeConversion(
       bufferization::LayoutMapOption::IdentityLayoutMap);
+  // A cast in the source is its author's promise about the layout.
+  constexpr StringLiteral kGiven = "braid.given";
+  module.walk([&](memref::CastOp cast) {
+    cast->setAttr(kGiven, UnitAttr::get(module.getContext()));
+  });
   bufferization::BufferizationState state;
-  return bufferization::runOneShotModuleBufferize(module, options, state);
+  if (failed(bufferization::runOneShotModuleBufferize(module, options, state)))
+    return failure();
+  module.walk([&](memref::CastOp cast) {
+    if (!cast->removeAttr(kGiven))
+      copyInsteadOfCasting(cast);
+  });
+  return success();
 }
 
 namespace {

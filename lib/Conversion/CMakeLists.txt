@@ -14,6 +14,7 @@ add_braid_library(BraidConversion
   RuntimeBuilder.cpp
   Signature.cpp
   ToRuntime.cpp
+  Views.cpp
   WidenAccumulators.cpp
   WorkToLoops.cpp
   LINK BraidDialect BraidRuntime BraidUkernels

@@ -9,6 +9,7 @@
 #include "braid/Ukernels/Passes.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -110,14 +111,16 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
   }
 
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<func::FuncDialect, linalg::LinalgDialect, LLVM::LLVMDialect,
-                    vector::VectorDialect>();
+    registry
+        .insert<affine::AffineDialect, func::FuncDialect, linalg::LinalgDialect,
+                LLVM::LLVMDialect, vector::VectorDialect>();
     buildExpansions({}).getDependentDialects(registry);
   }
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
     module.walk(expandStridedCopy);
+    module.walk([](memref::ExpandShapeOp op) { spellOutExpansion(op); });
     Needs needs{false, false, false};
     module.walk([&](Operation *op) {
       needs.integerPowers |= isa<math::IPowIOp, math::FPowIOp>(op);

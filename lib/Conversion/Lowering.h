@@ -9,6 +9,8 @@
 
 #include "braid/Conversion/Signature.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 
 namespace braid {
@@ -23,6 +25,14 @@ mlir::Value getViewedBuffer(mlir::Value view);
 /// Replaces `op`, which is on memrefs, by the same op on tensors, whose results
 /// are written to its destinations.
 mlir::Operation *raiseToTensors(mlir::DestinationStyleOpInterface op);
+
+/// Replaces a cast that bufferisation made of a slice with gaps by a copy.
+void copyInsteadOfCasting(mlir::memref::CastOp cast);
+
+/// Rewrites an expansion into several dynamic sizes, on which upstream's
+/// lowering crashes, as an op that it handles.
+void spellOutExpansion(mlir::memref::ExpandShapeOp expand);
+void spellOutExpansion(mlir::tensor::ExpandShapeOp expand);
 
 /// Frees each buffer that `function` allocates once it is no longer used.
 void freeBuffers(mlir::func::FuncOp function);

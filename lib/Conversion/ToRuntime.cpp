@@ -91,6 +91,22 @@ static void lowerAssert(RuntimeBuilder &builder, cf::AssertOp op) {
   op.erase();
 }
 
+/// A whole model streams its packed constants on every call, which costs a page
+/// walk for every few kilobytes otherwise.
+static void askForHugePages(RuntimeBuilder &builder) {
+  auto initializer = builder.symbols.lookup<func::FuncOp>(kInitializerName);
+  if (!initializer)
+    return;
+  for (auto get : initializer.getOps<memref::GetGlobalOp>()) {
+    if (!builder.symbols.lookup<memref::GlobalOp>(get.getName())
+             .isUninitialized())
+      continue;
+    builder.moveTo(get->getNextNode());
+    builder.call("braidRtPreferHugePages", nullptr,
+                 {builder.toPointer(get), builder.getBytes(get.getType(), {})});
+  }
+}
+
 /// Tells LLVM what Runtime.h promises, and hides all but the entry points.
 static void annotate(RuntimeBuilder &builder, ModuleOp module) {
   auto find = [&](StringRef name) {
@@ -172,6 +188,7 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
     }
     if (failed(lowerMemory(builder, module)))
       return failure();
+    askForHugePages(builder);
     outlineWork(builder, module);
     for (Entry &entry : entries)
       createEntryPoints(builder, entry.name, entry.function, entry.signature);

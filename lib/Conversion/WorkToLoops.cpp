@@ -4,6 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Lowering.h"
+
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -42,6 +44,19 @@ static void allocateScratch(RewriterBase &rewriter, ScratchOp scratch) {
   rewriter.replaceOp(scratch, buffer);
 }
 
+/// Upstream would cast a slice with gaps to the dense layout of a work op.
+static Value copyIfSlice(OpBuilder &builder, Value tensor) {
+  Value source = tensor;
+  while (isa_and_nonnull<tensor::CastOp, tensor::ExpandShapeOp,
+                         tensor::CollapseShapeOp>(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+  if (!source.getDefiningOp<tensor::ExtractSliceOp>())
+    return tensor;
+  return bufferization::AllocTensorOp::create(
+      builder, tensor.getLoc(), cast<RankedTensorType>(tensor.getType()),
+      ValueRange(), tensor);
+}
+
 static void lowerToLoop(WorkOp work) {
   IRRewriter rewriter(work);
   Location loc = work.getLoc();
@@ -53,7 +68,8 @@ static void lowerToLoop(WorkOp work) {
       buffers.push_back(value);
     } else if (!work.isDpsInit(&operand)) {
       buffers.push_back(bufferization::ToBufferOp::create(
-          rewriter, loc, argument.getType(), value, /*read_only=*/true));
+          rewriter, loc, argument.getType(), copyIfSlice(rewriter, value),
+          /*read_only=*/true));
     } else {
       buffers.push_back(
           allocate(rewriter, loc, argument.getType(),
@@ -98,6 +114,8 @@ namespace {
 struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
   void runOnOperation() override {
     getOperation()->walk(lowerToLoop);
+    getOperation()->walk(
+        [](tensor::ExpandShapeOp op) { spellOutExpansion(op); });
     getOperation()->walk([](AssertOp op) {
       IRRewriter(op).replaceOpWithNewOp<cf::AssertOp>(
           op, op.getCondition(), dropHoles(op.getMessage()));

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Buffers.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
@@ -13,6 +14,23 @@
 using namespace mlir;
 using namespace mlir::bufferization;
 using namespace braid;
+
+bool braid::isDense(MemRefType type) {
+  SmallVector<int64_t> strides;
+  int64_t offset = 0;
+  return type.getLayout().isIdentity() ||
+         (succeeded(type.getStridesAndOffset(strides, offset)) && offset == 0 &&
+          type.areTrailingDimsContiguous(type.getRank()));
+}
+
+Value braid::allocateLike(OpBuilder &builder, MemRefType type, Value buffer) {
+  Location loc = buffer.getLoc();
+  SmallVector<Value> sizes;
+  for (int64_t i = 0; i < type.getRank(); ++i)
+    if (type.isDynamicDim(i))
+      sizes.push_back(builder.createOrFold<memref::DimOp>(loc, buffer, i));
+  return memref::AllocOp::create(builder, loc, type, sizes);
+}
 
 namespace {
 struct WorkModel : DstBufferizableOpInterfaceExternalModel<WorkModel, WorkOp> {
@@ -36,17 +54,21 @@ struct WorkModel : DstBufferizableOpInterfaceExternalModel<WorkModel, WorkOp> {
       if (failed(buffer))
         return failure();
       // The body fixes the layout, so another one costs a copy.
-      FailureOr<Value> laidOut = castOrReallocMemRefValue(
-          rewriter, *buffer, cast<MemRefType>(argument.getType()), options);
-      if (failed(laidOut))
-        return op->emitOpError("cannot pass a buffer of type ")
-               << buffer->getType();
-      passed = *laidOut;
-      if (!work.isDpsInit(&operand))
+      auto given = cast<MemRefType>(buffer->getType());
+      auto wanted = cast<MemRefType>(argument.getType());
+      bool isOutput = work.isDpsInit(&operand);
+      if (isOutput)
+        results.push_back(*buffer);
+      if (isDense(given) && memref::CastOp::areCastCompatible(given, wanted)) {
+        passed = rewriter.createOrFold<memref::CastOp>(op->getLoc(), wanted,
+                                                       *buffer);
         continue;
-      results.push_back(*buffer);
-      if (passed != *buffer && !passed.getDefiningOp<memref::CastOp>())
+      }
+      passed = allocateLike(rewriter, wanted, *buffer);
+      if (isOutput)
         writeBacks.emplace_back(passed, *buffer);
+      else
+        memref::CopyOp::create(rewriter, op->getLoc(), *buffer, passed);
     }
 
     size_t inputs = work.getInputs().size();

@@ -30,13 +30,21 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
     #name, reinterpret_cast<void *>(&runtime::name)                            \
   }
   static const llvm::StringMap<void *> symbols = {
-      SYMBOL(braidRtCall),     SYMBOL(braidRtSizes),
-      SYMBOL(braidRtInput),    SYMBOL(braidRtInputSize),
-      SYMBOL(braidRtOutput),   SYMBOL(braidRtOutputSize),
-      SYMBOL(braidRtAllocate), SYMBOL(braidRtFree),
-      SYMBOL(braidRtRunWork),  SYMBOL(braidRtFail),
-      SYMBOL(braidRtFailWith), SYMBOL(braidRtReserveWork),
-      SYMBOL(__truncsfbf2),    SYMBOL(__truncdfbf2)};
+      SYMBOL(braidRtCall),
+      SYMBOL(braidRtSizes),
+      SYMBOL(braidRtInput),
+      SYMBOL(braidRtInputSize),
+      SYMBOL(braidRtOutput),
+      SYMBOL(braidRtOutputSize),
+      SYMBOL(braidRtAllocate),
+      SYMBOL(braidRtFree),
+      SYMBOL(braidRtRunWork),
+      SYMBOL(braidRtFail),
+      SYMBOL(braidRtFailWith),
+      SYMBOL(braidRtReserveWork),
+      SYMBOL(braidRtPreferHugePages),
+      SYMBOL(__truncsfbf2),
+      SYMBOL(__truncdfbf2)};
 #undef SYMBOL
   return symbols;
 }

@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace braid::runtime {
 
@@ -20,17 +21,22 @@ int64_t alignUp(int64_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
 
+constexpr size_t kHugePage = size_t{2} << 20;
+
+void braidRtPreferHugePages(void *pointer, int64_t bytes) {
+  // Neighbouring buffers share the pages at their ends.
+  size_t skew = reinterpret_cast<uintptr_t>(pointer) % sysconf(_SC_PAGESIZE);
+  madvise(static_cast<char *>(pointer) - skew, bytes + skew, MADV_HUGEPAGE);
+}
+
 void *allocateAligned(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
   bool huge = bytes >= kHugePage;
   void *memory = nullptr;
   if (posix_memalign(&memory, huge ? kHugePage : kAlignment,
                      std::max<size_t>(bytes, 1)))
     return nullptr;
-#ifdef MADV_HUGEPAGE
   if (huge)
-    madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
+    braidRtPreferHugePages(memory, static_cast<int64_t>(bytes));
   return memory;
 }
 

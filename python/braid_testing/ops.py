@@ -290,6 +290,18 @@ def pad(x: Tensor, amounts: Sequence[tuple[int, int]], value: float = 0) -> Tens
     )
 
 
+def corner(x: Tensor, like: Tensor) -> Tensor:
+    """The slice at the origin of `x` that has the sizes of `like`."""
+    sizes = ", ".join(map(str, x.graph.extents(like)))
+    zeros, ones = [0] * x.rank, [1] * x.rank
+    name = x.graph.emit(
+        f"tensor.extract_slice {x.name}{zeros} [{sizes}] {ones} : {x.type} to {like.type}"
+    )
+    return x.graph.define(
+        name, like.shape, x.element, [x, like], lambda a, b: a[tuple(map(slice, b.shape))]
+    )
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     sizes = [part.shape[axis] for part in parts]

@@ -114,6 +114,18 @@ class Steps(unittest.TestCase):
             x = ops.gelu(ops.conv(x, weights, "nhwc", padding=shape[0] // 2))
         self.check_every_step(graph.returns(x), random_inputs(graph))
 
+    def test_a_slice_with_gaps_into_a_product(self) -> None:
+        graph = Graph()
+        whole, part = (graph.input([None] * 3) for _ in range(2))
+        graph.returns(ops.einsum("bmk,kn->bmn", ops.corner(whole, part), graph.input([None, 19])))
+        self.check_every_step(graph, random_inputs(graph, [(4, 9, 11), (3, 5, 7), (7, 19)]))
+
+    def test_a_slice_with_gaps_as_the_result(self) -> None:
+        graph = Graph()
+        whole, part = (graph.input([None] * 2) for _ in range(2))
+        graph.returns(ops.corner(ops.relu(whole), part))
+        check(graph, random_inputs(graph, [(9, 11), (5, 7)]))
+
 
 if __name__ == "__main__":
     unittest.main()

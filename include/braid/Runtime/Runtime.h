@@ -107,6 +107,8 @@ void braidRtOutputSize(int64_t output, int64_t dimension, int64_t size);
 
 void *braidRtAllocate(int64_t bytes);
 void braidRtFree(void *pointer);
+/// Asks for huge pages under memory that has not been touched yet.
+void braidRtPreferHugePages(void *pointer, int64_t bytes);
 
 /// Runs `function` on each item, giving each worker `scratchBytes` of its own.
 void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
