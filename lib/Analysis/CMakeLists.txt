@@ -3,5 +3,6 @@ add_braid_library(BraidAnalysis
   IndexMath.cpp
   Masks.cpp
   ScheduleAttribute.cpp
+  Sizes.cpp
   LINK BraidDialect BraidModel
 )

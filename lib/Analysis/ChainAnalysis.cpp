@@ -12,6 +12,7 @@
 #include "braid/Analysis/ChainAnalysis.h"
 
 #include "braid/Analysis/Masks.h"
+#include "braid/Analysis/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -245,6 +246,8 @@ Error Analyzer::addAccess(model::StageId id, Value value, AffineMap map) {
         return refuse("its sizes disagree");
       extent = size;
     }
+    if (loop && !chain.loops[*loop].typical)
+      chain.loops[*loop].typical = getTypicalSize(traceSize(value, dim));
     if (tensor.producer)
       loops.push_back(loop ? *loop : addLoop(size, index));
   }

@@ -17,6 +17,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/Utils/MemRefUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
@@ -63,11 +64,12 @@ static void expandVectorMath(ModuleOp module) {
 }
 
 /// Expands rounding divisions, which LLVM lacks, and bf16 casts, which it does
-/// with a call for each lane or by flushing denormals.
+/// with a call for each lane or by flushing denormals. Reshapes become casts.
 static void expandArithmetic(ModuleOp module) {
   RewritePatternSet patterns(module.getContext());
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   arith::populateExpandBFloat16Patterns(patterns);
+  memref::populateExpandOpsPatterns(patterns);
   walkAndApplyPatterns(module, std::move(patterns));
 }
 

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
@@ -83,12 +84,21 @@ void spellOutExpansion(tensor::ExpandShapeOp expand) {
     return;
   IRRewriter rewriter(expand);
   Location loc = expand.getLoc();
-  Value shape = tensor::FromElementsOp::create(
-      rewriter, loc,
-      getValueOrCreateConstantIndexOp(rewriter, loc,
-                                      expand.getMixedOutputShape()));
-  rewriter.replaceOpWithNewOp<tensor::ReshapeOp>(expand, expand.getType(),
-                                                 expand.getSrc(), shape);
+  RankedTensorType type = expand.getResultType();
+  SmallVector<Value> sizes;
+  for (auto [dim, size] : llvm::enumerate(expand.getMixedOutputShape()))
+    if (type.isDynamicDim(dim))
+      sizes.push_back(getValueOrCreateConstantIndexOp(rewriter, loc, size));
+  Value buffer = memref::AllocOp::create(
+      rewriter, loc, MemRefType::get(type.getShape(), type.getElementType()),
+      sizes);
+  Value merged = memref::CollapseShapeOp::create(
+      rewriter, loc, buffer, expand.getReassociationIndices());
+  bufferization::MaterializeInDestinationOp::create(
+      rewriter, loc, Type(), expand.getSrc(), merged, /*restrict=*/false,
+      /*writable=*/true);
+  rewriter.replaceOpWithNewOp<bufferization::ToTensorOp>(
+      expand, type, buffer, /*restrict=*/true, /*writable=*/true);
 }
 
 } // namespace braid

@@ -25,6 +25,8 @@ struct Sizes {
 
 constexpr Sizes kShort = {4, 256, 64};
 constexpr Sizes kLong = {4, 2048, 128};
+/// A larger hint would change no plan, and its products could overflow.
+constexpr int64_t kLargestTypical = 1 << 16;
 /// The extent of a filter.
 constexpr int64_t kWindow = 3;
 
@@ -63,6 +65,10 @@ static void share(Chain &chain, const Stage &stage,
 
 Chain braid::model::withNominalSizes(Chain chain, Nominal nominal) {
   const Sizes &sizes = nominal == Nominal::Short ? kShort : kLong;
+  for (Loop &loop : chain.loops)
+    if (loop.extent == kDynamic && loop.typical > 0)
+      loop.extent = std::min(loop.typical, kLargestTypical) *
+                    (nominal == Nominal::Short ? 1 : 2);
   llvm::SmallVector<StageId> products = chain.products();
   llvm::SmallVector<LoopRoles> roles;
   for (StageId id : products)

@@ -5,6 +5,7 @@ add_braid_library(BraidPipelines
   BraidConversion
   BraidForming
   BraidPlanning
+  BraidRagged
   BraidResidual
   BraidTarget
   BraidTiling

@@ -10,6 +10,7 @@
 #include "braid/Target/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
+#include "braid/Transforms/Ragged/Passes.h"
 #include "braid/Transforms/Residual/Passes.h"
 #include "braid/Transforms/Tiling/Passes.h"
 #include "braid/Ukernels/Passes.h"
@@ -30,15 +31,16 @@ using namespace mlir;
 
 namespace braid {
 
-/// Checks come before any pass that could assume that sizes agree.
 static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidAttachTarget({options.target, options.threads}));
   pm.addPass(createBraidPrepare());
-  pm.addPass(createBraidCheckSizes());
 }
 
-/// From linalg to work ops of micro kernels.
+/// From linalg to work ops of micro kernels. Checks come before any pass that
+/// could assume that sizes agree.
 static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addPass(createBraidFuseRows());
+  pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
   pm.addPass(createBraidFormChains());
   BraidPlanOptions planning;
@@ -51,6 +53,7 @@ static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidWidenAccumulators());
   pm.addPass(createBraidFuseResidual());
   pm.addPass(createBraidTileResidual());
+  pm.addPass(createBraidLowerRagged());
 }
 
 static void addUkernelExpansion(OpPassManager &pm,
@@ -100,9 +103,11 @@ void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
 void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidMarkEntries());
   addFrontEnd(pm, options);
+  pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidDecompose());
   pm.addPass(createConvertElementwiseToLinalgPass());
   pm.addPass(createBraidWidenAccumulators());
+  pm.addPass(createBraidLowerRagged({/*flatten=*/false}));
   addUkernelExpansion(pm, "linalg");
   addBuffers(pm, options);
   addLoweringToLlvm(pm);
@@ -110,6 +115,7 @@ void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
 
 void buildToLinalgPipeline(OpPassManager &pm) {
   pm.addPass(createBraidDecompose());
+  pm.addPass(createBraidLowerRagged({/*flatten=*/false}));
   addUkernelExpansion(pm, "linalg");
   pm.addPass(createBraidWorkToLoops());
   pm.addPass(createBraidDetachTarget());

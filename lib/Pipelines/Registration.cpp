@@ -10,6 +10,7 @@
 #include "braid/Target/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
+#include "braid/Transforms/Ragged/Passes.h"
 #include "braid/Transforms/Residual/Passes.h"
 #include "braid/Transforms/Tiling/Passes.h"
 #include "braid/Ukernels/Passes.h"
@@ -27,6 +28,7 @@ static void registerPasses() {
   registerBraidPlanningPasses();
   registerBraidTilingPasses();
   registerBraidResidualPasses();
+  registerBraidRaggedPasses();
   registerBraidUkernelPasses();
   registerBraidConversionPasses();
 

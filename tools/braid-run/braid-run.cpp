@@ -8,6 +8,7 @@
 #include "../common/Progress.h"
 #include "Bench.h"
 #include "Inputs.h"
+#include "Layouts.h"
 
 #include "braid/Execution/Check.h"
 #include "braid/Execution/Npy.h"
@@ -80,6 +81,8 @@ private:
   const Options &options;
   Session session;
   OwningOpRef<ModuleOp> module, reference;
+  /// The entry, until it is compiled.
+  func::FuncOp original;
   std::string entry;
   Signature signature;
   /// The outputs that the source has, without those that --check adds.
@@ -102,6 +105,7 @@ LogicalResult Runner::load() {
   if (failed(function) || failed(getSignature(*function)))
     return failure();
   compileSeconds = stopwatch.getSeconds();
+  original = *function;
   entry = getEntryName(kPrefix, function->getName());
   if (options.seedWeights != Weights::Given)
     seedWeights(*module, options.seed, options.seedWeights == Weights::All);
@@ -142,10 +146,13 @@ LogicalResult Runner::openFiles() {
     return report(
         readInputs(signature.inputs, options.inputs).moveInto(inputs));
   ArrayRef<int64_t> sizes = options.sizes;
-  return report(drawInputs(signature.inputs,
-                           sizes.empty() ? ArrayRef(kDefaultSize) : sizes,
-                           options.seed)
-                    .moveInto(inputs));
+  if (failed(report(drawInputs(signature.inputs,
+                               sizes.empty() ? ArrayRef(kDefaultSize) : sizes,
+                               options.seed)
+                        .moveInto(inputs))))
+    return failure();
+  drawLayouts(original, inputs, options.seed);
+  return success();
 }
 
 std::unique_ptr<Executable> Runner::compile(ModuleOp source, bool isReference) {

@@ -31,7 +31,7 @@ static std::string fingerprint(const model::Chain &chain) {
   put(chain.elementBytes, chain.loops.size(), chain.tensors.size());
   putAll(chain.results);
   for (const model::Loop &loop : chain.loops) {
-    put(loop.extent);
+    put(loop.extent, loop.typical);
     putIndex(loop.window.value_or(model::Index()));
   }
   for (const model::Tensor &tensor : chain.tensors) {
@@ -44,7 +44,9 @@ static std::string fingerprint(const model::Chain &chain) {
     putAll(stage.loops);
     putAll(stage.reductions);
     for (const model::Access &input : stage.inputs) {
-      put(input.tensor, input.padded);
+      put(input.tensor, input.padded, input.padding.size());
+      for (auto [dim, past] : input.padding)
+        put(dim, past);
       llvm::for_each(input.indices, putIndex);
     }
   }

@@ -3,6 +3,8 @@
 // RUN:   | FileCheck %s --check-prefix=WHY
 // RUN: FileCheck %s < %t
 
+// WHY: cuts.mlir:{{.*}}: not fused:
+
 // The intermediate would fill the shared cache.
 // CHECK-LABEL: func @large_intermediate
 // CHECK: braid.chain
@@ -60,7 +62,6 @@ func.func @transposed_reuse(%a: tensor<64x64xf32>)
 // CHECK-LABEL: func @long
 // CHECK-COUNT-3: braid.chain
 // CHECK-NOT: braid.chain
-// WHY: cuts.mlir:{{.*}}: not fused:
 func.func @long(%x0: tensor<4096x32xf32>, %w: tensor<32x32xf32>)
     -> tensor<4096x32xf32> {
   %zero = arith.constant dense<0.0> : tensor<4096x32xf32>

@@ -1,0 +1,33 @@
+// A grouped GEMM: the tokens are sorted by expert, and the segment's number
+// picks that expert's weights, which are read in place.
+//
+// RUN: braid-run %s --sizes=100,9,8 --explain --check 2>&1 | FileCheck %s
+// CHECK: chain of product
+// CHECK-NOT: one after another
+// CHECK: check passed
+
+!tokens = tensor<?x256xf32>
+!outputs = tensor<?x512xf32>
+
+func.func @mixture_of_experts(%x: !tokens, %offsets: tensor<?xi64>,
+                              %experts: tensor<?x256x512xf32>) -> !outputs {
+  %c0 = arith.constant 0 : index
+  %zero = arith.constant 0.0 : f32
+  %xs = braid.ragged.from_offsets %x, %offsets
+      : !tokens, tensor<?xi64> -> !braid.ragged<?x256xf32>
+  %ys = braid.ragged.map ins(%xs : !braid.ragged<?x256xf32>) {
+  ^bb0(%expert: index, %xi: !tokens):
+    %w = tensor.extract_slice %experts[%expert, 0, 0] [1, 256, 512] [1, 1, 1]
+        : tensor<?x256x512xf32> to tensor<256x512xf32>
+    %count = tensor.dim %xi, %c0 : !tokens
+    %empty = tensor.empty(%count) : !outputs
+    %zeros = linalg.fill ins(%zero : f32) outs(%empty : !outputs) -> !outputs
+    %yi = linalg.matmul ins(%xi, %w : !tokens, tensor<256x512xf32>)
+        outs(%zeros : !outputs) -> !outputs
+    braid.yield %yi : !outputs
+  } -> !braid.ragged<?x512xf32>
+  %rows = tensor.dim %x, %c0 : !tokens
+  %y = braid.ragged.to_offsets %ys, %offsets sizes(%rows)
+      : !braid.ragged<?x512xf32>, tensor<?xi64> -> !outputs
+  return %y : !outputs
+}

@@ -1,0 +1,13 @@
+add_braid_library(BraidRagged
+  Export.cpp
+  Flatten.cpp
+  FuseRows.cpp
+  Invariants.cpp
+  Layouts.cpp
+  LowerRagged.cpp
+  Rebase.cpp
+  RowOps.cpp
+  Slices.cpp
+  Tables.cpp
+  LINK BraidAnalysis
+)
