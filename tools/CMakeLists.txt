@@ -14,7 +14,7 @@ endfunction()
 add_braid_library(BraidToolCommon common/Common.cpp common/Progress.cpp LINK BraidExecution)
 
 add_braid_tool(braid-opt braid-opt.cpp LINK BraidPipelines)
-add_braid_tool(braid-run braid-run.cpp Bench.cpp Inputs.cpp LINK BraidToolCommon)
+add_braid_tool(braid-run braid-run.cpp Bench.cpp Inputs.cpp Layouts.cpp LINK BraidToolCommon)
 add_braid_tool(braid-compile braid-compile.cpp LINK BraidToolCommon)
 
 add_library(BraidPlugin MODULE plugin/Plugin.cpp)
