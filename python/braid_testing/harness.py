@@ -57,6 +57,33 @@ def random_inputs(graph: Graph, shapes: Sequence[Sequence[int]] = (), seed: int 
     return [random_array(random, s, x.element) for x, s in zip(graph.inputs, shapes, strict=True)]
 
 
+def check_call(
+    kernel: Kernel,
+    inputs: Sequence[Array],
+    expected: Sequence[Array],
+    elements: Sequence[str] = ("f32",),
+    tolerance: float = _TOLERANCES["f32"],
+    entry: str = "main",
+) -> list[Array]:
+    """Asserts that `entry` gives `expected`, whose types are `elements`, and returns its results."""
+    # Three threads do not divide the items as a power of two does.
+    for threads, at_end in (1, False), (3, True):
+        outputs = []
+        for element, wanted in zip(elements, expected, strict=True):
+            outputs.append(guarded(np.empty(wanted.shape, STORAGE[element]), at_end, writable=True))
+            outputs[-1].reshape(-1).view(np.uint8).fill(0xFF)
+        call = kernel.bind([guarded(x, at_end) for x in inputs], threads, outputs, entry)
+        call.scratch.fill(0xFF)
+        results = [decode(x, element) for x, element in zip(call(), elements, strict=True)]
+        for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
+            error = relative_error(actual, wanted)
+            assert error <= tolerance, (
+                f"result {number} has relative error {error:.3g} on {threads} threads, for "
+                f"inputs of shapes {[x.shape for x in inputs]}"
+            )
+    return results
+
+
 def check(
     graph: Graph,
     inputs: Sequence[Array] | None = None,
@@ -69,21 +96,9 @@ def check(
     if tolerance is None:
         tolerance = max(_TOLERANCES.get(x.element, 0) for x in graph.inputs + graph.results)
     kernels = [kernel] if kernel else [Kernel(graph.text(), target) for target in TARGETS]
-    for each in kernels:
-        # Three threads do not divide the items as a power of two does.
-        for threads, at_end in (1, False), (3, True):
-            outputs = []
-            for result, wanted in zip(graph.results, expected, strict=True):
-                output = np.empty(wanted.shape, STORAGE[result.element])
-                outputs.append(guarded(output, at_end, writable=True))
-                outputs[-1].reshape(-1).view(np.uint8).fill(0xFF)
-            call = each.bind([guarded(x, at_end) for x in inputs], threads, outputs)
-            call.scratch.fill(0xFF)
-            results = [decode(x, y.element) for x, y in zip(call(), graph.results, strict=True)]
-            for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
-                error = relative_error(actual, wanted)
-                assert error <= tolerance, (
-                    f"result {number} has relative error {error:.3g} on {threads} threads, for "
-                    f"inputs of shapes {[x.shape for x in inputs]}:\n{graph.text()[:20000]}"
-                )
-    return results
+    elements = [x.element for x in graph.results]
+    try:
+        return [check_call(x, inputs, expected, elements, tolerance) for x in kernels][-1]
+    except AssertionError as error:
+        error.add_note(graph.text()[:20000])
+        raise

@@ -75,7 +75,7 @@ def run_tool(*command: str | Path) -> str:
 
 
 class Kernel:
-    """The function `main` of `source`, which is IR text or a file.
+    """The functions of `source`, which is IR text or a file.
 
     `passes` are options of braid-opt that run first; braid-compile does the rest.
     """
@@ -100,9 +100,10 @@ class Kernel:
         inputs: Sequence[Array],
         threads: int = 0,
         outputs: Sequence[Array] | int = 1,
+        entry: str = "main",
     ) -> "Call":
         """Prepares a call. `outputs` are the arrays to write, or how many to allocate."""
-        return Call(self._library, inputs, outputs, threads)
+        return Call(self._library, entry, inputs, outputs, threads)
 
 
 class Call:
@@ -111,12 +112,13 @@ class Call:
     def __init__(
         self,
         library: ctypes.CDLL,
+        entry: str,
         inputs: Sequence[Array],
         outputs: Sequence[Array] | int,
         threads: int,
     ):
         self.inputs = list(inputs)
-        self._function = library.braid_main
+        self._function = library[f"braid_{entry}"]
         self._context = _Context(threads=threads)
         context, described = ctypes.byref(self._context), _describe(inputs)
 
@@ -124,7 +126,9 @@ class Call:
         for result in results:
             result.rank, result.sizes = _MAX_RANK, (ctypes.c_int64 * _MAX_RANK)()
         needed = ctypes.c_size_t()
-        self._check(library.braid_main_sizes(described, results, ctypes.byref(needed), context))
+        self._check(
+            library[f"braid_{entry}_sizes"](described, results, ctypes.byref(needed), context)
+        )
 
         if isinstance(outputs, int):
             outputs = [aligned_empty(x.sizes[: x.rank], _DTYPES[x.type - 1]) for x in results]

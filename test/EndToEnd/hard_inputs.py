@@ -17,6 +17,7 @@ from braid_testing.harness import TARGETS, check, random_inputs
 from braid_testing.kernel import BraidError, Kernel, run_tool
 
 LOWEST = float(np.finfo(np.float32).min)
+MAP_NORESERVE = 0x4000
 
 
 def attention(
@@ -84,7 +85,7 @@ class Sizes(unittest.TestCase):
     def test_more_than_2_to_the_31_elements(self) -> None:
         rows, columns = 2**21 + 3, 1024
         # Pages that are never written all share one page of zeros.
-        memory = mmap.mmap(-1, rows * columns * 4, mmap.MAP_PRIVATE)
+        memory = mmap.mmap(-1, rows * columns * 4, mmap.MAP_PRIVATE | MAP_NORESERVE)
         memory.madvise(mmap.MADV_HUGEPAGE)
         matrix = np.frombuffer(memory, np.float32).reshape(rows, columns)
         marked = [0, 2**20, 2**21 - 1, 2**21, rows - 1]

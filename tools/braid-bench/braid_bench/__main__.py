@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from braid_bench.lengths import read_batches
 from braid_bench.suites import Suite, load_suites
 
 
@@ -25,13 +26,23 @@ def parse_arguments(suites: dict[str, Suite]) -> argparse.Namespace:
     add("--target", default="host", help="the CPU to compile for")
     add("--output", type=Path, default=Path("braid-bench-results"), metavar="FOLDER")
     add("--models", type=Path, metavar="FOLDER", help="exported models, default OUTPUT/models")
+    add("--lengths", nargs="+", type=Path, metavar="FILE", help="data sets for the ragged suites")
     add("--install-peers", action="store_true", help="first pip-install what the suites need")
     arguments = parser.parse_args()
 
     arguments.suites = arguments.suites or ["attention", "gemm-chain"]
     arguments.models = arguments.models or arguments.output / "models"
     require_known(parser, "suite", arguments.suites, list(suites))
-    chosen = [suites[name] for name in arguments.suites]
+    chosen = arguments.suites = [suites[name] for name in arguments.suites]
+    if arguments.lengths:
+        try:
+            lengths = read_batches(arguments.lengths)
+        except (ValueError, OSError) as error:
+            parser.error(str(error))
+        shapes = {name: [len(batch)] for name, batch in lengths.items()}
+        chosen[:] = [
+            replace(x, shapes=shapes, lengths=lengths) if x.takes_lengths else x for x in chosen
+        ]
     require_known(parser, "shape", arguments.shapes, [x for s in chosen for x in s.shapes])
     peers = [x for suite in chosen for x in suite.baselines + suite.beside]
     require_known(parser, "peer", arguments.peers, peers)
@@ -67,9 +78,8 @@ def install_peers(suites: list[Suite]) -> None:
 
 
 def main() -> None:
-    known = load_suites()
-    arguments = parse_arguments(known)
-    suites = [narrow(known[name], arguments.shapes, arguments.peers) for name in arguments.suites]
+    arguments = parse_arguments(load_suites())
+    suites = [narrow(suite, arguments.shapes, arguments.peers) for suite in arguments.suites]
     if arguments.install_peers:
         install_peers(suites)
     try:

@@ -36,11 +36,12 @@ class Report:
     def names(self) -> list[str]:
         return [self.suite.subject, *self.suite.baselines, *self.suite.beside]
 
-    def speedup(self, row: Row) -> tuple[float, float] | None:
-        """The median over the rounds against the fastest baseline, and half the quartiles' gap."""
-        if not self.suite.baselines:
+    def speedup(self, row: Row, peer: str | None = None) -> tuple[float, float] | None:
+        """The rounds' median against `peer` or the fastest baseline, and half the quartiles' gap."""
+        peers = [peer] if peer else self.suite.baselines
+        if not peers:
             return None
-        best = min((row.results[x] for x in self.suite.baselines), key=lambda x: x.median_seconds)
+        best = min((row.results[x] for x in peers), key=lambda x: x.median_seconds)
         ours = row.results[self.suite.subject].round_seconds
         ratios = [a / b for a, b in zip(best.round_seconds, ours, strict=True)]
         low, median, high = statistics.quantiles(ratios, method="inclusive")
@@ -81,19 +82,22 @@ class Report:
         cells += [f"{ours.compile_seconds:.2f}", f"{ours.extra_bytes / 2**20:.1f}"]
         return self._line(cells)
 
-    def speedups_by_threads(self) -> dict[int, list[float]]:
+    def speedups_by_threads(self, peer: str | None = None) -> dict[int, list[float]]:
         speedups: dict[int, list[float]] = {}
         for row in self.rows:
-            if speedup := self.speedup(row):
+            if speedup := self.speedup(row, peer):
                 speedups.setdefault(row.threads, []).append(speedup[0])
         return speedups
 
     def summary(self) -> str:
+        peers = self.names[1:] if len(self.names) > 2 else []
         return (
             "".join(
-                f"\n- {threads} thread{'s' * (threads > 1)}: geometric mean "
-                f"{statistics.geometric_mean(speedups):.2f}x, lowest {min(speedups):.2f}x"
-                for threads, speedups in self.speedups_by_threads().items()
+                f"\n- {threads} thread{'s' * (threads > 1)}{f', against {peer}' if peer else ''}: "
+                f"geometric mean {statistics.geometric_mean(speedups):.2f}x, "
+                f"lowest {min(speedups):.2f}x"
+                for peer in [None, *peers]
+                for threads, speedups in self.speedups_by_threads(peer).items()
             )
             + "\n"
         )

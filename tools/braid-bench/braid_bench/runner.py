@@ -2,16 +2,27 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from braid_bench import measure
 from braid_bench.chains import Attention, ConvChain, GemmChain
+from braid_bench.lengths import draw_lengths
+from braid_bench.matrices import Triangular, VariedGemms
 from braid_bench.models import Model
 from braid_bench.peak import measure_peak
 from braid_bench.report import Report, Row
+from braid_bench.sequences import Decode, Encoder, MultiHead, RaggedAttention
 from braid_bench.suites import Suite
 from braid_bench.workload import Workload, import_torch
+
+_OVER_LENGTHS: dict[str, Callable[[str, Sequence[int]], Workload]] = {
+    "encoder": Encoder,
+    "multi_head": MultiHead,
+    "ragged_attention": RaggedAttention,
+    "ragged_decode": Decode,
+}
 
 
 @dataclass(frozen=True)
@@ -26,10 +37,15 @@ class Settings:
 def _make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
     if suite.workload == "model":
         return Model(settings.target, shape, settings.models / shape)
-    kinds: dict[str, type[Attention | GemmChain | ConvChain]] = {
+    if suite.workload in _OVER_LENGTHS:
+        lengths = suite.lengths.get(shape) or draw_lengths(*suite.shapes[shape])
+        return _OVER_LENGTHS[suite.workload](settings.target, lengths)
+    kinds: dict[str, Callable[[str, Sequence[int]], Workload]] = {
         "attention": Attention,
         "gemm_chain": GemmChain,
         "conv_chain": ConvChain,
+        "varied_gemms": VariedGemms,
+        "triangular": Triangular,
     }
     return kinds[suite.workload](settings.target, suite.shapes[shape])
 

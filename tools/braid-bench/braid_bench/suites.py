@@ -14,6 +14,10 @@ class Suite:
     baselines: list[str]
     subject: str = "braid"
     beside: list[str] = field(default_factory=list)
+    # Whether its shapes are data sets, which files of lengths can replace.
+    takes_lengths: bool = False
+    # The batches that came from such files.
+    lengths: dict[str, list[int]] = field(default_factory=dict)
 
 
 def load_suites() -> dict[str, Suite]:

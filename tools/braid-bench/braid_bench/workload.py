@@ -38,10 +38,14 @@ class Workload(ABC):
     @abstractmethod
     def contender(self, name: str, threads: int) -> Contender: ...
 
-    def random(self, *shape: int, scale: float = 1) -> Array:
-        array = aligned_empty(shape, np.dtype(np.float32))
-        array[...] = scale * self._random.standard_normal(shape, np.float32)
+    @staticmethod
+    def aligned(values: Array) -> Array:
+        array = aligned_empty(values.shape, values.dtype)
+        array[...] = values
         return array
+
+    def random(self, *shape: int, scale: float = 1) -> Array:
+        return self.aligned(scale * self._random.standard_normal(shape, np.float32))
 
     def braid(
         self,
@@ -51,9 +55,10 @@ class Workload(ABC):
         threads: int,
         expected: Array,
         view: Callable[[Array], Array] = np.asarray,
+        entry: str = "main",
     ) -> Contender:
         kernel = _compile(source, self.target, _UNFUSED if name == "braid-unfused" else ())
-        call = kernel.bind(inputs, threads)
+        call = kernel.bind(inputs, threads, entry=entry)
         call.outputs[0].fill(np.nan)
         return Contender(call, expected, lambda outputs: view(outputs[0]), kernel.compile_seconds)
 
