@@ -65,7 +65,7 @@ def check_call(
     tolerance: float = _TOLERANCES["f32"],
     entry: str = "main",
 ) -> list[Array]:
-    """Asserts that `entry` gives `expected`, whose types are `elements`, and returns its results."""
+    """Asserts that `entry` gives `expected`, of types `elements`, and returns its results."""
     # Three threads do not divide the items as a power of two does.
     for threads, at_end in (1, False), (3, True):
         outputs = []

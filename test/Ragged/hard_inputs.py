@@ -50,6 +50,7 @@ class Attention(unittest.TestCase):
     def test_batch_of_none(self):
         self.check(0, [0])
         self.check(5, [2])
+        self.check(3, [])
 
     def test_rows_outside_the_offsets_are_zero(self):
         self.check(40, [3, 20, 31])
@@ -64,10 +65,10 @@ class Attention(unittest.TestCase):
     def test_bad_offsets_write_nothing(self):
         q, k, v = operands(10, 8, 64)
         for offsets, message in (
-            ([0, 7, 5, 10], r"offsets\[2\]"),
-            ([0, 4, 11], r"offsets\[2\]"),
-            ([-1, 4, 10], r"offsets\[0\]"),
-            ([0, -(2**31), 10], r"offsets\[1\]"),
+            ([0, 7, 5, 10], "offset 2 is"),
+            ([0, 4, 11], "offset 2 is"),
+            ([-1, 4, 10], "offset 0 is"),
+            ([0, -(2**31), 10], "offset 1 is"),
         ):
             # The offsets turn bad only after the sizes were asked for.
             given = np.zeros(len(offsets), np.int32)
@@ -76,10 +77,6 @@ class Attention(unittest.TestCase):
             call.outputs[0].fill(7)
             self.assertRaisesRegex(BraidError, message, call)
             self.assertTrue((call.outputs[0] == 7).all())
-
-    def test_no_offsets(self):
-        with self.assertRaisesRegex(BraidError, "offsets"):
-            self.check(3, [])
 
     def test_scratch_does_not_follow_the_longest(self):
         def scratch(lengths):

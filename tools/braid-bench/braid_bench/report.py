@@ -37,7 +37,7 @@ class Report:
         return [self.suite.subject, *self.suite.baselines, *self.suite.beside]
 
     def speedup(self, row: Row, peer: str | None = None) -> tuple[float, float] | None:
-        """The rounds' median against `peer` or the fastest baseline, and half the quartiles' gap."""
+        """The median ratio to `peer` or the fastest baseline, and half the quartiles' gap."""
         peers = [peer] if peer else self.suite.baselines
         if not peers:
             return None
