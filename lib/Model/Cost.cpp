@@ -100,9 +100,8 @@ Work ComputeModel::loop(const Step &step, const Block &block) const {
   auto [id, size] = step.tile;
   int64_t extent = block.extent(id), trips = ceilDiv(extent, size);
   Work work;
-  if (extent >= size)
-    work.add(sequence(step.body, block.with(id, size), id, trips),
-             extent / size);
+  if (int64_t full = extent / size)
+    work.add(sequence(step.body, block.with(id, size), id, trips), full);
   if (extent % size)
     work.add(sequence(step.body, block.with(id, extent % size), id, trips), 1);
   if (!step.skipIfMasked)
@@ -120,7 +119,7 @@ Work ComputeModel::product(const Step &step, const Block &block) const {
                       shape.depth * block.extent(shape.schedule->lanes);
   if (shape.dot) {
     int64_t columns = shape.columns ? block.extent(*shape.columns) : 1;
-    work.cycles = shape.others / columns *
+    work.cycles = static_cast<double>(shape.others) / columns *
                   dotProductCycles(machine, shape.rows, columns,
                                    shape.vectors * shape.depth);
   } else {

@@ -90,9 +90,7 @@ double braid::model::outerProductCycles(const Machine &machine, int64_t rows,
 
 RegisterTile braid::model::chooseDotTile(const Machine &machine, int64_t rows) {
   int64_t most = machine.vectorRegisters / 8 + 1;
-  int64_t height = rows == kDynamic || rows < 1
-                       ? most
-                       : splitEvenly(rows, most).front().size;
+  int64_t height = rows < 1 ? most : splitEvenly(rows, most).front().size;
   // Each column is a stream from memory; more than eight outrun prefetchers.
   return {height, std::min<int64_t>(tallestTile(machine, height), 8)};
 }

@@ -188,7 +188,8 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
     if (level >= coldLevels) {
       double capacity = cache.shared ? cache.bytes / workers : cache.bytes;
       // Rows a power of two apart crowd into a few sets.
-      double period = std::min<double>(own.period, cache.bytes / cache.ways);
+      double period =
+          std::min(own.period, static_cast<double>(cache.bytes) / cache.ways);
       double crowding = std::min(own.bytes, distance) *
                         std::max(0.0, period / own.runBytes - 1);
       // Sets fill unevenly, so misses begin early and a few lines survive late.

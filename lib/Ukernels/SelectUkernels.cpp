@@ -145,7 +145,7 @@ static void selectGemm(RewriterBase &rewriter, LinalgOp op, IntegerAttr lanes) {
 
   LinalgOp before = findNeighbor(op, out, /*after=*/false);
   Value scale;
-  bool fromZero = before && isa<linalg::FillOp>(before) &&
+  bool fromZero = isa_and_nonnull<linalg::FillOp>(before) &&
                   matchPattern(before->getOperand(0), m_PosZeroFloat());
   if (before && isRescale(before)) {
     scale = before->getOperand(0);

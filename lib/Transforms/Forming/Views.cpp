@@ -210,7 +210,7 @@ static LogicalResult collapseBeforePad(CollapseShapeOp collapse,
   if (!pad)
     return failure();
   SmallVector<int64_t> low, high;
-  for (ReassociationIndices group : collapse.getReassociationIndices()) {
+  for (const ReassociationIndices &group : collapse.getReassociationIndices()) {
     int64_t before = 0, after = 0, nonUnit = 0;
     for (int64_t dim : group) {
       before += pad.getStaticLow()[dim];
