@@ -48,21 +48,36 @@ View NestBuilder::compute(StageId id, std::optional<LoopId> lanes,
   if (known != scopes.innermost().computed.end())
     return known->second;
 
+  const Stage &stage = chain.stages[id];
+  bool isResult = is_contained(chain.results, stage.result);
   View tile;
-  if (chain.stages[id].kind == Stage::Kind::Softmax) {
+  if (stage.kind == Stage::Kind::Softmax) {
     tile = computeSoftmax(id, lanes);
   } else {
     SmallVector<StageId> group = inPlaceGroup(chain, id);
-    tile = place(chain.stages[id].result, layoutOf(group.front(), lanes));
+    Indices layout = layoutOf(group.front(), lanes);
+    tile = isResult && !slidingReader ? placeResult(id, layout)
+                                      : place(stage.result, layout);
     if (slidingReader)
       slide(*slidingReader, tile);
     size_t depth = scopes.depth();
     computeGroup(group, tile, openLeading(group.front()));
     scopes.closeTo(depth);
   }
-  if (is_contained(chain.results, chain.stages[id].result))
+  if (isResult)
     store(id, tile);
   return scopes.innermost().computed[id] = tile;
+}
+
+/// Where to compute a result of the chain: in place, if the vectors of `layout`
+/// are contiguous there.
+View NestBuilder::placeResult(StageId id, const Indices &layout) {
+  const Stage &stage = chain.stages[id];
+  Indices own = indicesOf(stage.loops);
+  if (chain.tensors[stage.result].native &&
+      (own.empty() || layout.back() == own.back()))
+    return external(stage.result, own);
+  return place(stage.result, layout);
 }
 
 void NestBuilder::store(StageId id, const View &tile) {
@@ -76,7 +91,8 @@ void NestBuilder::store(StageId id, const View &tile) {
     if (chain.loops[loop].window)
       refuse("a result of the chain is computed through a window",
              "this stage has users outside; end the chain here", id);
-  scopes.add(copyStep(tile, external(stage.result, indicesOf(stage.loops))));
+  if (nest.buffers[tile.buffer].kind != Buffer::Kind::External)
+    scopes.add(copyStep(tile, external(stage.result, indicesOf(stage.loops))));
 }
 
 View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
@@ -260,14 +276,10 @@ void NestBuilder::computeRoot() {
     compute(chain.root(), std::nullopt);
   } else {
     ArrayRef<Tile> rest = split ? ArrayRef<Tile>() : openLeading(group.front());
-    Indices layout = layoutOf(group.front(), std::nullopt);
-    Indices own = indicesOf(root.loops);
-    bool direct = chain.tensors[root.result].native &&
-                  (own.empty() || layout.back() == own.back());
     View tile =
-        direct ? external(root.result, own) : place(root.result, layout);
+        placeResult(chain.root(), layoutOf(group.front(), std::nullopt));
     computeGroup(group, tile, rest);
-    if (!direct)
+    if (nest.buffers[tile.buffer].kind != Buffer::Kind::External)
       store(chain.root(), tile);
   }
   nest.phases.push_back(scopes.finish());

@@ -78,6 +78,7 @@ private:
   void computeProduct(StageId id, const View &sum, llvm::ArrayRef<Tile> nest);
   void computeSplit(StageId id, Tile split);
   void computeRoot();
+  View placeResult(StageId id, const Indices &layout);
   void store(StageId id, const View &tile);
   llvm::ArrayRef<Tile> openLeading(StageId id);
   std::optional<StageId> onlineSoftmax(StageId product) const;

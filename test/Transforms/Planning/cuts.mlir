@@ -28,15 +28,15 @@ func.func @large_intermediate(%a: tensor<4096x32xf32>, %b: tensor<32x4096xf32>, 
 // CHECK-NOT: braid.chain
 // CHECK: return %[[R]]#0, %[[R]]#1
 // WHY: chain of product, product
-func.func @outside_user(%a: tensor<65536x32xf32>, %b: tensor<32x64xf32>, %d: tensor<64x32xf32>)
-    -> (tensor<65536x32xf32>, tensor<65536x64xf32>) {
-  %zero = arith.constant dense<0.0> : tensor<65536x64xf32>
-  %zero1 = arith.constant dense<0.0> : tensor<65536x32xf32>
-  %c = linalg.matmul ins(%a, %b : tensor<65536x32xf32>, tensor<32x64xf32>)
-      outs(%zero : tensor<65536x64xf32>) -> tensor<65536x64xf32>
-  %e = linalg.matmul ins(%c, %d : tensor<65536x64xf32>, tensor<64x32xf32>)
-      outs(%zero1 : tensor<65536x32xf32>) -> tensor<65536x32xf32>
-  return %e, %c : tensor<65536x32xf32>, tensor<65536x64xf32>
+func.func @outside_user(%a: tensor<1048576x32xf32>, %b: tensor<32x64xf32>, %d: tensor<64x32xf32>)
+    -> (tensor<1048576x32xf32>, tensor<1048576x64xf32>) {
+  %zero = arith.constant dense<0.0> : tensor<1048576x64xf32>
+  %zero1 = arith.constant dense<0.0> : tensor<1048576x32xf32>
+  %c = linalg.matmul ins(%a, %b : tensor<1048576x32xf32>, tensor<32x64xf32>)
+      outs(%zero : tensor<1048576x64xf32>) -> tensor<1048576x64xf32>
+  %e = linalg.matmul ins(%c, %d : tensor<1048576x64xf32>, tensor<64x32xf32>)
+      outs(%zero1 : tensor<1048576x32xf32>) -> tensor<1048576x32xf32>
+  return %e, %c : tensor<1048576x32xf32>, tensor<1048576x64xf32>
 }
 
 // -----
