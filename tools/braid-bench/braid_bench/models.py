@@ -1,5 +1,7 @@
 """Whole models, which Braid and IREE get as torch-mlir exports them."""
 
+import subprocess
+import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -77,11 +79,12 @@ class Model(Workload):
                 "--iree-opt-level=O3",
                 "--iree-opt-data-tiling",
             ]
-            path.write_bytes(
-                compiler.compile_file(
-                    str(self.source), target_backends=["llvm-cpu"], extra_args=flags
+            # IREE is built on another MLIR, which reads this one's text but not its bytecode.
+            with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".mlir") as text:
+                subprocess.run(["braid-opt", self.source, "-o", text.name], check=True)
+                path.write_bytes(
+                    compiler.compile_file(text.name, target_backends=["llvm-cpu"], extra_args=flags)
                 )
-            )
         runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
         device = runtime.get_device("local-task", cache=False)
         context = runtime.SystemContext(config=runtime.Config(device=device))
