@@ -1,5 +1,6 @@
 add_braid_library(BraidForming
   Atoms.cpp
+  ChannelsLast.cpp
   Contractions.cpp
   FormChains.cpp
   Fuse.cpp

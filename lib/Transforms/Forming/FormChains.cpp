@@ -119,6 +119,7 @@ class FormChainsPass : public braid::impl::BraidFormChainsBase<FormChainsPass> {
       simplify(rewriter, function, cleanup);
       fusePointwise(rewriter, function);
       chooseLayouts(rewriter, function);
+      putChannelsLast(rewriter, function);
       simplify(rewriter, function, cleanup);
 
       partitionIntoChains(rewriter, function);

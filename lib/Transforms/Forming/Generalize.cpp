@@ -119,9 +119,11 @@ void forming::generalize(RewriterBase &rewriter, Operation *root) {
   for (auto op : collectFree<linalg::LinalgOp>(root)) {
     if (isa<GenericOp, linalg::FillOp>(op) || !isOnDenseTensors(op))
       continue;
-    // What no chain can use keeps its name: pooling, integer products.
+    // Integer products keep their names. Pooling shares its neighbours' layout.
+    bool pools = isa<linalg::ConvolutionOpInterface>(*op) &&
+                 !op.payloadUsesValueFromOperand(op.getDpsInputOperand(1));
     if (op.getNumReductionLoops() != 0 && !isa<linalg::ReduceOp>(op) &&
-        !isContraction(op))
+        !isContraction(op) && !pools)
       continue;
     SmallVector<NamedAttribute> foreign = llvm::filter_to_vector(
         op->getDiscardableAttrs(), [](NamedAttribute attr) {

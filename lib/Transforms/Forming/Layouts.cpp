@@ -11,16 +11,30 @@ using namespace braid;
 using namespace braid::forming;
 using linalg::GenericOp;
 
-/// Makes dimension `i` of the result of `op` what `permutation` has there.
-static void permuteResult(RewriterBase &rewriter, GenericOp op,
-                          AffineMap permutation) {
+bool forming::canPermuteResult(GenericOp op) {
+  OpOperand *init = op.getDpsInitOperand(0);
+  return getMap(*init).isProjectedPermutation() &&
+         (!op.payloadUsesValueFromOperand(init) || getSplat(init->get()));
+}
+
+void forming::permuteResult(RewriterBase &rewriter, GenericOp op,
+                            AffineMap permutation) {
   rewriter.setInsertionPoint(op);
   OpOperand &init = *op.getDpsInitOperand(0);
   SmallVector<OpFoldResult> sizes = applyPermutationMap<OpFoldResult>(
       permutation, getSizes(rewriter, init.get()));
-  auto create = op.getNumReductionLoops() == 0 ? createEmpty : createZeros;
-  init.set(
-      create(rewriter, op.getLoc(), sizes, getElementTypeOrSelf(init.get())));
+  Location loc = op.getLoc();
+  Value fresh =
+      createEmpty(rewriter, loc, sizes, getElementTypeOrSelf(init.get()));
+  if (OpFoldResult splat = getSplat(init.get());
+      splat && op.payloadUsesValueFromOperand(&init)) {
+    auto scalar = dyn_cast<Value>(splat);
+    if (!scalar)
+      scalar = arith::ConstantOp::create(
+          rewriter, loc, cast<TypedAttr>(cast<Attribute>(splat)));
+    fresh = linalg::FillOp::create(rewriter, loc, scalar, fresh).getResult(0);
+  }
+  init.set(fresh);
   setMap(init, permutation.compose(getMap(init)));
   op.getResult(0).setType(init.get().getType());
 }
@@ -30,8 +44,7 @@ static void absorbTranspose(RewriterBase &rewriter, GenericOp copy) {
   OpOperand &source = copy->getOpOperand(0);
   auto producer = source.get().getDefiningOp<GenericOp>();
   if (!isContraction(producer) || !producer->hasOneUse() ||
-      !getMap(source).isPermutation() ||
-      !getResultMap(producer).isProjectedPermutation())
+      !getMap(source).isPermutation() || !canPermuteResult(producer))
     return;
   permuteResult(rewriter, producer,
                 getResultMap(copy).compose(inversePermutation(getMap(source))));
@@ -53,7 +66,7 @@ static bool comesFromBatchedProduct(GenericOp op) {
     return isContraction(producer) && !hasWindow(producer) &&
            hasBatchLoop(producer);
   };
-  return op && op->hasOneUse() && getResultMap(op).isProjectedPermutation() &&
+  return op && op->hasOneUse() && canPermuteResult(op) &&
          (isBatched(op.getResult(0)) ||
           (isPointwise(op) && llvm::any_of(op.getInputs(), isBatched)));
 }

@@ -91,8 +91,19 @@ void recognizeSoftmax(RewriterBase &rewriter, Operation *root);
 void fusePointwise(RewriterBase &rewriter, Operation *root);
 
 //===----------------------------------------------------------------------===//
-// Layouts.cpp, Partition.cpp
+// Layouts.cpp, ChannelsLast.cpp, Partition.cpp
 //===----------------------------------------------------------------------===//
+
+/// Whether the first result of `op` can be written in another layout.
+bool canPermuteResult(linalg::GenericOp op);
+
+/// Makes dimension `i` of that result what `permutation` has there. Its readers
+/// are left to the caller.
+void permuteResult(RewriterBase &rewriter, linalg::GenericOp op,
+                   AffineMap permutation);
+
+/// Gives the tensors between convolutions their channels last.
+void putChannelsLast(RewriterBase &rewriter, Operation *root);
 
 /// Lets the producers of transposed tensors write them in their final order.
 void chooseLayouts(RewriterBase &rewriter, Operation *root);
