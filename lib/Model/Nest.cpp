@@ -212,7 +212,8 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
       product.inputs.push_back(packing == Packing::Whole
                                    ? packWhole(id, input)
                                    : read(input, own.lanes, copy, keep));
-      if (moves(input.indices, own.lanes) && canStream(product.inputs.back()))
+      if (moves(input.indices, own.lanes) &&
+          canStream(stage, product.inputs.back()))
         product.streamed = product.inputs.size() - 1;
     }
     if (own.keepHalo && !keptHalo)

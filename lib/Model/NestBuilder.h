@@ -66,7 +66,8 @@ private:
   View read(const Access &access, std::optional<LoopId> lanes, bool copy,
             bool keepHalo = false);
   View packWhole(StageId id, const Access &access);
-  bool canStream(const View &view) const;
+  bool isReadInOnePass(const Stage &product, const View &view) const;
+  bool canStream(const Stage &product, const View &view) const;
   void slide(const Access &access, const View &tile);
 
   // Stages.

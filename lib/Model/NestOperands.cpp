@@ -212,17 +212,44 @@ View NestBuilder::packWhole(StageId id, const Access &access) {
   return packed;
 }
 
-/// Whether the current block of a packed operand is contiguous, and leaves room
-/// in the last private cache for the next one and for the other operands.
-bool NestBuilder::canStream(const View &view) const {
+/// Whether `product` is like a matrix times a vector, and `view` is a block of
+/// its matrix.
+bool NestBuilder::isReadInOnePass(const Stage &product,
+                                  const View &view) const {
+  int64_t uses = 1;
+  for (LoopId loop : product.loops) {
+    if (moves(view.indices, loop))
+      continue;
+    int64_t extent = chain.loops[loop].extent;
+    if (extent == kDynamic || (uses *= extent) > kFewUses)
+      return false;
+  }
+  return llvm::all_of(view.indices,
+                      [](const Index &i) { return i.terms.size() <= 1; });
+}
+
+/// Whether the current block of a packed operand, or of one that is read in one
+/// pass, is contiguous, and leaves room in the last private cache for the next
+/// one and for the other operands.
+bool NestBuilder::canStream(const Stage &product, const View &view) const {
   const Buffer &buffer = nest.buffers[view.buffer];
-  if (buffer.kind != Buffer::Kind::Temporary || view.indices.empty())
+  if (buffer.kind == Buffer::Kind::Scratch || view.indices.empty())
     return false;
   int64_t bytes = buffer.elementBytes * buffer.sizes.back();
+  if (buffer.kind == Buffer::Kind::External) {
+    if (!isReadInOnePass(product, view) ||
+        scopes.bound(view.indices.back()) != buffer.sizes.back())
+      return false;
+    // The keys and the values of a cache both stream, and smaller blocks spread
+    // their fetches more evenly.
+    bytes *= 4;
+  }
   bool whole = true;
   for (size_t dim = view.indices.size() - 1; dim-- > 0;) {
     int64_t size = scopes.bound(view.indices[dim]);
-    if (buffer.sizes[dim] == kDynamic || buffer.sizes.back() == kDynamic ||
+    if (size == kDynamic || buffer.sizes.back() == kDynamic ||
+        (buffer.sizes[dim] == kDynamic &&
+         buffer.kind == Buffer::Kind::Temporary) ||
         (!whole && size > 1))
       return false;
     whole &= size == buffer.sizes[dim];

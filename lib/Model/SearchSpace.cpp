@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "SearchSpace.h"
+#include "braid/Model/Nest.h"
 
 #include "Block.h"
 #include "braid/Model/RegisterTile.h"
@@ -21,6 +22,9 @@ constexpr int64_t kShortReduction = 8;
 /// Where the search starts for a streamed loop, and for the rows of an item.
 constexpr int64_t kSeedStream = 128;
 constexpr int64_t kSeedRows = 48;
+/// The same for a matrix that is read in one pass, whose blocks are fetched
+/// ahead only while they are small.
+constexpr int64_t kSeedOnePassStream = 16;
 /// The most items for each thread that a tile is fitted to.
 constexpr int64_t kFittedRounds = 4;
 
@@ -150,6 +154,9 @@ Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
   for (auto [product, own] : llvm::enumerate(draft.products)) {
     const Stage &loops = stage(product);
     bool dot = is_contained(loops.reductions, own.lanes);
+    int64_t stream = own.rows && extent(*own.rows) > kFewUses
+                         ? kSeedStream
+                         : kSeedOnePassStream;
     auto add = [&, &own = own](LoopId loop, int64_t size) {
       if (extent(loop) > 1)
         own.nest.push_back({loop, size});
@@ -159,7 +166,7 @@ Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
         add(loop, 1);
     for (LoopId loop : loops.reductions)
       if (extent(loop) > kShortReduction)
-        add(loop, feedsOn(product, loop) ? kSeedStream : kWhole);
+        add(loop, feedsOn(product, loop) ? stream : kWhole);
     for (LoopId loop : loops.loops)
       if (!isOuter(product, loop))
         add(loop, kWhole);

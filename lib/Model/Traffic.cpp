@@ -28,6 +28,9 @@ constexpr double kStreams = 16;
 /// to do meanwhile and in any other step.
 constexpr double kExposedInProduct = 0.15;
 constexpr double kExposedElsewhere = 0.7;
+/// The time of a transfer that is asked for a block ahead, against one that is
+/// left to the hardware's prefetcher.
+constexpr double kFetchedAhead = 0.7;
 
 /// The cache lines that a view covers.
 struct Footprint {
@@ -51,6 +54,8 @@ struct Use {
   bool written = false;
   /// Whether the first use is by a product.
   bool inProduct = false;
+  /// Whether that product reads it in one pass and fetches it a block ahead.
+  bool fetchedAhead = false;
   /// Whether a scratch buffer is moved here, so that the loops outside come
   /// back to the same bytes.
   bool placed = false;
@@ -201,6 +206,8 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
     use.filled[level] += bytes * missed;
     if (use.written)
       use.writtenBack[level] += bytes * missed;
+    if (level && use.fetchedAhead)
+      continue;
     // Out-of-order execution covers the latency of the second level only.
     use.stallCycles += bytes * missed * cyclesPerByte[level] *
                        (level ? exposed + late : exposed);
@@ -301,6 +308,8 @@ Part TrafficModel::leaf(const Step &step, const Block &block) const {
     Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
     use.written = written;
     use.inProduct = step.kind == Step::Kind::Product;
+    use.fetchedAhead = step.streamed && &view == &step.inputs[*step.streamed] &&
+                       nest.buffers[view.buffer].kind == Buffer::Kind::External;
     part.bytes += use.footprint.bytes;
   };
   for (const View &input : step.inputs)
@@ -416,8 +425,9 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
     for (unsigned level = 0; level < levels; ++level) {
       result.traffic.filled[level] += use.filled[level];
       result.traffic.writtenBack[level] += use.writtenBack[level];
-      result.transferCycles +=
-          (use.filled[level] + use.writtenBack[level]) * cyclesPerByte[level];
+      result.transferCycles += (use.filled[level] + use.writtenBack[level]) *
+                               cyclesPerByte[level] *
+                               (level && use.fetchedAhead ? kFetchedAhead : 1);
     }
     result.stallCycles += use.stallCycles;
   }

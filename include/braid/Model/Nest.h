@@ -27,6 +27,10 @@
 
 namespace braid::model {
 
+/// A product that uses each element of an operand no more often than this
+/// waits for memory.
+constexpr int64_t kFewUses = 4;
+
 using BufferId = unsigned;
 
 struct Buffer {

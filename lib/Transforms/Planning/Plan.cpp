@@ -6,6 +6,7 @@
 
 #include "Partition.h"
 #include "Report.h"
+#include "braid/Dialect/Ragged.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Planning/Passes.h"
 
@@ -17,6 +18,26 @@ using namespace mlir;
 namespace braid {
 #define GEN_PASS_DEF_BRAIDPLAN
 #include "braid/Transforms/Planning/Passes.h.inc"
+
+/// The segments that a batch is taken to have, as its size is run-time data.
+constexpr int64_t kTypicalSegments = 16;
+
+/// Whether `chain` reduces each segment of a batch to a result of a fixed size,
+/// as decoding does. Items within a segment would then interleave their reads
+/// of it, so threads are better given whole segments.
+static bool reducesSegments(ChainOp chain) {
+  return chain->getParentOfType<RaggedMapOp>() &&
+         llvm::all_of(chain.getResultTypes(),
+                      [](Type type) {
+                        return cast<ShapedType>(type).hasStaticShape();
+                      }) &&
+         chain
+             .walk([](linalg::LinalgOp stage) {
+               return stage.hasDynamicShape() ? WalkResult::interrupt()
+                                              : WalkResult::advance();
+             })
+             .wasInterrupted();
+}
 
 /// Checks the schedule that the user gave `chain`, and reports its cost.
 static LogicalResult keepSchedule(ChainOp chain, const model::Machine &machine,
@@ -70,24 +91,28 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
 
   void runOnOperation() override {
     // Nested modules may have targets of their own.
-    llvm::MapVector<ModuleOp, SmallVector<ChainOp>> chains;
+    llvm::MapVector<std::pair<ModuleOp, unsigned>, SmallVector<ChainOp>> chains;
     getOperation()->walk([&](ChainOp chain) {
-      chains[chain->getParentOfType<ModuleOp>()].push_back(chain);
+      unsigned copies = reducesSegments(chain) ? kTypicalSegments : 1;
+      chains[{chain->getParentOfType<ModuleOp>(), copies}].push_back(chain);
     });
     // One write keeps the plans of functions that run in parallel apart.
     std::string text;
     llvm::raw_string_ostream os(text);
-    for (auto &[module, own] : chains)
-      if (failed(planAll(own, explain ? &os : nullptr)))
+    for (auto &[key, own] : chains)
+      if (failed(planAll(own, key.second, explain ? &os : nullptr)))
         signalPassFailure();
     if (!text.empty())
       (llvm::outs() << text).flush();
   }
 
-  LogicalResult planAll(ArrayRef<ChainOp> chains, llvm::raw_ostream *os) {
+  /// Plans `chains`, of each of which `copies` run at once.
+  LogicalResult planAll(ArrayRef<ChainOp> chains, int64_t copies,
+                        llvm::raw_ostream *os) {
     FailureOr<model::Machine> machine = getMachine(chains.front());
     if (failed(machine))
       return failure();
+    machine->threads = llvm::divideCeilSigned(machine->threads, copies);
     Planner planner(*machine, randomSeed);
     Reporter reporter(*machine, os);
     IRRewriter rewriter(&getContext());

@@ -54,6 +54,7 @@ private:
   void coverRows(const Tile &strip, int64_t tallest, ArrayRef<int64_t> shorter);
   void emitTile(Tile tile);
   void lookAhead(Tile &tile);
+  void lookAheadInOnePass(Tile &tile, Cursor ahead);
   void fetchAhead(const Tile &tile, int64_t steps);
   Values sum(const Tile &tile, ArrayRef<unsigned> loops, ValueRange start);
   Values step(const Tile &tile, Value depthMask, ValueRange sums);
@@ -74,7 +75,8 @@ private:
   unsigned laneLoop;
   bool isDot;
   std::optional<unsigned> rowLoop, columnLoop;
-  SmallVector<unsigned> reductions;
+  /// The loops of the output that no tile spans, and those of the sum.
+  SmallVector<unsigned> outerLoops, reductions;
   Values extents;
 };
 } // namespace
@@ -156,7 +158,9 @@ Values GemmEmitter::sum(const Tile &tile, ArrayRef<unsigned> loops,
         extent, [&](Value size) { return b.rem(size, b.index(b.lanes)); });
     Value end = b.sub(extent, rest);
     Values sums = b.fold(zero, end, b.lanes, start, [&](Value k, ValueRange x) {
-      return step(moved(tile, loop, k), nullptr, x);
+      Tile here = moved(tile, loop, k);
+      fetchAhead(here, b.lanes);
+      return step(here, nullptr, x);
     });
     if (isZeroInteger(rest))
       return sums;
@@ -227,7 +231,7 @@ void GemmEmitter::finish(const Tile &tile, int64_t row, int64_t column,
 /// pace of the arithmetic, where the first alone would wait for memory.
 void GemmEmitter::lookAhead(Tile &tile) {
   std::optional<uint64_t> operand = op.getStreamed();
-  if (!operand || isDot || reductions.empty())
+  if (!operand || reductions.empty())
     return;
   Cursor ahead = tile.cursors[*operand];
   Value row = b.index(0), rows = b.index(1);
@@ -242,7 +246,9 @@ void GemmEmitter::lookAhead(Tile &tile) {
   }
   std::optional<int64_t> width =
       getConstantIntValue(ahead.strides[reductions.back()]);
-  if (!width || mostRows <= tile.rows)
+  if (isDot || mostRows <= tile.rows)
+    return lookAheadInOnePass(tile, ahead);
+  if (!width)
     return;
 
   rows = b.max(rows, b.index(1));
@@ -256,6 +262,39 @@ void GemmEmitter::lookAhead(Tile &tile) {
   tile.cursors.push_back(ahead);
   tile.linesAhead = static_cast<double>(*width * tile.rows) / mostRows *
                     b.machine.vectorBytes / b.lanes / b.machine.lineBytes;
+}
+
+/// The same where no other tile reads this one's part of the block. The next
+/// block is fetched in the order of memory, whichever order this is read in,
+/// because only then does the hardware's prefetcher help.
+void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
+  SmallVector<unsigned> loops = outerLoops;
+  for (std::optional<unsigned> loop : {columnLoop, rowLoop})
+    if (loop)
+      loops.push_back(*loop);
+  // `before` counts the dot products, or lanes, of the tiles before this one.
+  Value before = b.index(0);
+  int64_t width = 1;
+  for (unsigned loop : loops) {
+    if (!ahead.movesWith(loop))
+      continue;
+    before = b.add(b.mul(before, extents[loop]),
+                   b.mul(tile.indices[loop], b.index(width)));
+    if (loop == columnLoop)
+      width *= tile.columns.vectors * (isDot ? 1 : b.lanes);
+    else if (loop == rowLoop)
+      width *= tile.rows;
+  }
+  Value pace = b.index(width);
+  for (unsigned loop : llvm::reverse(reductions)) {
+    ahead.strides[loop] = pace;
+    pace = b.mul(pace, extents[loop]);
+    before = b.mul(before, extents[loop]);
+  }
+  ahead.offset = b.add(ahead.length, before);
+  tile.cursors.push_back(ahead);
+  tile.linesAhead = static_cast<double>(width) * b.machine.vectorBytes /
+                    b.lanes / b.machine.lineBytes;
 }
 
 /// Fetches what falls to the next `steps` of the innermost loop of the sum.
@@ -353,12 +392,12 @@ LogicalResult GemmEmitter::emit() {
   SmallVector<Cursor> cursors;
   for (auto [block, map] : llvm::zip_equal(op->getOperands(), maps))
     cursors.push_back(b.cursorAt(block, map));
-  SmallVector<unsigned> outer;
   for (unsigned loop = 0; loop < extents.size(); ++loop)
     if (maps[kOut].isFunctionOfDim(loop) && loop != rowLoop &&
         loop != columnLoop)
-      outer.push_back(loop);
-  b.forEachPoint(outer, extents, cursors, Values(extents.size(), b.index(0)),
+      outerLoops.push_back(loop);
+  b.forEachPoint(outerLoops, extents, cursors,
+                 Values(extents.size(), b.index(0)),
                  [&](ArrayRef<Cursor> at, const Values &indices) {
                    Tile block{llvm::to_vector<4>(at), indices, 1, {}};
                    if (isDot)
