@@ -236,25 +236,23 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
   if (buffer.kind == Buffer::Kind::Scratch || view.indices.empty())
     return false;
   int64_t bytes = buffer.elementBytes * buffer.sizes.back();
-  if (buffer.kind == Buffer::Kind::External) {
-    if (!isReadInOnePass(product, view) ||
-        scopes.bound(view.indices.back()) != buffer.sizes.back())
-      return false;
-    // The keys and the values of a cache both stream, and smaller blocks spread
-    // their fetches more evenly.
-    bytes *= 4;
-  }
+  bool external = buffer.kind == Buffer::Kind::External;
+  if (external && (!isReadInOnePass(product, view) ||
+                   scopes.bound(view.indices.back()) != buffer.sizes.back()))
+    return false;
   bool whole = true;
   for (size_t dim = view.indices.size() - 1; dim-- > 0;) {
     int64_t size = scopes.bound(view.indices[dim]);
     if (size == kDynamic || buffer.sizes.back() == kDynamic ||
-        (buffer.sizes[dim] == kDynamic &&
-         buffer.kind == Buffer::Kind::Temporary) ||
-        (!whole && size > 1))
+        (buffer.sizes[dim] == kDynamic && !external) || (!whole && size > 1))
       return false;
     whole &= size == buffer.sizes[dim];
     bytes *= size;
   }
+  // With so little arithmetic to hide them, only small blocks keep the fetches
+  // flowing evenly.
+  if (external)
+    return !machine.caches.empty() && bytes <= machine.caches.front().bytes;
   return llvm::any_of(machine.caches, [&](const Cache &cache) {
     return !cache.shared && kStreamedBlocks * bytes <= cache.bytes;
   });
