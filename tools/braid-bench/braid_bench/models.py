@@ -78,6 +78,7 @@ class Model(Workload):
                 f"--iree-llvmcpu-target-cpu={self.target}",
                 "--iree-opt-level=O3",
                 "--iree-opt-data-tiling",
+                "--iree-llvmcpu-stack-allocation-limit=1048576",
             ]
             # IREE is built on another MLIR, which reads this one's text but not its bytecode.
             with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".mlir") as text:
@@ -85,8 +86,11 @@ class Model(Workload):
                 path.write_bytes(
                     compiler.compile_file(text.name, target_backends=["llvm-cpu"], extra_args=flags)
                 )
-        runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
-        device = runtime.get_device("local-task", cache=False)
+        runtime.flags.parse_flags(
+            f"--task_topology_group_count={threads}", "--task_worker_stack_size=8388608"
+        )
+        # A driver reads those flags once, so the cached one will not do.
+        device = runtime._binding.create_hal_driver("local-task").create_default_device()
         context = runtime.SystemContext(config=runtime.Config(device=device))
         context.add_vm_module(runtime.VmModule.mmap(context.instance, str(path)))
         main = context.modules.module["main"]
