@@ -22,8 +22,9 @@ using namespace braid;
 using Values = KernelBuilder::Values;
 
 /// The innermost loop is unrolled until it has this many FMAs, so that its own
-/// instructions do not take their issue slots.
-constexpr int64_t kFmasPerIteration = 40;
+/// instructions do not take their issue slots. A tile that fills 32 registers
+/// is not: LLVM would load two steps' vectors together and spill the sums.
+constexpr int64_t kFmasPerIteration = 24;
 constexpr int64_t kMostUnrolling = 4;
 /// Rows whose stride is not a constant each need an address register.
 constexpr int64_t kMostIndirectRows = 8;
