@@ -17,7 +17,8 @@ func.func @matmul(%l: !matrix, %b: !matrix, %offsets: tensor<?xi32>) -> !matrix 
   %c1 = arith.constant 1 : index
   %zero = arith.constant 0.0 : f32
   %columns = tensor.dim %b, %c1 : !matrix
-  %ls = braid.ragged.from_offsets %l, %offsets : !matrix, tensor<?xi32> -> !bands
+  %ls = braid.ragged.from_offsets %l, %offsets typical = [96, 0]
+      : !matrix, tensor<?xi32> -> !bands
   %cs = braid.ragged.map ins(%ls : !bands) {
   ^bb0(%segment: index, %band: !matrix):
     %offset = tensor.extract %offsets[%segment] : tensor<?xi32>

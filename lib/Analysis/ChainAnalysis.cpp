@@ -13,6 +13,7 @@
 
 #include "braid/Analysis/Masks.h"
 #include "braid/Analysis/Sizes.h"
+#include "braid/Dialect/Ragged.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -167,6 +168,7 @@ Error Analyzer::collectStages() {
   if (!result.computeType)
     return refuse("it has no contraction");
   chain.elementBytes = result.computeType.getWidth() / 8;
+  chain.perSegment = result.op->getParentOfType<RaggedMapOp>() != nullptr;
   return Error::success();
 }
 

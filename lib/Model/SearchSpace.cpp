@@ -332,7 +332,8 @@ SmallVector<Packing, 3> SearchSpace::packings(unsigned product,
   const Access &access = stage(product).inputs[operand];
   if (chain.tensors[access.tensor].producer || access.padded)
     return {Packing::AsNeeded};
-  if (llvm::any_of(access.indices, [&](const Index &index) {
+  if ((chain.perSegment && !chain.tensors[access.tensor].constant) ||
+      llvm::any_of(access.indices, [&](const Index &index) {
         std::optional<LoopId> loop = index.asLoop();
         return loop ? chain.loops[*loop].window.has_value()
                     : !index.terms.empty();

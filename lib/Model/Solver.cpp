@@ -367,6 +367,11 @@ void Solver::fitThreads(Draft &best) {
 
 std::variant<Plan, Illegal> Solver::run() {
   std::vector<Draft> drafts = seeds();
+  // A lone product has few drafts, and its large operands decide between them
+  // only once they are blocked and packed.
+  if (space.countProducts() == 1)
+    for (Draft &draft : drafts)
+      fitOrders(draft, 0);
   keepBest(drafts, kSemifinalists, kSemifinalMargin, &Score::work);
   if (drafts.front().score.time == kInfinity)
     return *refusal;

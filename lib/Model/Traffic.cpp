@@ -17,9 +17,12 @@ using namespace braid::model;
 
 namespace {
 
-/// Addresses agree with their cache set only within a page, and prefetchers
-/// stop at its end.
-constexpr int64_t kPageBytes = 4096;
+/// Addresses agree with their cache set only within a page, which is a huge one
+/// for large arrays.
+constexpr int64_t kPageBytes = 2 << 20;
+/// Beyond the first cache, small pages land in the sets at random, so the few
+/// that crowded rows share overflow this much sooner.
+constexpr double kScatteredCrowding = 2;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
 /// The runs that a prefetcher can follow at once.
@@ -196,7 +199,8 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
       double period =
           std::min(own.period, static_cast<double>(cache.bytes) / cache.ways);
       double crowding = std::min(own.bytes, distance) *
-                        std::max(0.0, period / own.runBytes - 1);
+                        std::max(0.0, period / own.runBytes - 1) *
+                        (level ? kScatteredCrowding : 1);
       // Sets fill unevenly, so misses begin early and a few lines survive late.
       double excess = ((distance + crowding) / capacity - 1) * cache.ways;
       missed = std::min(missed, (excess + 1.5) / 3);
@@ -234,7 +238,7 @@ void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
     grows.push_back(whole.bytes > use.footprint.bytes);
     if (grows.back()) {
       // A prefetcher follows the runs in the order in which they are read.
-      if (use.footprint.bytes > kStreams * use.footprint.runBytes)
+      if (use.footprint.bytes > kStreams * use.footprint.streamBytes)
         whole.streamBytes = use.footprint.streamBytes;
       use.footprint = whole;
     }

@@ -104,6 +104,9 @@ struct Chain {
   llvm::SmallVector<TensorId, 1> results;
   /// The size of the type that products accumulate in and tiles hold.
   int64_t elementBytes = 4;
+  /// Whether it runs for all segments of a batch at once, so that a whole copy
+  /// of an operand would exist once for each.
+  bool perSegment = false;
 
   StageId root() const { return stages.size() - 1; }
   /// The product stages, in order. A schedule has one entry for each.

@@ -28,7 +28,8 @@ static std::string fingerprint(const model::Chain &chain) {
     for (model::Index::Term term : index.terms)
       put(term.loop, term.step);
   };
-  put(chain.elementBytes, chain.loops.size(), chain.tensors.size());
+  put(chain.elementBytes, chain.perSegment, chain.loops.size(),
+      chain.tensors.size());
   putAll(chain.results);
   for (const model::Loop &loop : chain.loops) {
     put(loop.extent, loop.typical);
