@@ -212,9 +212,7 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
       use.writtenBack[level] += bytes * missed;
     if (level && use.fetchedAhead)
       continue;
-    // Out-of-order execution covers the latency of the second level only.
-    use.stallCycles += bytes * missed * cyclesPerByte[level] *
-                       (level ? exposed + late : exposed);
+    use.stallCycles += bytes * missed * cyclesPerByte[level] * (exposed + late);
   }
 }
 
