@@ -25,6 +25,8 @@ constexpr int64_t kPageBytes = 2 << 20;
 constexpr double kScatteredCrowding = 2;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
+/// The first cache's prefetcher follows runs that lie closer than this.
+constexpr int64_t kLongestPitch = 2048;
 /// The runs that a prefetcher can follow at once.
 constexpr double kStreams = 16;
 /// The share of a transfer that is waited for, in a product that has arithmetic
@@ -45,6 +47,8 @@ struct Footprint {
   double period;
   /// The bytes that are read in a row before a prefetcher loses track.
   double streamBytes;
+  /// The distance between neighbouring pieces.
+  int64_t pitch;
 };
 
 /// What a part of the nest does with one buffer.
@@ -143,7 +147,7 @@ Footprint TrafficModel::footprint(const View &view, const Block &block) const {
   int64_t line = machine.lineBytes;
   int64_t run = buffer.elementBytes, stride = run;
   // What the starts of all runs are multiples of, within a page.
-  int64_t period = kPageBytes;
+  int64_t period = kPageBytes, pitch = 0;
   double runs = 1;
   for (size_t dim = shape.size(); dim-- > 0;) {
     const Index &index = view.indices[dim];
@@ -152,6 +156,7 @@ Footprint TrafficModel::footprint(const View &view, const Block &block) const {
     if (runs == 1 && run == stride && (count == span || stride < line)) {
       run *= span;
     } else if (count > 1) {
+      pitch = pitch ? pitch : stride;
       runs *= count;
       period = std::min(period, stride & -stride);
     }
@@ -165,7 +170,7 @@ Footprint TrafficModel::footprint(const View &view, const Block &block) const {
   double bytes = std::min<double>(runs * runBytes, stride + line);
   if (buffer.slabs)
     bytes *= ceilDiv(block.extent(buffer.slabs->loop), buffer.slabs->size);
-  return {bytes, runBytes, runs > 1 ? period : runBytes, runBytes};
+  return {bytes, runBytes, runs > 1 ? period : runBytes, runBytes, pitch};
 }
 
 bool TrafficModel::moves(LoopId loop, const Index &index) const {
@@ -212,7 +217,9 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
       use.writtenBack[level] += bytes * missed;
     if (level && use.fetchedAhead)
       continue;
-    use.stallCycles += bytes * missed * cyclesPerByte[level] * (exposed + late);
+    bool followed = level == 0 && own.pitch < kLongestPitch;
+    use.stallCycles += bytes * missed * cyclesPerByte[level] *
+                       (followed ? exposed : exposed + late);
   }
 }
 
@@ -236,8 +243,10 @@ void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
     grows.push_back(whole.bytes > use.footprint.bytes);
     if (grows.back()) {
       // A prefetcher follows the runs in the order in which they are read.
-      if (use.footprint.bytes > kStreams * use.footprint.streamBytes)
+      if (use.footprint.bytes > kStreams * use.footprint.streamBytes) {
         whole.streamBytes = use.footprint.streamBytes;
+        whole.pitch = use.footprint.pitch;
+      }
       use.footprint = whole;
     }
     total += use.footprint.bytes;

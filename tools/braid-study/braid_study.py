@@ -46,7 +46,7 @@ def make_graph(shape: Sequence[int], softmax: bool) -> Graph:
     return graph.returns(ops.einsum("bml,bln->bmn", ops.einsum("bmk,bkl->bml", a, b), d))
 
 
-def grid(count: int) -> list[str]:
+def grid(count: int, batched: bool) -> list[str]:
     """Schedules that someone might write: whole vectors, and each class of loop orders."""
     lanes = [("m", "l", "m", "n"), ("l", "m", "n", "m"), ("m", "l", "n", "m")]
     # The levels of the first product's nest and of the second's.
@@ -57,13 +57,14 @@ def grid(count: int) -> list[str]:
         ("m = 16", "l = {0}, m = 32"),
         ("k = 32, l = 32", "m = 32, l = {0}"),
     ]
+    batch = "b = 1, " if batched else ""
     schedules = []
     for (lanes1, rows1, lanes2, rows2), nests, m, length in itertools.product(
         lanes, orders, (16, 32, 48, 64, 128, 256), (16, 32, 64, 128, 256, 512)
     ):
         first, second = (f"nest = [{x.format(length)}], " if x else "" for x in nests)
         schedules.append(
-            f"#braid.schedule<parallel = [b = 1, m = {m}], products = ["
+            f"#braid.schedule<parallel = [{batch}m = {m}], products = ["
             f"<{first}lanes = {lanes1}, rows = {rows1}>, "
             f"<{second}lanes = {lanes2}, rows = {rows2}>]>"
         )
@@ -93,7 +94,8 @@ def make_variants(graph: Graph, target: str, count: int, folder: Path) -> list[V
     if len(own) != 1:
         raise BraidError("the planner does not fuse this chain; choose another shape")
     variants = []
-    for number, schedule in enumerate([*own, *grid(count)]):
+    # Forming drops a loop of one trip.
+    for number, schedule in enumerate([*own, *grid(count, graph.inputs[0].shape[0] > 1)]):
         source = folder / f"{number}.mlir"
         source.write_text(planned.replace(own[0], schedule))
         command = ["braid-opt", str(source), "--braid-plan", "--remarks-filter=braid-plan"]
