@@ -11,14 +11,14 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
 #include <numeric>
 
 using namespace braid::model;
 
 namespace {
-
-/// Addresses agree with their cache set only within a page, which is a huge one
-/// for large arrays.
+/// Addresses agree with their cache set only within a page, which may be a huge
+/// one for large arrays.
 constexpr int64_t kPageBytes = 2 << 20;
 /// Beyond the first cache, small pages land in the sets at random, so the few
 /// that crowded rows share overflow this much sooner.
@@ -101,7 +101,10 @@ private:
   Footprint footprint(const View &view, const Block &block) const;
   bool moves(LoopId loop, const Index &index) const;
   bool moves(LoopId loop, const View &view) const;
+  double lost(const Use &use, const Cache &cache, double distance,
+              llvm::ArrayRef<Use> neighbours, double scatter) const;
   void charge(Use &use, double bytes, double distance,
+              llvm::ArrayRef<Use> neighbours = {},
               unsigned coldLevels = 0) const;
   void repeat(Part &part, Tile tile, const Block &block) const;
   bool coincide(const View &a, const View &b, const Block &block) const;
@@ -162,11 +165,8 @@ Footprint TrafficModel::footprint(const View &view, const Block &block) const {
     }
     stride *= shape[dim];
   }
-  double runBytes = run;
-  if (runs > 1 && period < line)
-    runBytes += line - period;
-  else
-    runBytes = ceilDiv(run, line) * line;
+  // Tiles start a run apart, so on average they straddle lines like this.
+  double runBytes = run + line - std::gcd(std::gcd(run, period), line);
   double bytes = std::min<double>(runs * runBytes, stride + line);
   if (buffer.slabs)
     bytes *= ceilDiv(block.extent(buffer.slabs->loop), buffer.slabs->size);
@@ -187,29 +187,58 @@ bool TrafficModel::moves(LoopId loop, const View &view) const {
                       [&](const Index &index) { return moves(loop, index); });
 }
 
+/// The share of a cache's sets that `footprint` can reach. Rows a power of two
+/// apart crowd into a few.
+static double reach(const Footprint &footprint, const Cache &cache) {
+  double period =
+      std::min(footprint.period, static_cast<double>(cache.bytes) / cache.ways);
+  return std::min(1.0, footprint.runBytes / period);
+}
+
+/// The share of `use` that `cache` has lost after `distance` bytes were
+/// touched, those of `neighbours` among them. `scatter` scales its own
+/// crowding.
+double TrafficModel::lost(const Use &use, const Cache &cache, double distance,
+                          llvm::ArrayRef<Use> neighbours,
+                          double scatter) const {
+  double capacity = cache.shared ? cache.bytes / workers : cache.bytes;
+  // A neighbour that overflows its few sets leaves the others alone.
+  double spared = 1;
+  for (const Use &other : neighbours) {
+    double share = reach(other.footprint, cache);
+    if (&other == &use || share == 1 ||
+        other.footprint.bytes < share * capacity)
+      continue;
+    spared *= 1 - share;
+    distance = std::max(0.0, distance - other.footprint.bytes);
+  }
+  double crowding = std::min(use.footprint.bytes, distance) *
+                    (1 / reach(use.footprint, cache) - 1) * scatter;
+  // Sets fill unevenly, so misses begin early and a few lines survive late.
+  double excess = ((distance + crowding) / capacity - 1) * cache.ways;
+  return 1 - spared * (1 - std::clamp((excess + 1) / 3, 0.0, 1.0));
+}
+
 /// Counts `bytes` that are used again after `distance` others were touched, and
 /// that the first `coldLevels` caches lack in any case.
 void TrafficModel::charge(Use &use, double bytes, double distance,
+                          llvm::ArrayRef<Use> neighbours,
                           unsigned coldLevels) const {
   const Footprint &own = use.footprint;
   double late =
       std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.streamBytes);
   double exposed = use.inProduct ? kExposedInProduct : kExposedElsewhere;
-  double missed = 1;
+  // Traffic is counted for contiguous memory, and time for scattered pages.
+  double missed = 1, awaited = 1;
   for (unsigned level = 0; level < levels; ++level) {
     const Cache &cache = machine.caches[level];
     if (level >= coldLevels) {
-      double capacity = cache.shared ? cache.bytes / workers : cache.bytes;
-      // Rows a power of two apart crowd into a few sets.
-      double period =
-          std::min(own.period, static_cast<double>(cache.bytes) / cache.ways);
-      double crowding = std::min(own.bytes, distance) *
-                        std::max(0.0, period / own.runBytes - 1) *
-                        (level ? kScatteredCrowding : 1);
-      // Sets fill unevenly, so misses begin early and a few lines survive late.
-      double excess = ((distance + crowding) / capacity - 1) * cache.ways;
-      missed = std::min(missed, (excess + 1.5) / 3);
-      if (missed <= 0)
+      double share = lost(use, cache, distance, neighbours, 1);
+      missed = std::min(missed, share);
+      if (level && reach(own, cache) < 1)
+        share = lost(use, cache, distance, neighbours, kScatteredCrowding);
+      awaited = std::min(awaited, share);
+      if (awaited <= 0)
         return;
     }
     use.filled[level] += bytes * missed;
@@ -218,7 +247,7 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
     if (level && use.fetchedAhead)
       continue;
     bool followed = level == 0 && own.pitch < kLongestPitch;
-    use.stallCycles += bytes * missed * cyclesPerByte[level] *
+    use.stallCycles += bytes * awaited * cyclesPerByte[level] *
                        (followed ? exposed : exposed + late);
   }
 }
@@ -228,18 +257,23 @@ void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
   int64_t extent = block.extent(tile.loop);
   if (extent <= tile.size)
     return;
-  double total = 0;
-  llvm::SmallVector<bool, 16> grows;
+  llvm::SmallVector<Footprint, 8> wholes;
   for (Use &use : part.uses) {
     bool moved = moves(tile.loop, *use.view);
-    // The last tile is smaller only for what the loop moves.
-    double trips = moved ? static_cast<double>(extent) / tile.size
-                         : ceilDiv(extent, tile.size);
+    // A short last tile has fewer misses within it, but still reads all of
+    // what the loop does not move.
+    double work = static_cast<double>(extent) / tile.size;
+    double trips = moved ? work : std::ceil(work);
     Footprint whole =
         moved && !use.placed ? footprint(*use.view, block) : use.footprint;
-    use.repeatMisses(trips);
+    use.repeatMisses(work);
     if (double again = use.footprint.bytes * trips - whole.bytes; again > 0)
-      charge(use, again, std::min(use.head + use.tail, part.bytes));
+      charge(use, again, std::min(use.head + use.tail, part.bytes), part.uses);
+    wholes.push_back(whole);
+  }
+  double total = 0;
+  llvm::SmallVector<bool, 16> grows;
+  for (auto [use, whole] : llvm::zip_equal(part.uses, wholes)) {
     grows.push_back(whole.bytes > use.footprint.bytes);
     if (grows.back()) {
       // A prefetcher follows the runs in the order in which they are read.
@@ -430,7 +464,7 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
     const Buffer &buffer = nest.buffers[use.view->buffer];
     bool constant = buffer.kind != Buffer::Kind::Scratch && buffer.tensor &&
                     chain.tensors[*buffer.tensor].constant;
-    charge(use, use.footprint.bytes, part.bytes,
+    charge(use, use.footprint.bytes, part.bytes, {},
            constant ? levels : privateLevels);
     use.repeatMisses(copies);
     for (unsigned level = 0; level < levels; ++level) {
