@@ -19,7 +19,7 @@ constexpr int64_t kMostRows = 14;
 
 /// Loop overhead and imperfect scheduling, for each load beside the FMAs. It
 /// makes the squarer of two tiles win when both could keep the FMA units busy.
-constexpr double kLoadDrag = 0.35;
+constexpr double kLoadDrag = 0.5;
 /// Shuffles and adds that sum the lanes of one accumulator.
 constexpr double kLaneSumCycles = 4;
 
