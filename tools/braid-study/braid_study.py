@@ -95,7 +95,7 @@ def make_variants(graph: Graph, target: str, count: int, folder: Path) -> list[V
         raise BraidError("the planner does not fuse this chain; choose another shape")
     variants = []
     # Forming drops a loop of one trip.
-    for number, schedule in enumerate([*own, *grid(count, graph.inputs[0].shape[0] > 1)]):
+    for number, schedule in enumerate([*own, *grid(count, graph.inputs[0].shape[0] != 1)]):
         source = folder / f"{number}.mlir"
         source.write_text(planned.replace(own[0], schedule))
         command = ["braid-opt", str(source), "--braid-plan", "--remarks-filter=braid-plan"]
