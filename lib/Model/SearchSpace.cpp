@@ -5,9 +5,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "SearchSpace.h"
-#include "braid/Model/Nest.h"
 
 #include "Block.h"
+#include "braid/Model/Nest.h"
 #include "braid/Model/RegisterTile.h"
 
 #include <numeric>

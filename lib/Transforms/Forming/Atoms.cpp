@@ -14,13 +14,6 @@ using namespace braid;
 using namespace braid::forming;
 using linalg::GenericOp;
 
-static Value materialize(OpBuilder &builder, Location loc, OpFoldResult splat) {
-  if (auto value = dyn_cast<Value>(splat))
-    return value;
-  return arith::ConstantOp::create(builder, loc,
-                                   cast<TypedAttr>(cast<Attribute>(splat)));
-}
-
 void forming::foldCopies(RewriterBase &rewriter, GenericOp op) {
   rewriter.setInsertionPoint(op);
   for (OpOperand *input : op.getDpsInputOperands()) {
@@ -43,7 +36,7 @@ void forming::foldCopies(RewriterBase &rewriter, GenericOp op) {
     OpOperand &input = op->getOpOperand(index);
     OpFoldResult splat = getSplat(input.get());
     if (splat && keepsLoops(input, {}))
-      replaceInput(op, index, materialize(rewriter, op.getLoc(), splat));
+      replaceInput(op, index, createScalar(rewriter, op.getLoc(), splat));
   }
 }
 

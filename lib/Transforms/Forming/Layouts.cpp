@@ -28,10 +28,7 @@ void forming::permuteResult(RewriterBase &rewriter, GenericOp op,
       createEmpty(rewriter, loc, sizes, getElementTypeOrSelf(init.get()));
   if (OpFoldResult splat = getSplat(init.get());
       splat && op.payloadUsesValueFromOperand(&init)) {
-    auto scalar = dyn_cast<Value>(splat);
-    if (!scalar)
-      scalar = arith::ConstantOp::create(
-          rewriter, loc, cast<TypedAttr>(cast<Attribute>(splat)));
+    Value scalar = createScalar(rewriter, loc, splat);
     fresh = linalg::FillOp::create(rewriter, loc, scalar, fresh).getResult(0);
   }
   init.set(fresh);

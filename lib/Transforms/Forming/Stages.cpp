@@ -193,6 +193,14 @@ Value forming::createEmpty(OpBuilder &builder, Location loc,
   return tensor::EmptyOp::create(builder, loc, sizes, elementType);
 }
 
+Value forming::createScalar(OpBuilder &builder, Location loc,
+                            OpFoldResult splat) {
+  if (auto value = dyn_cast<Value>(splat))
+    return value;
+  return arith::ConstantOp::create(builder, loc,
+                                   cast<TypedAttr>(cast<Attribute>(splat)));
+}
+
 Value forming::createZeros(OpBuilder &builder, Location loc,
                            ArrayRef<OpFoldResult> sizes, Type elementType) {
   Value zero =

@@ -71,6 +71,9 @@ bool isAddOfZero(linalg::GenericOp op);
 /// The scalar that fills `tensor`, as a value or an attribute; null if none.
 OpFoldResult getSplat(Value tensor);
 
+/// What `getSplat` returned, as a value.
+Value createScalar(OpBuilder &builder, Location loc, OpFoldResult splat);
+
 /// The float that `splat` holds, if it is a constant one.
 std::optional<APFloat> getConstantFloat(OpFoldResult splat);
 

@@ -56,6 +56,7 @@ private:
   void emitTile(Tile tile);
   void lookAhead(Tile &tile);
   void lookAheadInOnePass(Tile &tile, Cursor ahead);
+  void setAhead(Tile &tile, Cursor ahead, Value pace, double elements);
   void fetchAhead(const Tile &tile, int64_t steps);
   Values sum(const Tile &tile, ArrayRef<unsigned> loops, ValueRange start);
   Values step(const Tile &tile, Value depthMask, ValueRange sums);
@@ -256,13 +257,8 @@ void GemmEmitter::lookAhead(Tile &tile) {
   ahead.offset = b.add(ahead.length, b.div(b.mul(row, ahead.length), rows));
   Value pace =
       b.div(b.add(b.index(*width * tile.rows), b.sub(rows, b.index(1))), rows);
-  for (unsigned loop : llvm::reverse(reductions)) {
-    ahead.strides[loop] = pace;
-    pace = b.mul(pace, extents[loop]);
-  }
-  tile.cursors.push_back(ahead);
-  tile.linesAhead = static_cast<double>(*width * tile.rows) / mostRows *
-                    b.machine.vectorBytes / b.lanes / b.machine.lineBytes;
+  setAhead(tile, ahead, pace,
+           static_cast<double>(*width * tile.rows) / mostRows);
 }
 
 /// The same where no other tile reads this one's part of the block. The next
@@ -286,16 +282,22 @@ void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
     else if (loop == rowLoop)
       width *= tile.rows;
   }
-  Value pace = b.index(width);
+  for (unsigned loop : llvm::reverse(reductions))
+    before = b.mul(before, extents[loop]);
+  ahead.offset = b.add(ahead.length, before);
+  setAhead(tile, ahead, b.index(width), width);
+}
+
+/// Has each step of the sum move `ahead` by `pace`, and fetch `elements`.
+void GemmEmitter::setAhead(Tile &tile, Cursor ahead, Value pace,
+                           double elements) {
   for (unsigned loop : llvm::reverse(reductions)) {
     ahead.strides[loop] = pace;
     pace = b.mul(pace, extents[loop]);
-    before = b.mul(before, extents[loop]);
   }
-  ahead.offset = b.add(ahead.length, before);
   tile.cursors.push_back(ahead);
-  tile.linesAhead = static_cast<double>(width) * b.machine.vectorBytes /
-                    b.lanes / b.machine.lineBytes;
+  tile.linesAhead =
+      elements * b.machine.vectorBytes / b.lanes / b.machine.lineBytes;
 }
 
 /// Fetches what falls to the next `steps` of the innermost loop of the sum.
