@@ -70,6 +70,19 @@ TEST(Solver, PacksConstantWeightsWhole) {
             Packing::Whole);
 }
 
+TEST(Solver, PacksRowsThatCrowdTheCache) {
+  Plan chosen = plan(gemm(2048, 2048, 2048), 2);
+  const ProductSchedule &product = chosen.schedule.products[0];
+  EXPECT_NE(product.packing[1], Packing::AsNeeded);
+}
+
+TEST(Solver, CopiesNoOperandWholeForEachSegment) {
+  Chain chain = gemmChain({1, 2048, 512, 512, 2048}, false);
+  ASSERT_GT(plan(chain, 2).cost.temporaryBytes, 0);
+  chain.perSegment = true;
+  EXPECT_EQ(plan(chain, 2).cost.temporaryBytes, 0);
+}
+
 TEST(Solver, LongAttentionNeedsLittleMemory) {
   Cost cost = plan(gemmChain({8, 32768, 64, 64, 32768}, true), 2).cost;
   EXPECT_LT(2 * cost.scratchBytes + cost.temporaryBytes, 48 << 20);
