@@ -7,18 +7,6 @@ include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
                     ${PROJECT_BINARY_DIR}/include)
 include_directories(${PROJECT_SOURCE_DIR}/include)
 
-# Mixing the shared libraries with the static archives would give two copies of
-# every TypeID and command-line option.
-add_library(BraidUpstream INTERFACE)
-if(TARGET MLIR AND TARGET LLVM)
-  target_link_libraries(BraidUpstream INTERFACE MLIR LLVM)
-else()
-  get_property(upstream GLOBAL PROPERTY MLIR_ALL_LIBS)
-  list(REMOVE_ITEM upstream MLIR)
-  llvm_map_components_to_libnames(backends ${LLVM_TARGETS_TO_BUILD} orcjit passes)
-  target_link_libraries(BraidUpstream INTERFACE ${upstream} MLIRExecutionEngine ${backends})
-endif()
-
 # The compiler that built Braid links its shared libraries, as there may be no
 # `cc`, nor a linker other than lld.
 string(REGEX MATCH "--sysroot=[^ ]+" sysroot "${CMAKE_C_FLAGS}")
@@ -47,7 +35,7 @@ endfunction()
 
 # Makes `target` compile and link against MLIR.
 function(braid_use_mlir target)
-  target_link_libraries(${target} PUBLIC BraidUpstream)
+  target_link_libraries(${target} PUBLIC Braid::Upstream)
   add_dependencies(${target} BraidGenerated)
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     # Executables can share the libraries' precompiled header only as PIC, and
@@ -65,10 +53,19 @@ function(braid_use_mlir target)
   set_property(GLOBAL APPEND PROPERTY BRAID_MLIR_TARGETS ${target})
 endfunction()
 
+# Installs the library Braid<Name>, and exports it as Braid::<Name>.
+function(braid_install library)
+  string(REGEX REPLACE "^Braid" "" name ${library})
+  set_target_properties(${library} PROPERTIES EXPORT_NAME ${name})
+  add_library(Braid::${name} ALIAS ${library})
+  set_property(GLOBAL APPEND PROPERTY BRAID_LIBRARIES ${library})
+endfunction()
+
 # add_braid_library(<name> <sources>... [LINK <libraries>...])
 function(add_braid_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
   braid_use_mlir(${name})
+  braid_install(${name})
 endfunction()

@@ -1,5 +1,11 @@
-add_subdirectory(braid-bench)
-add_subdirectory(braid-study)
+if(BRAID_BUILD_TESTS)
+  add_subdirectory(braid-bench)
+  add_subdirectory(braid-study)
+endif()
+
+# The installed tools find MLIR where the built ones do.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 function(add_braid_tool name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   list(TRANSFORM ARG_UNPARSED_ARGUMENTS PREPEND ${name}/)
@@ -9,15 +15,25 @@ function(add_braid_tool name)
   # The precompiled header is built for libraries: -fPIC, not -fPIE.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${name} PRIVATE -fPIC)
+  add_executable(Braid::${name} ALIAS ${name})
+  set_property(GLOBAL APPEND PROPERTY BRAID_TOOLS ${name})
 endfunction()
 
-add_braid_library(BraidToolCommon common/Common.cpp common/Progress.cpp LINK BraidExecution)
+add_library(BraidToolCommon STATIC common/Common.cpp common/Progress.cpp)
+target_link_libraries(BraidToolCommon PUBLIC BraidExecution)
+braid_use_mlir(BraidToolCommon)
 
 add_braid_tool(braid-opt braid-opt.cpp LINK BraidPipelines)
 add_braid_tool(braid-run braid-run.cpp Bench.cpp Inputs.cpp Layouts.cpp LINK BraidToolCommon)
 add_braid_tool(braid-compile braid-compile.cpp LINK BraidToolCommon)
 
-add_library(BraidPlugin MODULE plugin/Plugin.cpp)
-target_link_libraries(BraidPlugin PRIVATE BraidPipelines)
-set_target_properties(BraidPlugin PROPERTIES PREFIX "" DEFINE_SYMBOL "")
-braid_use_mlir(BraidPlugin)
+add_braid_tool(braid-lsp-server braid-lsp-server.cpp LINK BraidPipelines)
+
+# A plugin has to share the MLIR of the tool that loads it.
+if(MLIR_LINK_MLIR_DYLIB)
+  add_library(BraidPlugin MODULE plugin/Plugin.cpp)
+  target_link_libraries(BraidPlugin PRIVATE BraidPipelines)
+  set_target_properties(BraidPlugin PROPERTIES PREFIX "" DEFINE_SYMBOL "" EXPORT_NAME Plugin)
+  braid_use_mlir(BraidPlugin)
+  set_property(GLOBAL APPEND PROPERTY BRAID_TOOLS BraidPlugin)
+endif()

@@ -13,7 +13,8 @@ add_library(BraidModel STATIC
   Solver.cpp
   Traffic.cpp
 )
-target_link_libraries(BraidModel PUBLIC BraidUpstream)
+target_link_libraries(BraidModel PUBLIC Braid::Upstream)
+braid_install(BraidModel)
 
 # Clang warns about libstdc++ 12's own implementation of std::stable_sort.
 set_source_files_properties(SearchSpace.cpp Solver.cpp PROPERTIES

@@ -14,6 +14,8 @@
 #include "braid/Transforms/Residual/Passes.h"
 #include "braid/Transforms/Tiling/Passes.h"
 #include "braid/Ukernels/Passes.h"
+#include "mlir/InitAllDialects.h"
+#include "mlir/InitAllExtensions.h"
 #include "mlir/Pass/PassRegistry.h"
 
 #include <mutex>
@@ -50,6 +52,8 @@ static void registerPasses() {
 }
 
 void registerBraid(DialectRegistry &registry) {
+  registerAllDialects(registry);
+  registerAllExtensions(registry);
   registry.insert<BraidDialect>();
   registerBufferizationModels(registry);
   registerProviders(registry);

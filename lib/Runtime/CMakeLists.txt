@@ -14,3 +14,4 @@ target_compile_options(BraidRuntime PRIVATE
   -O2 -fno-exceptions -fno-rtti -fno-sanitize=all -fvisibility=hidden -U_GLIBCXX_ASSERTIONS)
 find_package(Threads REQUIRED)
 target_link_libraries(BraidRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+braid_install(BraidRuntime)

@@ -49,9 +49,9 @@ void buildToLinalgPipeline(mlir::OpPassManager &pm);
 void buildToVectorPipeline(mlir::OpPassManager &pm,
                            const PipelineOptions &options);
 
-/// Adds Braid's dialect and its interfaces to `registry`, and registers its
-/// passes and pipelines. The pipelines also need upstream's dialects and their
-/// extensions, which the host registers.
+/// All that a host has to call. Adds Braid's dialect, its transform ops, and
+/// the upstream dialects and interfaces that they rely on to `registry`, and
+/// registers Braid's passes and pipelines. Calling it again does no harm.
 void registerBraid(mlir::DialectRegistry &registry);
 
 } // namespace braid
