@@ -193,6 +193,7 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
   tensor.elementBytes = llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
   tensor.native = element == result.computeType;
   tensor.isFloat = isa<FloatType>(element);
+  tensor.isBf16 = element.isBF16();
   tensor.constant = isConstant(value);
   const auto *stage = llvm::find(result.stages, value.getDefiningOp());
   if (stage != result.stages.end())

@@ -7,6 +7,7 @@
 #include "braid/Dialect/Braid.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -83,6 +84,16 @@ LogicalResult TileAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (size < 1 || size > kLargestTile)
     return emitError() << "the tile of loop '" << loop.getValue()
                        << "' must be from 1 to 2^40, not " << size;
+  return success();
+}
+
+LogicalResult
+CallProviderAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                         StringAttr function) {
+  StringRef name = function;
+  if (name.empty() || llvm::isDigit(name.front()) ||
+      !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
+    return emitError() << function << " is not the name of a C function";
   return success();
 }
 

@@ -45,6 +45,7 @@ static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFormChains());
   BraidPlanOptions planning;
   planning.explain = options.explain;
+  planning.records = options.records;
   pm.addPass(createBraidPlan(planning));
   pm.addPass(createBraidTile());
   pm.addPass(createBraidSelectUkernels());

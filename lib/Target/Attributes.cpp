@@ -47,6 +47,16 @@ static void forEachEntry(TargetDescription &target, Visitor visit) {
     visit(level + "_cache_shared", cache.shared);
   }
   visit("memory_bytes_per_cycle", machine.memoryBytesPerCycle);
+  visit("load_latency", machine.loadLatency);
+  visit("instructions_per_cycle", machine.instructionsPerCycle);
+  visit("bf16_dot_products", machine.bf16DotProducts);
+}
+
+/// Whether the first release wrote no such key, so that a stored description
+/// is complete without it.
+static bool isOptional(StringRef key) {
+  return key == "load_latency" || key == "instructions_per_cycle" ||
+         key == "bf16_dot_products";
 }
 
 // Each `decode` returns what the value should have been, or null if it is.
@@ -201,7 +211,7 @@ static FailureOr<TargetDescription> getTarget(Operation *op) {
   TargetDescription target = getBlankTarget();
   bool complete = module != nullptr;
   forEachEntry(target, [&](StringRef key, auto &) {
-    complete = complete && getTargetEntry(module, key);
+    complete = complete && (isOptional(key) || getTargetEntry(module, key));
   });
   if (!complete)
     return emitError(op->getLoc())
@@ -209,7 +219,15 @@ static FailureOr<TargetDescription> getTarget(Operation *op) {
               "--braid-attach-target first";
   if (failed(readTarget(module, target)))
     return failure();
+  target.machine.isa = getIsa(target.triple, target.machine);
   return target;
+}
+
+FailureOr<std::string> getCpuName(Operation *op) {
+  FailureOr<TargetDescription> target = getTarget(op);
+  if (failed(target))
+    return failure();
+  return std::move(target->cpu);
 }
 
 FailureOr<model::Machine> getMachine(Operation *op) {

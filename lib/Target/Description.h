@@ -36,6 +36,9 @@ struct TargetDescription {
 /// Null if LLVM has no code generator for `triple`.
 const llvm::Target *findBackend(llvm::StringRef triple);
 
+/// The family of instructions, which the architecture and the registers imply.
+model::Isa getIsa(llvm::StringRef triple, const model::Machine &machine);
+
 /// The typical machine with that CPU, or nothing if LLVM does not know it.
 std::optional<TargetDescription> describeCpu(llvm::StringRef cpu,
                                              llvm::StringRef features = "");

@@ -13,6 +13,8 @@
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/Triple.h"
 
+#include <sys/prctl.h>
+
 using namespace llvm;
 
 namespace braid {
@@ -66,6 +68,11 @@ std::optional<TargetDescription> describeHost() {
   host->triple = sys::getProcessTriple();
   host->machine.threads = runtime::getAvailableCores();
   detectCaches(host->machine);
+#ifdef __aarch64__
+  // The system may run a process with shorter vectors than the core has.
+  if (int length = prctl(PR_SVE_GET_VL); length > 0)
+    host->machine.vectorBytes = length & PR_SVE_VL_LEN_MASK;
+#endif
   return host;
 }
 

@@ -29,40 +29,64 @@ struct Preset {
   double gigahertz;
   /// Bytes of vector that the core takes each cycle.
   double fmaBytes, loadBytes, storeBytes;
-  int64_t fmaLatency;
+  int64_t fmaLatency, loadLatency;
+  double instructionsPerCycle;
   CachePreset caches[3];
   double memoryBytesPerCycle;
+  /// The length of its vectors, if it has SVE.
+  int64_t sveBytes = 16;
+  int64_t lineBytes = 64;
 };
 } // namespace
 
 // clang-format off
 static const Preset presets[] = {
-  {"znver1",        3.0,  32,  32, 16, 5, {{32,  8,  32}, { 512,  8, 24}, { 8192, 16, 16}}, 5},
-  {"znver2 znver3", 3.2,  64,  64, 32, 4, {{32,  8,  64}, { 512,  8, 32}, {32768, 16, 20}}, 6},
-  {"znver4",        3.7,  64,  64, 32, 4, {{32,  8,  64}, {1024,  8, 32}, {32768, 16, 20}}, 6},
-  {"znver5",        4.0, 128, 128, 64, 4, {{48, 12, 128}, {1024, 16, 48}, {32768, 16, 24}}, 8},
+  {"znver1",        3.0,  32,  32, 16, 5,  8, 5, {{ 32,  8,  32}, { 512,  8, 24}, { 8192, 16, 16}}, 5},
+  {"znver2 znver3", 3.2,  64,  64, 32, 4,  8, 5, {{ 32,  8,  64}, { 512,  8, 32}, {32768, 16, 20}}, 6},
+  {"znver4",        3.7,  64,  64, 32, 4,  8, 6, {{ 32,  8,  64}, {1024,  8, 32}, {32768, 16, 20}}, 6},
+  {"znver5",        4.0, 128, 128, 64, 4,  8, 8, {{ 48, 12, 128}, {1024, 16, 48}, {32768, 16, 24}}, 8},
+  {"skylake-avx512 skx cascadelake cooperlake",
+                    2.7, 128, 128, 64, 4,  8, 4, {{ 32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 4},
   {"icelake-client tigerlake rocketlake",
-                    3.5,  64, 128, 64, 4, {{48, 12, 128}, { 512,  8, 48}, {12288, 12, 14}}, 5},
+                    3.5,  64, 128, 64, 4,  8, 5, {{ 48, 12, 128}, { 512,  8, 48}, {12288, 12, 14}}, 5},
   {"icelake-server",
-                    2.9, 128, 128, 64, 4, {{48, 12, 128}, {1280, 20, 48}, {49152, 12,  8}}, 4},
+                    2.9, 128, 128, 64, 4,  8, 5, {{ 48, 12, 128}, {1280, 20, 48}, {49152, 12,  8}}, 4},
   {"sapphirerapids emeraldrapids graniterapids",
-                    2.9, 128, 128, 64, 4, {{48, 12, 128}, {2048, 16, 48}, {65536, 15,  8}}, 4},
+                    2.9, 128, 128, 64, 4,  8, 6, {{ 48, 12, 128}, {2048, 16, 48}, {65536, 15,  8}}, 4},
   {"alderlake raptorlake meteorlake arrowlake",
-                    4.0,  64,  96, 64, 4, {{48, 12,  96}, {1280, 10, 48}, {24576, 12, 16}}, 6},
+                    4.0,  64,  96, 64, 4,  7, 6, {{ 48, 12,  96}, {1280, 10, 48}, {24576, 12, 16}}, 6},
+
+  {"tsv110",        2.6,  32,  32, 16, 5,  5, 4, {{ 64,  4,  32}, { 512,  8, 24}, {32768, 15,  8}}, 4},
+  {"neoverse-n1",   2.5,  32,  32, 16, 4,  5, 4, {{ 64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 6},
+  {"neoverse-v1",   2.6,  64,  64, 32, 4,  6, 5, {{ 64,  4,  64}, {1024,  8, 32}, {32768, 16, 12}}, 8, 32},
+  {"neoverse-v2 grace",
+                    2.8,  64,  48, 32, 4,  6, 6, {{ 64,  4,  48}, {1024,  8, 32}, {36864, 12, 12}}, 8},
+  // In these two, several cores share the second cache and there is no third.
+  // One core's part of it stands as the second, and the whole as the third.
+  {"apple-m1 apple-m2",
+                    3.5,  64,  48, 32, 4,  5, 8, {{128,  8,  48}, {4096, 16, 24}, {16384, 16, 20}}, 14, 16, 128},
+  {"a64fx",         2.2, 128, 128, 32, 9, 11, 4, {{ 64,  4, 128}, { 512, 16, 32}, { 8192, 16, 32}}, 9, 64, 256},
 };
+
 // For any other CPU, by its instructions: Skylake server, Haswell, Neoverse N1.
 static const Preset avx512 =
-  {"",              2.7, 128, 128, 64, 4, {{32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 4};
+  {"",              2.7, 128, 128, 64, 4,  8, 4, {{ 32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 4};
 static const Preset x86 =
-  {"",              3.0,  64,  64, 32, 5, {{32,  8,  64}, { 256,  8, 24}, { 8192, 16, 12}}, 4};
+  {"",              3.0,  64,  64, 32, 5,  7, 4, {{ 32,  8,  64}, { 256,  8, 24}, { 8192, 16, 12}}, 4};
 static const Preset arm =
-  {"",              2.5,  32,  32, 16, 4, {{64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 6};
+  {"",              2.5,  32,  32, 16, 4,  5, 4, {{ 64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 6};
 // clang-format on
 
 /// A named target says nothing of the machine's size; this is a small server.
 constexpr int64_t kDefaultThreads = 8;
 /// No core issues more, however narrow its vectors.
-constexpr double kMaxFmas = 2, kMaxLoads = 3, kMaxStores = 2;
+constexpr double kMaxFmas = 2, kMaxArmFmas = 4, kMaxLoads = 3, kMaxStores = 2;
+
+model::Isa getIsa(StringRef triple, const model::Machine &machine) {
+  if (triple.starts_with("aarch64") || triple.starts_with("arm64"))
+    return machine.vectorBytes > 16 ? model::Isa::Sve : model::Isa::Neon;
+  return machine.vectorRegisters > 16 ? model::Isa::Avx512 : model::Isa::Avx;
+}
 
 const Target *findBackend(StringRef triple) {
   static std::once_flag once;
@@ -89,12 +113,21 @@ static model::Machine describeMachine(const MCSubtargetInfo &subtarget) {
   machine.threads = kDefaultThreads;
   machine.gigahertz = preset->gigahertz;
   machine.vectorBytes = hasAvx512 ? 64 : hasAvx ? 32 : 16;
+  if (!isX86 && subtarget.checkFeatures("+sve"))
+    machine.vectorBytes = preset->sveBytes;
   machine.vectorRegisters = isX86 && !hasAvx512 ? 16 : 32;
+  machine.isa = getIsa(subtarget.getTargetTriple().str(), machine);
+  machine.bf16DotProducts =
+      subtarget.checkFeatures(isX86 ? "+avx512bf16" : "+bf16");
   auto vector = static_cast<double>(machine.vectorBytes);
-  machine.fmasPerCycle = std::min(kMaxFmas, preset->fmaBytes / vector);
+  machine.fmasPerCycle =
+      std::min(isX86 ? kMaxFmas : kMaxArmFmas, preset->fmaBytes / vector);
   machine.loadsPerCycle = std::min(kMaxLoads, preset->loadBytes / vector);
   machine.storesPerCycle = std::min(kMaxStores, preset->storeBytes / vector);
   machine.fmaLatency = preset->fmaLatency;
+  machine.loadLatency = preset->loadLatency;
+  machine.instructionsPerCycle = preset->instructionsPerCycle;
+  machine.lineBytes = preset->lineBytes;
   for (const CachePreset &cache : preset->caches)
     machine.caches.push_back(
         {cache.kibibytes * 1024, cache.ways, cache.bytesPerCycle, false});

@@ -8,6 +8,7 @@
 #include "braid/Target/Target.h"
 #include "braid/Ukernels/Passes.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 

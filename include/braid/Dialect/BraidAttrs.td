@@ -47,6 +47,18 @@ def Braid_LinalgProviderAttr : Braid_Attr<"LinalgProvider", "linalg"> {
   let summary = "Expands micro kernels to plain linalg";
 }
 
+def Braid_CallProviderAttr : Braid_Attr<"CallProvider", "call"> {
+  let summary = "Calls a C function for each product of blocks";
+  let description = [{
+    `#braid.call<"my_gemm">` has the function `my_gemm`, of the type
+    `BraidGemmKernel`, multiply blocks of f32. The other micro kernels, and the
+    blocks that the function declines, go to `#braid.vector`.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$function);
+  let assemblyFormat = "`<` $function `>`";
+  let genVerifyDecl = 1;
+}
+
 def Braid_Packing : I32Enum<"Packing", "how an operand is rearranged", [
     I32EnumCase<"AsNeeded", 0, "as_needed">,
     I32EnumCase<"Block", 1, "block">,

@@ -25,7 +25,8 @@ def Braid_GemmOp : Braid_UkernelOp<"gemm", [AttrSizedOperandSegments]> {
     `linalg.generic` would. `indexing_maps` has a map for `lhs`, `rhs`, `out`,
     then `scale` and the `extras`; the loops that `out` lacks are summed over.
     The start is zero, or with `accumulate` the old `out`, times `scale` if
-    given.
+    given. `lhs` and `rhs` have the type of `out`, or are both bf16 if that is
+    f32.
 
     The epilogue, if any, receives the index of each dimension of `out`, an
     element of each of the `extras`, and the sum. `lanes` and `rows` are the

@@ -68,6 +68,7 @@ struct Tensor {
   bool isFloat = true;
   bool constant = false;
   std::optional<StageId> producer = std::nullopt;
+  bool isBf16 = false;
 };
 
 struct Access {

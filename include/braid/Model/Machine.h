@@ -22,6 +22,10 @@ struct Cache {
   bool shared = false;
 };
 
+/// The families of vector instructions whose kernels differ. `Avx` stands for
+/// all of x86 before AVX-512, and `Sve` for vectors longer than NEON's.
+enum class Isa { Avx, Avx512, Neon, Sve };
+
 struct Machine {
   int64_t threads = 1;
   double gigahertz = 3;
@@ -33,12 +37,22 @@ struct Machine {
   double loadsPerCycle = 2;
   double storesPerCycle = 1;
   int64_t fmaLatency = 4;
+  /// From the nearest cache.
+  int64_t loadLatency = 7;
+  /// Instructions of any kind.
+  double instructionsPerCycle = 4;
 
   int64_t lineBytes = 64;
   /// Data caches, nearest first.
   llvm::SmallVector<Cache, 3> caches;
   /// Main memory's rate for one core.
   double memoryBytesPerCycle = 4;
+
+  Isa isa = Isa::Avx;
+  /// Whether one instruction adds two products of bf16 to each f32 lane.
+  bool bf16DotProducts = false;
+
+  bool isArm() const { return isa == Isa::Neon || isa == Isa::Sve; }
 };
 
 } // namespace braid::model

@@ -40,6 +40,8 @@ struct ProductSchedule {
   std::array<Packing, 2> packing = {Packing::AsNeeded, Packing::AsNeeded};
   /// Whether the rows that successive windows share are kept, not recomputed.
   bool keepHalo = false;
+  /// Limits on the register tile; 0 leaves that side to the model.
+  int64_t mostRows = 0, mostVectors = 0;
 };
 
 struct Schedule {

@@ -21,6 +21,17 @@ struct Plan {
 /// none. Nothing is measured, so the result depends on the arguments alone.
 std::variant<Plan, Illegal> solve(const Chain &chain, const Machine &machine);
 
+/// A schedule, and the cycles that the search charged it.
+struct Candidate {
+  Schedule schedule;
+  double cycles = 0;
+};
+
+/// What `solve` picks, then every other legal schedule that it priced and the
+/// best of them with other register tiles, the most promising first.
+std::vector<Candidate> rankCandidates(const Chain &chain,
+                                      const Machine &machine);
+
 /// A legal schedule drawn from all that `Schedule` can express, for tests and
 /// for checking the model. The same `seed` gives the same one on any host.
 std::variant<Plan, Illegal> drawPlan(const Chain &chain, const Machine &machine,

@@ -28,6 +28,9 @@ struct PipelineOptions : mlir::PassPipelineOptions<PipelineOptions> {
   Option<std::string> provider{
       *this, "provider",
       llvm::cl::desc("Use this provider for every micro kernel")};
+  Option<std::string> records{
+      *this, "records",
+      llvm::cl::desc("A file of schedules that braid-tune has measured")};
   Option<bool> explain{*this, "explain", llvm::cl::desc("Print each plan")};
   Option<std::string> prefix{
       *this, "prefix", llvm::cl::init("braid_"),

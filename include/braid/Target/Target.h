@@ -31,6 +31,9 @@ namespace braid {
 /// there is none.
 mlir::FailureOr<model::Machine> getMachine(mlir::Operation *op);
 
+/// LLVM's name for that machine's CPU.
+mlir::FailureOr<std::string> getCpuName(mlir::Operation *op);
+
 /// LLVM's code generator for that machine.
 mlir::FailureOr<std::unique_ptr<llvm::TargetMachine>>
 createTargetMachine(mlir::Operation *op);

@@ -27,11 +27,12 @@ def BraidExpandUkernels : Pass<"braid-expand-ukernels"> {
   }];
   let options = [
     Option<"provider", "provider", "std::string", "",
-           "Use this provider for every op: vector or linalg">
+           "Use this provider for every op: vector, linalg, call:FUNCTION or "
+           "any provider's attribute">
   ];
   let dependentDialects = [
-    "::braid::BraidDialect", "::mlir::scf::SCFDialect",
-    "::mlir::vector::VectorDialect"
+    "::braid::BraidDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
   ];
 }
 

@@ -26,6 +26,8 @@ def BraidPlan : Pass<"braid-plan"> {
            "Print each plan and each reason for not fusing">,
     Option<"fuse", "fuse", "bool", "true",
            "Let a chain hold more than one contraction">,
+    Option<"records", "records", "std::string", "",
+           "A file from braid-tune, whose schedules replace the model's">,
     Option<"randomSeed", "random-seed", "uint64_t", "0",
            "For tests: unless 0, fuse all that can be and draw legal schedules "
            "at random">,
