@@ -15,9 +15,11 @@ function(add_braid_reference page pattern)
 endfunction()
 
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/reference)
-add_braid_reference(ops *Ops.td -gen-dialect-doc -dialect=braid)
+add_braid_reference(ops Dialect/*Ops.td -gen-dialect-doc -dialect=braid)
+add_braid_reference(transform TransformOps.td -gen-op-doc "-op-include-regex=braid")
 add_braid_reference(passes Passes.td -gen-pass-doc)
-add_custom_target(BraidReference ALL DEPENDS reference/ops.md reference/passes.md)
+add_custom_target(BraidReference ALL
+  DEPENDS reference/ops.md reference/passes.md reference/transform.md)
 
 add_custom_target(update-docs
   COMMAND ${CMAKE_COMMAND} -E copy_directory reference ${CMAKE_CURRENT_SOURCE_DIR}/reference

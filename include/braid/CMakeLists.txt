@@ -1,4 +1,5 @@
 add_subdirectory(Dialect)
+add_subdirectory(TransformOps)
 add_braid_passes(Target BraidTarget)
 add_braid_passes(Transforms/Forming BraidForming)
 add_braid_passes(Transforms/Planning BraidPlanning)

@@ -25,6 +25,8 @@ namespace braid {
 #define GEN_PASS_DEF_BRAIDCHECKSIZES
 #include "braid/Conversion/Passes.h.inc"
 
+constexpr StringLiteral kDisagree = "sizes disagree in ";
+
 namespace {
 /// Visits ops in order, and expresses each size in those of the values that
 /// the function starts from. Each size is worked out once.
@@ -68,11 +70,28 @@ OpFoldResult SizeChecker::getSize(Value shaped, int64_t dimension) {
   return sizes[{shaped, dimension}] = size;
 }
 
+/// The op that reads this size right after `shaped` is defined, as an earlier
+/// run of the pass leaves one.
+static Value findDim(Value shaped, int64_t dimension) {
+  Operation *op = shaped.getDefiningOp() ? shaped.getDefiningOp()->getNextNode()
+                                         : &shaped.getParentBlock()->front();
+  for (; op && op->getNumResults() == 1 && op->getResult(0).getType().isIndex();
+       op = op->getNextNode())
+    if (auto dim = dyn_cast<ShapedDimOpInterface>(op);
+        dim && dim.getShapedValue() == shaped &&
+        getConstantIntValue(dim.getDimension()) == dimension)
+      return op->getResult(0);
+  return nullptr;
+}
+
 OpFoldResult SizeChecker::deriveSize(Value shaped, int64_t dimension) {
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointAfterValue(shaped);
+  Value existing = findDim(shaped, dimension);
   if (isa<MemRefType>(shaped.getType()))
-    return memref::getMixedSize(builder, shaped.getLoc(), shaped, dimension);
+    return existing ? existing
+                    : memref::getMixedSize(builder, shaped.getLoc(), shaped,
+                                           dimension);
 
   auto result = dyn_cast<OpResult>(shaped);
   Operation *producer = shaped.getDefiningOp();
@@ -92,9 +111,13 @@ OpFoldResult SizeChecker::deriveSize(Value shaped, int64_t dimension) {
   if (producer && producer->hasTrait<OpTrait::SameOperandsAndResultShape>())
     return getSize(producer->getOperand(0), dimension);
 
+  bool canReify = isa_and_nonnull<ReifyRankedShapedTypeOpInterface>(producer);
+  if (existing && !canReify)
+    return existing;
+
   // The dim op holds the answer while the dims that it comes from are resolved.
   auto dim = tensor::DimOp::create(builder, shaped.getLoc(), shaped, dimension);
-  if (!isa_and_nonnull<ReifyRankedShapedTypeOpInterface>(producer))
+  if (!canReify)
     return dim.getResult();
   builder.setInsertionPoint(dim);
   auto holder = UnrealizedConversionCastOp::create(builder, dim.getLoc(),
@@ -119,6 +142,8 @@ void SizeChecker::resolve(tensor::DimOp dim) {
     return;
   OpBuilder::InsertionGuard guard(builder);
   OpFoldResult size = getSize(dim.getSource(), *dimension);
+  if (dyn_cast<Value>(size) == dim.getResult())
+    return;
   builder.setInsertionPoint(dim);
   dim.replaceAllUsesWith(
       getValueOrCreateConstantIndexOp(builder, dim.getLoc(), size));
@@ -158,10 +183,9 @@ void SizeChecker::require(CmpIPredicate predicate, OpFoldResult lhs,
       loc, predicate, getValueOrCreateConstantIndexOp(builder, loc, lhs),
       getValueOrCreateConstantIndexOp(builder, loc, rhs));
   if (!matchPattern(holds, m_One()))
-    cf::AssertOp::create(builder, loc, holds,
-                         ("sizes disagree in " +
-                          current->getName().getStringRef() + ": " + problem)
-                             .str());
+    cf::AssertOp::create(
+        builder, loc, holds,
+        (kDisagree + current->getName().getStringRef() + ": " + problem).str());
 }
 
 /// Names a dimension as the caller knows it, if it is an argument's.
@@ -333,8 +357,8 @@ void SizeChecker::visit(Operation *op) {
         resolveDimsBuiltBy([&] {
           cast<RuntimeVerifiableOpInterface>(op).generateRuntimeVerification(
               builder, op->getLoc(), [&](Operation *, StringRef problem) {
-                return ("sizes disagree in " + op->getName().getStringRef() +
-                        ": " + problem)
+                return (kDisagree + op->getName().getStringRef() + ": " +
+                        problem)
                     .str();
               });
         });
@@ -358,6 +382,36 @@ static void hoistChecks(ChainOp chain) {
   }
 }
 
+/// Erases each check that repeats an earlier one of its block.
+static void dropRepeatedChecks(Operation *root) {
+  DenseSet<std::pair<Value, Value>> equal;
+  std::function<LogicalResult(Value, Value)> compare = [&](Value a, Value b) {
+    if (a == b || equal.contains({a, b}))
+      return success();
+    auto lhs = dyn_cast<OpResult>(a), rhs = dyn_cast<OpResult>(b);
+    if (!lhs || !rhs || lhs.getResultNumber() != rhs.getResultNumber() ||
+        !a.getType().isIntOrIndex() || !isMemoryEffectFree(lhs.getOwner()) ||
+        !OperationEquivalence::isEquivalentTo(
+            lhs.getOwner(), rhs.getOwner(), compare, /*markEquivalent=*/nullptr,
+            OperationEquivalence::IgnoreLocations))
+      return failure();
+    equal.insert({a, b});
+    return success();
+  };
+  DenseMap<std::pair<Block *, Attribute>, SmallVector<Value>> known;
+  root->walk([&](cf::AssertOp op) {
+    if (!op.getMsg().starts_with(kDisagree))
+      return;
+    SmallVector<Value> &conditions = known[{op->getBlock(), op.getMsgAttr()}];
+    if (llvm::any_of(conditions, [&](Value earlier) {
+          return succeeded(compare(earlier, op.getArg()));
+        }))
+      op.erase();
+    else
+      conditions.push_back(op.getArg());
+  });
+}
+
 namespace {
 struct CheckSizes : impl::BraidCheckSizesBase<CheckSizes> {
   void runOnOperation() override {
@@ -374,6 +428,7 @@ struct CheckSizes : impl::BraidCheckSizesBase<CheckSizes> {
           chain && isa<YieldOp>(op))
         hoistChecks(chain);
     }
+    dropRepeatedChecks(getOperation());
     getOperation()->walk<WalkOrder::PostOrder, ReverseIterator>(
         [](Operation *op) {
           if (op->getNumResults() == 1 &&

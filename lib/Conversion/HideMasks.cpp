@@ -27,6 +27,13 @@ static Value buildHiddenFalse(ImplicitLocOpBuilder &b) {
   return arith::TruncIOp::create(b, b.getI1Type(), copy.getRes());
 }
 
+static bool isHidden(Value mask) {
+  return matchPattern(
+      mask, m_Op<arith::OrIOp>(matchers::m_Any(),
+                               m_Op<vector::BroadcastOp>(m_Op<arith::TruncIOp>(
+                                   m_Op<LLVM::InlineAsmOp>()))));
+}
+
 // LLVM 22 splits a load that is wider than a register. If it then finds the
 // mask of one piece to be all false, it may rewrite those lanes to 1, whose top
 // bit is as clear, and later take them for true and load the whole piece.
@@ -38,7 +45,8 @@ void braid::hideMasks(func::FuncOp function) {
                        ? IndexType::kInternalStorageBitWidth
                        : type.getElementTypeBitWidth();
     if (type.getNumElements() * bits > 8 * kAvxBytes &&
-        !matchPattern(load.getMask(), m_Constant()))
+        !matchPattern(load.getMask(), m_Constant()) &&
+        !isHidden(load.getMask()))
       wide.push_back(load);
   });
   if (wide.empty() ||

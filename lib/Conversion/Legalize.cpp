@@ -49,13 +49,13 @@ static bool isMath(Operation *op) {
   return isa_and_nonnull<math::MathDialect>(op->getDialect());
 }
 
-static void expandVectorMath(ModuleOp module) {
+static void expandVectorMath(Operation *root) {
   SmallVector<Operation *> ops;
-  module.walk([&](Operation *op) {
+  root->walk([&](Operation *op) {
     if (isMath(op) && isa<VectorType>(op->getResult(0).getType()))
       ops.push_back(op);
   });
-  RewritePatternSet patterns(module.getContext());
+  RewritePatternSet patterns(root->getContext());
   populateVectorMathPatterns(patterns);
   (void)applyOpPatternsGreedily(
       ops, std::move(patterns),
@@ -65,12 +65,12 @@ static void expandVectorMath(ModuleOp module) {
 
 /// Expands rounding divisions, which LLVM lacks, and bf16 casts, which it does
 /// with a call for each lane or by flushing denormals. Reshapes become casts.
-static void expandArithmetic(ModuleOp module) {
-  RewritePatternSet patterns(module.getContext());
+static void expandArithmetic(Operation *root) {
+  RewritePatternSet patterns(root->getContext());
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   arith::populateExpandBFloat16Patterns(patterns);
   memref::populateExpandOpsPatterns(patterns);
-  walkAndApplyPatterns(module, std::move(patterns));
+  walkAndApplyPatterns(root, std::move(patterns));
 }
 
 /// LLVM has no intrinsic for these, or upstream uses a formula that cancels.
@@ -102,7 +102,7 @@ struct Needs {
 
 struct Legalize : impl::BraidLegalizeBase<Legalize> {
   static OpPassManager buildExpansions(Needs needs) {
-    OpPassManager pm(ModuleOp::getOperationName());
+    OpPassManager pm;
     if (needs.narrowMath)
       pm.addPass(math::createMathExtendToSupportedTypes());
     if (needs.integerPowers)
@@ -120,12 +120,13 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
   }
 
   void runOnOperation() override {
-    ModuleOp module = getOperation();
-    module.walk(expandStridedCopy);
-    module.walk([](memref::ExpandShapeOp op) { spellOutExpansion(op); });
+    Operation *root = getOperation();
+    auto module = dyn_cast<ModuleOp>(root);
+    root->walk(expandStridedCopy);
+    root->walk([](memref::ExpandShapeOp op) { spellOutExpansion(op); });
     Needs needs{false, false, false};
-    module.walk([&](Operation *op) {
-      needs.integerPowers |= isa<math::IPowIOp, math::FPowIOp>(op);
+    root->walk([&](Operation *op) {
+      needs.integerPowers |= module && isa<math::IPowIOp, math::FPowIOp>(op);
       for (Type type : op->getOperandTypes()) {
         type = getElementTypeOrSelf(type);
         needs.bf16 |= type.isBF16();
@@ -133,12 +134,12 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
       }
     });
     OpPassManager expansions = buildExpansions(needs);
-    if (failed(runPipeline(expansions, module)))
+    if (failed(runPipeline(expansions, root)))
       return signalPassFailure();
-    expandVectorMath(module);
-    expandArithmetic(module);
-    llvm::for_each(module.getOps<func::FuncOp>(), hideMasks);
-    if (failed(callLibm(module)))
+    expandVectorMath(root);
+    expandArithmetic(root);
+    root->walk(hideMasks);
+    if (module && failed(callLibm(module)))
       signalPassFailure();
   }
 };

@@ -8,6 +8,7 @@
 
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Provenance.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -86,6 +87,7 @@ static void lowerToLoop(WorkOp work) {
                 .getBody()
           : scf::ParallelOp::create(rewriter, loc, zero, work.getItems(), one)
                 .getBody();
+  inheritAttributes(work, body->getParentOp());
   for (auto [result, type] : llvm::zip_equal(results, work.getResultTypes()))
     result = bufferization::ToTensorOp::create(
         rewriter, loc, type, result, /*restrict=*/true, /*writable=*/true);

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Provenance.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -94,6 +95,7 @@ void braid::decomposeSoftmax(RewriterBase &rewriter, SoftmaxOp softmax) {
               zero, quotient);
         return convert(quotient, resultType);
       });
+  inheritAttributes(softmax, result.getDefiningOp());
   rewriter.replaceOp(softmax,
                      b.createOrFold<tensor::CastOp>(softmax.getType(), result));
 }

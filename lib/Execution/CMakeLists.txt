@@ -2,6 +2,7 @@ add_braid_library(BraidExecution
   Array.cpp
   Check.cpp
   CodeGen.cpp
+  CpuGuard.cpp
   Jit.cpp
   Library.cpp
   Npy.cpp

@@ -6,6 +6,7 @@
 
 #include "braid/Execution/CodeGen.h"
 
+#include "CpuGuard.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -165,6 +166,7 @@ LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
                        std::to_string(8 * model->vectorBytes));
 
   optimize(*code, target);
+  guardEntryPoints(*code, target);
   if (external)
     *external = std::move(*globals);
   else

@@ -6,7 +6,9 @@
 
 #include "braid/Execution/Jit.h"
 
+#include "CpuGuard.h"
 #include "braid/Execution/Config.h"
+#include "braid/Runtime/Cpu.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -30,21 +32,14 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
     #name, reinterpret_cast<void *>(&runtime::name)                            \
   }
   static const llvm::StringMap<void *> symbols = {
-      SYMBOL(braidRtCall),
-      SYMBOL(braidRtSizes),
-      SYMBOL(braidRtInput),
-      SYMBOL(braidRtInputSize),
-      SYMBOL(braidRtOutput),
-      SYMBOL(braidRtOutputSize),
-      SYMBOL(braidRtAllocate),
-      SYMBOL(braidRtFree),
-      SYMBOL(braidRtRunWork),
-      SYMBOL(braidRtFail),
-      SYMBOL(braidRtFailWith),
-      SYMBOL(braidRtReserveWork),
-      SYMBOL(braidRtPreferHugePages),
-      SYMBOL(__truncsfbf2),
-      SYMBOL(__truncdfbf2)};
+      SYMBOL(braidRtCall),        SYMBOL(braidRtSizes),
+      SYMBOL(braidRtCheckCpu),    SYMBOL(braidRtInput),
+      SYMBOL(braidRtInputSize),   SYMBOL(braidRtOutput),
+      SYMBOL(braidRtOutputSize),  SYMBOL(braidRtAllocate),
+      SYMBOL(braidRtFree),        SYMBOL(braidRtRunWork),
+      SYMBOL(braidRtFail),        SYMBOL(braidRtFailWith),
+      SYMBOL(braidRtReserveWork), SYMBOL(braidRtPreferHugePages),
+      SYMBOL(__truncsfbf2),       SYMBOL(__truncdfbf2)};
 #undef SYMBOL
   return symbols;
 }
@@ -55,25 +50,20 @@ static LogicalResult checkRunsHere(ModuleOp module) {
   if (failed(machine))
     return failure();
   const llvm::MCSubtargetInfo &target = *(*machine)->getMCSubtargetInfo();
-  auto refuse = [&](StringRef lacking) {
+  auto refuse = [&](const Twine &problem) {
     return emitError(UnknownLoc::get(module.getContext()))
-           << "code for '" << target.getCPU() << "' cannot run on this CPU, "
-           << "which lacks " << lacking << "; braid-compile can still build it";
+           << problem << "; braid-compile can still build it";
   };
   const llvm::Triple &triple = target.getTargetTriple();
   if (triple.getArch() != llvm::Triple(llvm::sys::getProcessTriple()).getArch())
-    return refuse(triple.getArchName());
-  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  for (const auto &feature : target.getEnabledProcessorFeatures()) {
-    StringRef name = feature.Key;
-    // LLVM emits vp2intersect only for an intrinsic that Braid does not use.
-    if (name == "avx512vp2intersect" || !host.contains(name) || host[name])
-      continue;
-    for (StringRef family : {"avx", "sse", "fma", "f16c", "bmi", "xop", "tbm",
-                             "gfni", "sve", "egpr", "ndd"})
-      if (name.starts_with(family))
-        return refuse(name);
-  }
+    return refuse("code for '" + target.getCPU() +
+                  "' cannot run on this CPU, which lacks " +
+                  triple.getArchName());
+  BraidContext answer{};
+  if (runtime::braidRtCheckCpu(target.getCPU().str().c_str(),
+                               listFeatures(**machine).c_str(),
+                               /*sveBytes=*/0, &answer) != BRAID_OK)
+    return refuse(answer.message);
   return success();
 }
 

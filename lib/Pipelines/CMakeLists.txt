@@ -9,5 +9,6 @@ add_braid_library(BraidPipelines
   BraidResidual
   BraidTarget
   BraidTiling
+  BraidTransformOps
   BraidUkernels
 )

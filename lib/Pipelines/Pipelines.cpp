@@ -114,21 +114,29 @@ void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
   addLoweringToLlvm(pm);
 }
 
+/// A host that runs a pipeline on some functions attaches the target itself.
+static bool isForFunctions(const OpPassManager &pm) {
+  return pm.getOpName() && pm.getOpName() != ModuleOp::getOperationName();
+}
+
 void buildToLinalgPipeline(OpPassManager &pm) {
   pm.addPass(createBraidDecompose());
   pm.addPass(createBraidLowerRagged({/*flatten=*/false}));
   addUkernelExpansion(pm, "linalg");
   pm.addPass(createBraidWorkToLoops());
-  pm.addPass(createBraidDetachTarget());
+  if (!isForFunctions(pm))
+    pm.addPass(createBraidDetachTarget());
 }
 
 void buildToVectorPipeline(OpPassManager &pm, const PipelineOptions &options) {
-  addFrontEnd(pm, options);
+  if (!isForFunctions(pm))
+    addFrontEnd(pm, options);
   addOptimization(pm, options);
   addUkernelExpansion(pm, options.provider);
   pm.addPass(createBraidWorkToLoops());
   pm.addPass(createBraidLegalize());
-  pm.addPass(createBraidDetachTarget());
+  if (!isForFunctions(pm))
+    pm.addPass(createBraidDetachTarget());
 }
 
 } // namespace braid

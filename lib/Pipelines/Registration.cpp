@@ -8,6 +8,7 @@
 #include "braid/Dialect/Braid.h"
 #include "braid/Pipelines/Pipelines.h"
 #include "braid/Target/Passes.h"
+#include "braid/TransformOps/Extension.h"
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Ragged/Passes.h"
@@ -57,6 +58,7 @@ void registerBraid(DialectRegistry &registry) {
   registry.insert<BraidDialect>();
   registerBufferizationModels(registry);
   registerProviders(registry);
+  registerTransformOps(registry);
   static std::once_flag once;
   std::call_once(once, registerPasses);
 }

@@ -5,6 +5,7 @@ add_library(BraidRuntime STATIC
   BFloat.cpp
   Call.cpp
   Cores.cpp
+  Cpu.cpp
   Frame.cpp
   Layout.cpp
   Threads.cpp

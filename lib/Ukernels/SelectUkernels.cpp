@@ -254,6 +254,7 @@ struct SelectUkernelsPass
           selectGemm(rewriter, op, lanes);
       for (LinalgOp op : collect(/*products=*/false))
         selectPointwise(rewriter, op);
+      eliminateCommonSubExpressions(rewriter, dominance, work);
     });
   }
 };

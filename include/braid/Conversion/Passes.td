@@ -137,11 +137,12 @@ def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
   ];
 }
 
-def BraidLegalize : Pass<"braid-legalize", "::mlir::ModuleOp"> {
+def BraidLegalize : Pass<"braid-legalize"> {
   let summary = "Expands what upstream lowers to LLVM slowly or inexactly";
   let description = [{
     That is strided copies, math on vectors, bf16 arithmetic, and the math
-    functions that have no accurate LLVM intrinsic.
+    functions that have no accurate LLVM intrinsic. Those and integer powers
+    become calls, so a run on one function leaves them to the host.
   }];
 }
 

@@ -45,7 +45,8 @@ void buildCpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
 void buildReferencePipeline(mlir::OpPassManager &pm,
                             const PipelineOptions &options);
 
-/// From any step to upstream dialects, taking no further decision.
+/// From any step to upstream dialects, taking no further decision. This and the
+/// next may also be nested on functions, whose module must then have a target.
 void buildToLinalgPipeline(mlir::OpPassManager &pm);
 
 /// From any step, through the remaining ones, to upstream's vector dialect.

@@ -26,7 +26,9 @@ typedef enum BraidStatus {
   BRAID_INVALID_ARGUMENT = 1,
   /// Sizes disagree, or an assertion in the source does not hold.
   BRAID_CHECK_FAILED = 2,
-  BRAID_OUT_OF_MEMORY = 3
+  BRAID_OUT_OF_MEMORY = 3,
+  /// This CPU lacks instructions that the code was compiled with.
+  BRAID_UNSUPPORTED_CPU = 5
 } BraidStatus;
 
 /// Integers have no sign, `index` is BRAID_I64, and BRAID_I1 takes a byte.

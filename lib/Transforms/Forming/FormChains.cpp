@@ -6,6 +6,7 @@
 
 #include "Steps.h"
 
+#include "braid/Dialect/Provenance.h"
 #include "braid/Transforms/Forming/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -49,7 +50,9 @@ static RewritePatternSet getCleanupPatterns(MLIRContext *context) {
 /// Applies `patterns` to the ops outside chains, then merges equal ops.
 static void simplify(RewriterBase &rewriter, Operation *function,
                      const FrozenRewritePatternSet &patterns) {
+  AttributeKeeper keeper;
   GreedyRewriteConfig config;
+  config.setListener(&keeper);
   config.setStrictness(GreedyRewriteStrictness::ExistingAndNewOps);
   config.setScope(&function->getRegion(0));
   (void)applyOpPatternsGreedily(collectFree(function), patterns, config);
@@ -124,6 +127,7 @@ class FormChainsPass : public braid::impl::BraidFormChainsBase<FormChainsPass> {
 
       partitionIntoChains(rewriter, function);
       simplify(rewriter, function, cleanup);
+      fillLocations(function);
     }
     reportRefusals(function);
   }

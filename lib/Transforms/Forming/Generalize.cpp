@@ -6,6 +6,7 @@
 
 #include "Steps.h"
 
+#include "braid/Dialect/Provenance.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Transforms/Inliner.h"
@@ -102,6 +103,7 @@ void forming::convertSoftmaxOps(RewriterBase &rewriter, Operation *root) {
         rewriter, op.getLoc(),
         getTensorType(op.getInput()).clone(getElementTypeOrSelf(resultType)),
         op.getInput(), op.getDimension());
+    inheritAttributes(op, result.getDefiningOp());
     rewriter.replaceOp(op, rewriter.createOrFold<tensor::CastOp>(
                                op.getLoc(), resultType, result));
   }
@@ -125,15 +127,7 @@ void forming::generalize(RewriterBase &rewriter, Operation *root) {
     if (op.getNumReductionLoops() != 0 && !isa<linalg::ReduceOp>(op) &&
         !isContraction(op) && !pools)
       continue;
-    SmallVector<NamedAttribute> foreign = llvm::filter_to_vector(
-        op->getDiscardableAttrs(), [](NamedAttribute attr) {
-          StringRef name = attr.getName();
-          return name.contains('.') && !name.starts_with("linalg.");
-        });
-    rewriter.setInsertionPoint(op);
-    FailureOr<GenericOp> generic = linalg::generalizeNamedOp(rewriter, op);
-    if (succeeded(generic))
-      (*generic)->setDiscardableAttrs(foreign);
+    generalizeWithAttributes(op);
   }
 }
 
@@ -195,6 +189,7 @@ static void dropUnitDims(RewriterBase &rewriter, SoftmaxOp op) {
       rewriter, op.getLoc(),
       getTensorType(input).clone(op.getType().getElementType()), input,
       dimension, op.getZeroMaskedRows());
+  inheritAttributes(op, result.getDefiningOp());
   rewriter.replaceOp(op, createExpand(rewriter, result, groups,
                                       getSizes(rewriter, op.getInput())));
 }

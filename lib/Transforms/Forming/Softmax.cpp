@@ -9,6 +9,7 @@
 
 #include "Steps.h"
 
+#include "braid/Dialect/Provenance.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
@@ -333,6 +334,7 @@ static void moveDivisionUp(RewriterBase &rewriter, GenericOp op, Term root) {
     rewriter.setInsertionPoint(product);
     Value softmax = createSoftmax(rewriter, loc, *match,
                                   getElementTypeOrSelf(weights.value), false);
+    inheritAttributes(op, softmax.getDefiningOp());
     input->set(softmax);
     setMap(*input, match->scores.map);
 
@@ -385,6 +387,7 @@ static void recognizeAt(RewriterBase &rewriter, GenericOp op) {
   Value softmax =
       createSoftmax(rewriter, op.getLoc(), *match,
                     getElementTypeOrSelf(root.value), zeroMaskedRows);
+  inheritAttributes(op, softmax.getDefiningOp());
   rewriter.replaceOp(
       op, createCopyFor(rewriter, op, 0, softmax, match->scores.map));
 }

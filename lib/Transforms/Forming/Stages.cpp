@@ -6,6 +6,7 @@
 
 #include "Stages.h"
 
+#include "braid/Dialect/Provenance.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
@@ -311,6 +312,8 @@ LogicalResult forming::inlineProducer(OpOperand &operand) {
     maps.push_back(getMap(*input).compose(toProducer));
   if (!keepsLoops(operand, maps))
     return failure();
+
+  inheritAttributes(producer, op);
 
   // Adding inputs moves the operands.
   unsigned index = operand.getOperandNumber();

@@ -9,6 +9,7 @@
 #include "braid/Dialect/Ragged.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Planning/Passes.h"
+#include "braid/Transforms/Planning/PlanChain.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/PatternMatch.h"
@@ -59,9 +60,9 @@ static LogicalResult keepSchedule(ChainOp chain, const model::Machine &machine,
 }
 
 /// Replaces `chain` by the parts that the model prefers, each with a schedule.
-static LogicalResult planChain(RewriterBase &rewriter, ChainOp chain,
-                               Planner &planner, Fusing fusing,
-                               Reporter &reporter) {
+static FailureOr<SmallVector<ChainOp>>
+planChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
+          Fusing fusing, Reporter &reporter) {
   Partition partition = partitionChain(chain, planner, fusing);
   for (const Cut &cut : partition.cuts)
     reporter.notFused(chain, cut.stage, cut.reason);
@@ -82,7 +83,24 @@ static LogicalResult planChain(RewriterBase &rewriter, ChainOp chain,
                          ? std::optional(part.unfused)
                          : std::nullopt);
   }
-  return success();
+  return chains;
+}
+
+FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
+                                          ChainOp chain) {
+  FailureOr<model::Machine> machine = getMachine(chain);
+  if (failed(machine))
+    return failure();
+  if (reducesSegments(chain))
+    machine->threads =
+        llvm::divideCeilSigned(machine->threads, kTypicalSegments);
+  Planner planner(*machine, /*seed=*/0);
+  Reporter reporter(*machine, /*os=*/nullptr);
+  if (!chain.getSchedule())
+    return planChain(rewriter, chain, planner, Fusing::WhereItGains, reporter);
+  if (failed(keepSchedule(chain, *machine, reporter)))
+    return failure();
+  return SmallVector<ChainOp>{chain};
 }
 
 namespace {
@@ -121,10 +139,10 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
                                  : Fusing::WhereItGains;
     bool ok = true;
     for (ChainOp chain : chains)
-      ok &= succeeded(
-          chain.getSchedule()
-              ? keepSchedule(chain, *machine, reporter)
-              : planChain(rewriter, chain, planner, fusing, reporter));
+      ok &= chain.getSchedule()
+                ? succeeded(keepSchedule(chain, *machine, reporter))
+                : succeeded(
+                      planChain(rewriter, chain, planner, fusing, reporter));
     return success(ok);
   }
 };

@@ -12,6 +12,7 @@
 #include "Maps.h"
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Provenance.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -376,6 +377,7 @@ void Flattener::emit(WorkOp work) {
   auto all =
       WorkOp::create(b, b.at(firstItems, count), reads.getArrayRef(), writes);
   all.setHeaviestFirst(true);
+  inheritAttributes(work, all);
   for (auto [own, shared] :
        llvm::zip_equal(work.getResults(), all.getResults()))
     roots[own].values = shared;

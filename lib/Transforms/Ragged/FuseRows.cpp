@@ -11,6 +11,7 @@
 #include "RowOps.h"
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Provenance.h"
 #include "braid/Transforms/Ragged/Passes.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -221,6 +222,7 @@ struct FuseRowsPass : braid::impl::BraidFuseRowsBase<FuseRowsPass> {
       if (DenseSet<Operation *> rowOps = selectRowOps(map); !rowOps.empty())
         RowFuser(map, std::move(rowOps)).run();
     });
+    eraseDeadConstants(getOperation());
   }
 };
 

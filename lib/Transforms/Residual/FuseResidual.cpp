@@ -7,6 +7,7 @@
 #include "Stage.h"
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Provenance.h"
 #include "braid/Transforms/Residual/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -92,7 +93,7 @@ static void generalize(RewriterBase &rewriter, Operation *op) {
   // A fill is read as its scalar, and never needs loops of its own.
   auto named = dyn_cast<linalg::LinalgOp>(op);
   if (named && named.hasPureTensorSemantics() && !isa<linalg::FillOp>(op))
-    (void)linalg::generalizeNamedOp(rewriter, named);
+    generalizeWithAttributes(op);
 }
 
 /// Whether `op` only moves and converts elements, which is cheaper to repeat
@@ -168,8 +169,19 @@ static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
   rewriter.setInsertionPoint(op);
   FailureOr<linalg::CollapseResult> collapsed =
       linalg::collapseOpIterationDims(op, merged, rewriter);
-  if (succeeded(collapsed))
-    rewriter.replaceOp(op, collapsed->results);
+  if (failed(collapsed))
+    return;
+  linalg::LinalgOp flat = collapsed->collapsedOp;
+  inheritAttributes(op, flat);
+  rewriter.replaceOp(op, collapsed->results);
+
+  // Fusion gives an output that is never read an empty tensor of its own.
+  rewriter.setInsertionPoint(flat);
+  for (OpOperand &init : flat.getDpsInitsMutable())
+    if (auto view = init.get().getDefiningOp<tensor::CollapseShapeOp>();
+        view && !flat.payloadUsesValueFromOperand(&init))
+      rewriter.replaceOpWithNewOp<tensor::EmptyOp>(view, view.getType(),
+                                                   ValueRange());
 }
 
 /// Only arith ops have a vector form.
@@ -204,16 +216,21 @@ static void fuseBlock(Block &block) {
 
   ConstantAnalysis constants(block);
   RewritePatternSet patterns(context);
-  linalg::populateElementwiseOpsFusionPatterns(
-      patterns, [&](OpOperand *use) { return shouldFuse(use, constants); });
+  linalg::populateElementwiseOpsFusionPatterns(patterns, [&](OpOperand *use) {
+    if (!shouldFuse(use, constants))
+      return false;
+    inheritAttributes(use->get().getDefiningOp(), use->getOwner());
+    return true;
+  });
   // A tensor.dim of an intermediate would force it into memory.
   memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
   SmallVector<Operation *> ops;
   for (Operation &op : block)
     if (isa<linalg::GenericOp, tensor::DimOp>(op))
       ops.push_back(&op);
+  AttributeKeeper keeper(&constants);
   (void)applyOpPatternsGreedily(ops, std::move(patterns),
-                                GreedyRewriteConfig().setListener(&constants));
+                                GreedyRewriteConfig().setListener(&keeper));
 
   for (auto op :
        llvm::make_early_inc_range(block.getOps<linalg::GenericOp>())) {
@@ -227,6 +244,7 @@ struct FuseResidualPass : braid::impl::BraidFuseResidualBase<FuseResidualPass> {
   void runOnOperation() override {
     for (Block *block : getFunctionBlocks(getOperation()))
       fuseBlock(*block);
+    fillLocations(getOperation());
   }
 };
 } // namespace

@@ -17,6 +17,7 @@
 #include "StageEmitter.h"
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Provenance.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Residual/Passes.h"
 
@@ -237,6 +238,8 @@ void GroupEmitter::emit(
   auto work = WorkOp::create(b, items, inputs.getArrayRef(), destinations);
   work.setSerial(group.serial || isOneInteger(items));
   work.setConstant(group.constant);
+  for (const Stage &stage : llvm::reverse(group.stages))
+    inheritAttributes(stage.op, work);
   for (auto [output, result] : llvm::zip_equal(outputs, work.getResults()))
     replacements.emplace_back(output, result);
 
@@ -320,6 +323,7 @@ struct TileResidualPass : braid::impl::BraidTileResidualBase<TileResidualPass> {
         return signalPassFailure();
       tileBlock(*block, *machine);
     }
+    eraseDeadConstants(getOperation());
   }
 };
 } // namespace

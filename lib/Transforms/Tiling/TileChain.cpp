@@ -8,6 +8,7 @@
 
 #include "Extents.h"
 #include "StepEmitter.h"
+#include "braid/Dialect/Provenance.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Tiling/Passes.h"
 
@@ -158,6 +159,9 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
     auto work = WorkOp::create(b, items, inputs, outputs);
     work.setSerial(schedule.serial || phase.parallel.empty());
     work.setConstant(phase.constant && getConstantIntValue(items));
+    inheritAttributes(op, work);
+    for (Operation *stage : llvm::reverse(analyzed->stages))
+      inheritAttributes(stage, work);
 
     // 2. Find the item's block.
     b.setInsertionPointToStart(work.getBody());
