@@ -70,13 +70,16 @@ OpFoldResult SizeChecker::getSize(Value shaped, int64_t dimension) {
   return sizes[{shaped, dimension}] = size;
 }
 
+static bool givesIndex(Operation *op) {
+  return op && op->getNumResults() == 1 && op->getResult(0).getType().isIndex();
+}
+
 /// The op that reads this size right after `shaped` is defined, as an earlier
 /// run of the pass leaves one.
 static Value findDim(Value shaped, int64_t dimension) {
   Operation *op = shaped.getDefiningOp() ? shaped.getDefiningOp()->getNextNode()
                                          : &shaped.getParentBlock()->front();
-  for (; op && op->getNumResults() == 1 && op->getResult(0).getType().isIndex();
-       op = op->getNextNode())
+  for (; givesIndex(op); op = op->getNextNode())
     if (auto dim = dyn_cast<ShapedDimOpInterface>(op);
         dim && dim.getShapedValue() == shaped &&
         getConstantIntValue(dim.getDimension()) == dimension)
@@ -299,7 +302,10 @@ void SizeChecker::check(tensor::ReshapeOp op) {
   if (!op.getSource().getType().hasRank() || !op.getType().hasRank())
     return;
   // Only the result knows its sizes, and a reshape touches no element.
-  builder.setInsertionPointAfter(op);
+  Operation *last = op;
+  while (givesIndex(last->getNextNode()))
+    last = last->getNextNode();
+  builder.setInsertionPointAfter(last);
   OpFoldResult before = getCount(op.getSource());
   require(CmpIPredicate::eq, before, getCount(op),
           "the number of elements must stay");
@@ -382,6 +388,14 @@ static void hoistChecks(ChainOp chain) {
   }
 }
 
+static void eraseDeadScalars(Operation *root) {
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (op->getNumResults() == 1 && op->getResult(0).getType().isIntOrIndex() &&
+        isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
 /// Erases each check that repeats an earlier one of its block.
 static void dropRepeatedChecks(Operation *root) {
   DenseSet<std::pair<Value, Value>> equal;
@@ -428,14 +442,10 @@ struct CheckSizes : impl::BraidCheckSizesBase<CheckSizes> {
           chain && isa<YieldOp>(op))
         hoistChecks(chain);
     }
+    // Checks compare equal only without what is unused in their regions.
+    eraseDeadScalars(getOperation());
     dropRepeatedChecks(getOperation());
-    getOperation()->walk<WalkOrder::PostOrder, ReverseIterator>(
-        [](Operation *op) {
-          if (op->getNumResults() == 1 &&
-              op->getResult(0).getType().isIntOrIndex() &&
-              isOpTriviallyDead(op))
-            op->erase();
-        });
+    eraseDeadScalars(getOperation());
   }
 };
 } // namespace
