@@ -17,6 +17,7 @@ function(add_braid_unittest name)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unittests)
 endfunction()
 
+add_subdirectory(Emulator)
 add_subdirectory(Model)
 add_subdirectory(Runtime)
 

@@ -1,0 +1,28 @@
+# Stands in for the CUDA driver where LD_LIBRARY_PATH names this folder.
+add_library(BraidEmulator SHARED
+  AsyncCopy.cpp
+  Conversion.cpp
+  Decoder.cpp
+  Device.cpp
+  DeviceMemory.cpp
+  Float.cpp
+  Integer.cpp
+  LoadStore.cpp
+  Matrix.cpp
+  Modules.cpp
+  Move.cpp
+  Parser.cpp
+  Scheduler.cpp
+  SharedMemory.cpp
+  Streams.cpp
+  Sync.cpp
+)
+set_target_properties(BraidEmulator PROPERTIES
+  OUTPUT_NAME cuda
+  SOVERSION 1
+  CXX_VISIBILITY_PRESET hidden
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# It runs only where it is built, and is loaded by programs that have no
+# sanitizer. A register is read as many types, and each operation rounds once.
+target_compile_options(BraidEmulator PRIVATE
+  -O2 -march=native -fno-sanitize=all -fno-strict-aliasing -ffp-contract=off -fno-math-errno)
