@@ -16,6 +16,7 @@
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Support/DynamicLibrary.h"
+#include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -147,22 +148,40 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
   return Error::success();
 }
 
-std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
-                                             Signature signature) {
+FailureOr<ObjectCode> compileForJit(ModuleOp module) {
   SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
   std::vector<GlobalData> globals;
   if (failed(checkRunsHere(module)) || failed(resolveDeclarations(module)) ||
       failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, stream,
                       &globals)))
-    return nullptr;
+    return failure();
+  return ObjectCode{std::string(object), std::move(globals)};
+}
+
+Expected<std::unique_ptr<Executable>>
+Executable::load(StringRef object, ArrayRef<GlobalData> globals,
+                 StringRef entry) {
+  [[maybe_unused]] static bool once = llvm::InitializeNativeTarget();
   std::unique_ptr<Executable> executable(new Executable());
-  executable->signature = std::move(signature);
-  if (Error error = executable->link(object, globals, entry)) {
+  if (Error error = executable->link(object, globals, entry))
+    return error;
+  return executable;
+}
+
+std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
+                                             Signature signature) {
+  FailureOr<ObjectCode> code = compileForJit(module);
+  if (failed(code))
+    return nullptr;
+  std::unique_ptr<Executable> executable;
+  if (Error error =
+          load(code->object, code->globals, entry).moveInto(executable)) {
     emitError(UnknownLoc::get(module.getContext()))
         << "cannot load the compiled code: " << toString(std::move(error));
     return nullptr;
   }
+  executable->signature = std::move(signature);
   return executable;
 }
 

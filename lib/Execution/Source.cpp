@@ -29,16 +29,17 @@ static DialectRegistry createRegistry() {
   return registry;
 }
 
-Session::Session() : context(createRegistry()), handler(sources, &context) {
+Session::Session(llvm::raw_ostream &diagnostics)
+    : context(createRegistry()), handler(sources, &context, diagnostics) {
   // An op can hold a model's weights.
   context.printOpOnDiagnostic(false);
   // MLIR would begin this with `<unknown>:0:`.
-  context.getDiagEngine().registerHandler([](Diagnostic &diagnostic) {
+  context.getDiagEngine().registerHandler([&diagnostics](Diagnostic &diagnostic) {
     if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
         diagnostic.getSeverity() != DiagnosticSeverity::Error ||
         !diagnostic.getNotes().empty())
       return failure();
-    llvm::WithColor::error() << diagnostic << "\n";
+    llvm::WithColor::error(diagnostics) << diagnostic << "\n";
     return success();
   });
 }
@@ -50,19 +51,26 @@ static bool isAtEnd(const Diagnostic &diagnostic, StringRef text) {
 }
 
 OwningOpRef<ModuleOp> loadModule(StringRef path, MLIRContext *context) {
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (file)
+    return loadModule(std::move(*file), path, context);
+  emitError(UnknownLoc::get(context))
+      << "'" << path << "' cannot be read: " << file.getError().message();
+  return nullptr;
+}
+
+OwningOpRef<ModuleOp> loadModule(std::unique_ptr<llvm::MemoryBuffer> file,
+                                 StringRef path, MLIRContext *context) {
   auto fail = [&](const Twine &problem) {
     emitError(UnknownLoc::get(context)) << "'" << path << "' " << problem;
     return nullptr;
   };
-  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
-  if (!file)
-    return fail("cannot be read: " + file.getError().message());
-  StringRef text = (*file)->getBuffer();
+  StringRef text = file->getBuffer();
   if (llvm::hasUTF16ByteOrderMark({text.data(), text.size()}))
     return fail("is UTF-16; save it as UTF-8");
   if (text.consume_front("\xEF\xBB\xBF")) {
-    *file = llvm::MemoryBuffer::getMemBufferCopy(text, path);
-    text = (*file)->getBuffer();
+    file = llvm::MemoryBuffer::getMemBufferCopy(text, path);
+    text = file->getBuffer();
   }
   if (text.trim().empty())
     return fail("is empty");
@@ -81,7 +89,7 @@ OwningOpRef<ModuleOp> loadModule(StringRef path, MLIRContext *context) {
   // Text is dropped after parsing, as it can be twice the size of the weights.
   // Those in bytecode stay where they are, and keep the file mapped.
   auto sources = std::make_shared<llvm::SourceMgr>();
-  sources->AddNewSourceBuffer(std::move(*file), SMLoc());
+  sources->AddNewSourceBuffer(std::move(file), SMLoc());
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, context);
   if (module && llvm::all_of(module->getOps<func::FuncOp>(),
                              [](func::FuncOp f) { return f.isExternal(); }))

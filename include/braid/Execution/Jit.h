@@ -20,14 +20,32 @@ class LLJIT;
 
 namespace braid {
 
-/// Loaded code. It reads weights from the MLIR context, which must outlive it.
+/// An object file, and the large globals that it leaves undefined.
+struct ObjectCode {
+  std::string object;
+  std::vector<GlobalData> globals;
+};
+
+/// Compiles `module`, the result of a pipeline, for this process. Emits an
+/// error if it could not run here.
+mlir::FailureOr<ObjectCode> compileForJit(mlir::ModuleOp module);
+
+/// Loaded code. It reads constant globals where they are, so what holds them,
+/// such as the MLIR context, must outlive it.
 class Executable {
 public:
   /// Compiles `module`, the result of a CPU pipeline, and finds `entry` in it.
   /// Emits an error and returns null on failure.
   static std::unique_ptr<Executable>
   load(mlir::ModuleOp module, llvm::StringRef entry, Signature signature);
+  /// Finds `entry` in code that `compileForJit` gave, in any process.
+  static llvm::Expected<std::unique_ptr<Executable>>
+  load(llvm::StringRef object, llvm::ArrayRef<GlobalData> globals,
+       llvm::StringRef entry);
   ~Executable();
+
+  BraidFunction *getFunction() const { return function; }
+  BraidSizesFunction *getSizesFunction() const { return sizes; }
 
 private:
   friend class Invocation;

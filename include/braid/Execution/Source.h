@@ -17,7 +17,7 @@ namespace braid {
 /// diagnostics with the source line they refer to.
 class Session {
 public:
-  Session();
+  explicit Session(llvm::raw_ostream &diagnostics = llvm::errs());
   mlir::MLIRContext *getContext() { return &context; }
 
 private:
@@ -30,6 +30,11 @@ private:
 /// Emits an error and returns null if that fails or it defines no function.
 mlir::OwningOpRef<mlir::ModuleOp> loadModule(llvm::StringRef path,
                                              mlir::MLIRContext *context);
+
+/// The same for the contents of a file, which must end with a zero.
+mlir::OwningOpRef<mlir::ModuleOp>
+loadModule(std::unique_ptr<llvm::MemoryBuffer> file, llvm::StringRef path,
+           mlir::MLIRContext *context);
 
 /// Makes the function `name` the only public one. Without a name that is
 /// `main`, or the one public function that no other calls.

@@ -13,6 +13,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/Remarks.h"
 
 using namespace mlir;
 
@@ -117,10 +118,14 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     // One write keeps the plans of functions that run in parallel apart.
     std::string text;
     llvm::raw_string_ostream os(text);
+    auto remark = remark::analysis(
+        getOperation()->getLoc(),
+        remark::RemarkOpts::name("Explanation").category("braid-explain"));
     for (auto &[key, own] : chains)
-      if (failed(planAll(own, key.second, explain ? &os : nullptr)))
+      if (failed(planAll(own, key.second, explain || remark ? &os : nullptr)))
         signalPassFailure();
-    if (!text.empty())
+    remark << remark::metric("Text", text);
+    if (explain && !text.empty())
       (llvm::outs() << text).flush();
   }
 

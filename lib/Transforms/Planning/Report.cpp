@@ -95,6 +95,20 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
     addCost("", cost);
     if (unfused)
       addCost("Unfused", *unfused);
+    remark << remark::metric("Stages", describeStages(analyzed.chain))
+           << remark::metric("Flops", std::llround(2 * cost.multiplyAdds));
+
+    // The roofs that this chain is under.
+    double rate = static_cast<double>(machine.threads) * machine.gigahertz;
+    int64_t lanes = machine.vectorBytes / analyzed.chain.elementBytes;
+    remark << remark::metric("PeakFlopsPerNanosecond",
+                             2 * machine.fmasPerCycle * lanes * rate);
+    for (size_t level = 0; level < levels; ++level)
+      remark << remark::metric(
+          formatv("PeakBytesPerNanosecondIntoL{0}", level + 1).str(),
+          rate * (level + 1 < machine.caches.size()
+                      ? machine.caches[level + 1].bytesPerCycle
+                      : machine.memoryBytesPerCycle));
   }
   if (!os)
     return;

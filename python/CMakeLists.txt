@@ -1,0 +1,40 @@
+# The package `braid`. In the build tree it is importable from build/python.
+
+if(Python3_EXECUTABLE AND NOT Python_EXECUTABLE)
+  set(Python_EXECUTABLE ${Python3_EXECUTABLE})
+endif()
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(NOT nanobind_FOUND)
+  message(STATUS "Without Python's headers and nanobind, the Python package is left out")
+  return()
+endif()
+
+set(site ${PROJECT_BINARY_DIR}/python)
+nanobind_add_module(BraidPython NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braid
+  nanobind/Arrays.cpp
+  nanobind/Kernel.cpp
+  nanobind/Module.cpp
+)
+target_link_libraries(BraidPython PRIVATE BraidCAPI)
+# A call has a few microseconds to spare, whatever the build type.
+target_compile_options(BraidPython PRIVATE -O2)
+set_target_properties(BraidPython PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${site}/braid)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} braid/[a-z_]*)
+list(FILTER sources EXCLUDE REGEX __pycache__)
+file(MAKE_DIRECTORY ${site}/braid)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${site}/${source} SYMBOLIC)
+endforeach()
+
+# What an installation would register, so that `torch.compile` finds the backend.
+file(WRITE ${site}/braid.dist-info/METADATA
+  "Metadata-Version: 2.1\nName: braid\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${site}/braid.dist-info/entry_points.txt
+  "[torch_dynamo_backends]\nbraid = braid.pytorch:backend\n")

@@ -1,0 +1,1 @@
+"""Braid from Python."""

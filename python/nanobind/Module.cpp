@@ -1,0 +1,174 @@
+//===- Module.cpp - The extension module braid._native --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Kernel.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+using namespace braid::python;
+using namespace nb::literals;
+
+using Weight = std::tuple<std::string, int32_t, std::vector<int64_t>>;
+
+/// The program, or None, and what the compiler printed.
+static nb::tuple compile(nb::bytes source, nb::bytes fileName,
+                         const std::optional<std::string> &entry,
+                         const std::string &target, int32_t threads,
+                         std::vector<Weight> given) {
+  std::vector<BraidWeight> weights;
+  for (auto &[name, type, sizes] : given)
+    weights.push_back(
+        {name.c_str(),
+         {nullptr, type, int32_t(sizes.size()), sizes.data(), nullptr}});
+  BraidOptions options{fileName.c_str(),
+                       entry ? entry->c_str() : nullptr,
+                       target.c_str(),
+                       threads,
+                       int32_t(weights.size()),
+                       weights.data(),
+                       {}};
+  BraidBytes messages{};
+  BraidBytes program =
+      braidCompile(source.c_str(), source.size(), &options, &messages);
+  return nb::make_tuple(program.data ? nb::object(toBytes(program)) : nb::none(),
+                        toBytes(messages));
+}
+
+static nb::bytes describeTarget(const std::string &target) {
+  BraidBytes messages{};
+  BraidBytes text = braidDescribeTarget(target.c_str(), &messages);
+  raiseIf(!text.data, messages);
+  return toBytes(text);
+}
+
+static nb::bytes describeProgram(nb::bytes program) {
+  BraidBytes messages{};
+  BraidBytes text =
+      braidDescribeProgram(program.c_str(), program.size(), &messages);
+  raiseIf(!text.data, messages);
+  return toBytes(text);
+}
+
+static nb::tuple inspect(nb::handle object) {
+  Array array = borrow(object, getLibrary(object));
+  const dltensor &tensor = array.tensor;
+  return nb::make_tuple(
+      tensor.dtype.code, tensor.dtype.bits * tensor.dtype.lanes,
+      std::vector<int64_t>(tensor.shape, tensor.shape + tensor.ndim),
+      tensor.device.device_type, tensor.device.device_id, array.isReadOnly);
+}
+
+/// The types, shapes and devices of `objects`, or None unless all are arrays.
+static nb::object summarize(nb::tuple objects) {
+  std::string text;
+  auto add = [&](const auto *values, size_t count) {
+    text.append(reinterpret_cast<const char *>(values),
+                count * sizeof(*values));
+  };
+  for (nb::handle object : objects) {
+    Library library = getLibrary(object);
+    if (!library.isArray)
+      return nb::none();
+    try {
+      Array array = borrow(object, library);
+      add(&array.tensor.dtype, 1);
+      add(&array.tensor.device, 1);
+      add(&array.tensor.ndim, 1);
+      add(array.tensor.shape, array.tensor.ndim);
+    } catch (const nb::python_error &error) {
+      if (!error.matches(PyExc_Exception))
+        throw;
+      return nb::none();
+    }
+  }
+  return nb::bytes(text.data(), text.size());
+}
+
+/// Hashes where host arrays are, all elements of the small ones, and a sample
+/// of the others'.
+static uint64_t fingerprint(nb::sequence objects) {
+  constexpr int64_t kWholeBytes = 16 << 10, kSamples = 127;
+  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  uint64_t hash = 0;
+  auto add = [&](uint64_t word) {
+    hash = (hash ^ word) * kOdd;
+    hash ^= hash >> 32;
+  };
+  for (nb::handle object : objects) {
+    Array array = borrow(object, getLibrary(object));
+    const dltensor &tensor = array.tensor;
+    const char *data = array.getData();
+    add(reinterpret_cast<uintptr_t>(data));
+    // With no negative stride, every byte of this span is readable.
+    int64_t last = 0, count = 1;
+    bool isForward = true;
+    for (int32_t d = tensor.ndim - 1; d >= 0; --d) {
+      int64_t stride = tensor.strides ? tensor.strides[d] : count;
+      add(stride);
+      isForward &= stride >= 0;
+      last += (tensor.shape[d] - 1) * stride;
+      count *= tensor.shape[d];
+    }
+    if (!count || !isForward || !data || tensor.device.device_type != kCpu)
+      continue;
+    int64_t bytes = (last + 1) * tensor.dtype.bits / 8;
+    // An odd step does not keep to the same few columns.
+    int64_t step = 8 * (bytes <= kWholeBytes ? 1 : (bytes / 8 / kSamples) | 1);
+    uint64_t word = 0;
+    for (int64_t at = 0; at + 8 <= bytes; at += step) {
+      std::memcpy(&word, data + at, 8);
+      add(word);
+    }
+    int64_t tail = std::min<int64_t>(bytes, 8);
+    std::memcpy(&word, data + bytes - tail, tail);
+    add(word);
+  }
+  return hash;
+}
+
+static nb::object call(nb::pointer_and_handle<Kernel> self, nb::args positional,
+                       nb::kwargs keywords) {
+  std::vector<nb::handle> arguments;
+  nb::handle out, stream;
+  if (self.p->arrange(positional, keywords, arguments, out, stream))
+    if (nb::object results = self.p->run(self.h, arguments, out, stream))
+      return results;
+  return self.h.attr("_convert_and_call")(positional, keywords);
+}
+
+static nb::object run(nb::pointer_and_handle<Kernel> self, nb::tuple positional,
+                      nb::handle out, nb::handle stream) {
+  std::vector<nb::handle> arguments;
+  nb::object results;
+  if (self.p->arrange(positional, nb::dict(), arguments, out, stream))
+    results = self.p->run(self.h, arguments, out, stream);
+  if (!results)
+    throw nb::type_error("the arguments changed while they were being read");
+  return results;
+}
+
+NB_MODULE(_native, module) {
+  // A daemon thread, or PyTorch's cache of graphs, may hold a kernel at exit.
+  nb::set_leak_warnings(false);
+  module.attr("version") = braidGetVersion();
+  module.def("compile", compile, "source"_a, "file_name"_a, "entry"_a.none(),
+             "target"_a, "threads"_a, "weights"_a);
+  module.def("describe_target", describeTarget);
+  module.def("describe_program", describeProgram);
+  module.def("inspect", inspect, "array"_a.none());
+  module.def("summarize", summarize);
+  module.def("fingerprint", fingerprint);
+  nb::class_<Kernel>(module, "Kernel")
+      .def(nb::init<nb::bytes, nb::tuple, nb::list, nb::list, int32_t,
+                    int32_t>())
+      .def("__call__", call)
+      .def("_run", run, "arguments"_a, "out"_a.none(), "stream"_a.none());
+}
