@@ -97,6 +97,19 @@ bool Kernel::arrange(nb::handle positional, nb::handle keywords,
                      [](nb::handle argument) { return argument.is_valid(); });
 }
 
+/// What `step` returns, or false if an array's library refuses it. The Python
+/// subclass then meets the same refusal, and adds the operand's name.
+template <typename Step>
+static bool attempt(Step step) {
+  try {
+    return step();
+  } catch (const nb::python_error &error) {
+    if (!error.matches(PyExc_Exception))
+      throw;
+    return false;
+  }
+}
+
 /// The descriptors of one call. Each step says whether its operands fit.
 class Call {
 public:
@@ -209,11 +222,13 @@ bool Call::bindArray(const Operand &operand, nb::handle object,
   Library own = getLibrary(object);
   if (!own.isArray || (own.isTorch && hasHiddenState(object)))
     return false;
+  // NumPy has no bf16 of its own, and shares only the bits of another's.
+  if (operand.type == BRAID_BF16 && !own.api)
+    object = owners.emplace_back(getHelper("disguise")(object));
   Array array =
       borrow(object, own, operand.isScalar ? nb::handle() : dlpackStream);
   const dltensor &given = array.tensor;
   size_t rank = operand.shape.size();
-  // NumPy has no bf16, so `braid._arrays` passes its bits on in a subclass.
   bool isDisguised = operand.type == BRAID_BF16 && given.dtype.bits == 16 &&
                      given.dtype != operand.dataType &&
                      nb::hasattr(object, "holds_bfloat16");
@@ -297,10 +312,15 @@ bool Call::bindOutputs(nb::handle out) {
                                  {kernel.deviceType, std::max(device, 0)},
                                  kernel.outputs[i].dataType, outputs[i]));
   }
-  for (size_t i = 0; i < count; ++i)
-    if (!bindArray(kernel.outputs[i], results[i], outputs[i],
-                   /*isWritten=*/true))
-      return false;
+  auto bindResults = [&] {
+    for (size_t i = 0; i < count; ++i)
+      if (!bindArray(kernel.outputs[i], results[i], outputs[i],
+                     /*isWritten=*/true))
+        return false;
+    return true;
+  };
+  if (!attempt(bindResults))
+    return false;
   for (size_t i = count; i < kernel.outputs.size(); ++i)
     outputs[i] = tensors[kernel.outputs[i].argument];
   return true;
@@ -326,16 +346,10 @@ nb::object Kernel::run(nb::handle self,
                        const std::vector<nb::handle> &arguments, nb::handle out,
                        nb::handle stream) const {
   Call call(*this, self, arguments);
-  try {
-    if (!call.chooseStream(stream) || !call.bindInputs())
-      return {};
-  } catch (const nb::python_error &error) {
-    // The subclass meets the same refusal, and adds the argument's name.
-    if (!error.matches(PyExc_Exception))
-      throw;
-    return {};
-  }
-  return call.bindOutputs(out) ? call.finish() : nb::object();
+  bool fits =
+      attempt([&] { return call.chooseStream(stream) && call.bindInputs(); }) &&
+      call.bindOutputs(out);
+  return fits ? call.finish() : nb::object();
 }
 
 } // namespace braid::python
