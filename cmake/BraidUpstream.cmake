@@ -8,7 +8,7 @@
 function(braid_get_mlir_archives result)
   get_property(libraries GLOBAL PROPERTY MLIR_ALL_LIBS)
   list(FILTER libraries EXCLUDE REGEX
-    "Test|CAPI|TableGen|Tblgen|MlirOptMain|JitRunner|ExecutionEngine$")
+    "Test|CAPI|TableGen|Tblgen|MlirOptMain|JitRunner|ExecutionEngine$|Runtime$")
   set(archives)
   foreach(library IN LISTS libraries)
     if(TARGET ${library})

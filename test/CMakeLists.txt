@@ -2,6 +2,13 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 find_package(GTest REQUIRED)
 find_program(LLVM_EXTERNAL_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
+# Tests configure other projects with this build's toolchain.
+set(cmake_options "-GNinja --log-level=ERROR --no-warn-unused-cli")
+foreach(name CMAKE_C_COMPILER CMAKE_CXX_COMPILER CMAKE_C_FLAGS CMAKE_CXX_FLAGS
+        CMAKE_EXE_LINKER_FLAGS CMAKE_MODULE_LINKER_FLAGS MLIR_DIR Python3_EXECUTABLE)
+  string(APPEND cmake_options " '-D${name}=${${name}}'")
+endforeach()
+
 # The manual's examples are tests too.
 foreach(suite test docs/examples)
   configure_file(lit.site.cfg.py.in ${PROJECT_BINARY_DIR}/${suite}/lit.site.cfg.py @ONLY)

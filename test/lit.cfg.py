@@ -3,6 +3,7 @@
 
 import os
 import platform
+import shutil
 
 import lit.formats
 
@@ -19,9 +20,15 @@ config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.braid_build, "bin"), config.llvm_tools, os.environ["PATH"]]
 )
 config.available_features.add(platform.machine())
+if shutil.which(f"qemu-{platform.machine()}"):
+    config.available_features.add("qemu")
+if "slow" in lit_config.params:
+    config.available_features.add("slow")
 config.substitutions += [
     ("%python", config.python),
     ("%cc", config.cc),
+    ("%cmake", config.cmake),
+    ("%configure", f"{config.cmake} {config.cmake_options}"),
     ("%braid_source", config.braid_source),
     ("%braid_build", config.braid_build),
     ("%braid_libs", os.path.join(config.braid_build, "lib")),

@@ -136,11 +136,26 @@ static void annotate(RuntimeBuilder &builder, ModuleOp module) {
       global.setPrivate();
 }
 
+/// A transform script may share a file with the functions that it is for.
+static void eraseScripts(ModuleOp module) {
+  module.walk<WalkOrder::PreOrder>([](Operation *op) {
+    if (op->getName().getDialectNamespace() == "transform")
+      op->erase();
+    else if (isa<ModuleOp>(op))
+      return WalkResult::advance();
+    return WalkResult::skip();
+  });
+  for (auto nested : llvm::make_early_inc_range(module.getOps<ModuleOp>()))
+    if (nested.getBody()->empty())
+      nested.erase();
+}
+
 namespace {
 struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
   using Base::Base;
 
   void runOnOperation() override {
+    eraseScripts(getOperation());
     if (failed(convert(getOperation())))
       signalPassFailure();
   }

@@ -72,9 +72,11 @@ static void lowerToLoop(WorkOp work) {
           rewriter, loc, argument.getType(), copyIfSlice(rewriter, value),
           /*read_only=*/true));
     } else {
-      buffers.push_back(
-          allocate(rewriter, loc, argument.getType(),
-                   tensor::createDynamicDimValues(rewriter, loc, value)));
+      auto empty = value.getDefiningOp<tensor::EmptyOp>();
+      buffers.push_back(allocate(
+          rewriter, loc, argument.getType(),
+          empty ? SmallVector<Value>(empty.getDynamicSizes())
+                : tensor::createDynamicDimValues(rewriter, loc, value)));
       results.push_back(buffers.back());
     }
   }

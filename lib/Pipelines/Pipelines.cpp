@@ -135,6 +135,7 @@ void buildToVectorPipeline(OpPassManager &pm, const PipelineOptions &options) {
   addUkernelExpansion(pm, options.provider);
   pm.addPass(createBraidWorkToLoops());
   pm.addPass(createBraidLegalize());
+  pm.addPass(createCSEPass());
   if (!isForFunctions(pm))
     pm.addPass(createBraidDetachTarget());
 }
