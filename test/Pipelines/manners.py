@@ -7,9 +7,26 @@ import sys
 import unittest
 from pathlib import Path
 
-STEPS = """attach-target=target=haswell prepare fuse-rows check-sizes raise-contractions form-chains
-plan tile select-ukernels decompose widen-accumulators fuse-residual tile-residual lower-ragged
-expand-ukernels work-to-loops legalize detach-target""".split()
+STEPS = [
+    "attach-target=target=haswell",
+    "prepare",
+    "fuse-rows",
+    "check-sizes",
+    "raise-contractions",
+    "form-chains",
+    "plan",
+    "tile",
+    "select-ukernels",
+    "decompose",
+    "widen-accumulators",
+    "fuse-residual",
+    "tile-residual",
+    "lower-ragged",
+    "expand-ukernels",
+    "work-to-loops",
+    "legalize",
+    "detach-target",
+]
 
 SOURCES = [
     "docs/examples/ragged_attention.mlir",
