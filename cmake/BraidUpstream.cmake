@@ -23,7 +23,10 @@ endfunction()
 
 # Sets `result` to the components of LLVM that Braid calls.
 function(braid_get_llvm_archives result)
-  llvm_map_components_to_libnames(archives ${LLVM_TARGETS_TO_BUILD} orcjit passes)
+  # MLIR's own archives call AMDGPU and SPIRV.
+  set(backends ${LLVM_TARGETS_TO_BUILD})
+  list(FILTER backends INCLUDE REGEX "^(X86|AArch64|NVPTX|AMDGPU|SPIRV)$")
+  llvm_map_components_to_libnames(archives ${backends} orcjit passes)
   set(${result} ${archives} PARENT_SCOPE)
 endfunction()
 
@@ -38,7 +41,10 @@ function(braid_get_archive_files result)
     string(REGEX REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1" library ${library})
     if(library MATCHES "^(MLIR|LLVM)" AND NOT library IN_LIST seen)
       list(APPEND seen ${library})
-      list(APPEND files $<TARGET_FILE:${library}>)
+      get_target_property(type ${library} TYPE)
+      if(type STREQUAL STATIC_LIBRARY)
+        list(APPEND files $<TARGET_FILE:${library}>)
+      endif()
       get_property(needs TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES)
       list(APPEND pending ${needs})
     endif()
@@ -47,7 +53,7 @@ function(braid_get_archive_files result)
 endfunction()
 
 function(braid_add_upstream)
-  if(SKBUILD)
+  if(BRAID_BUNDLE_UPSTREAM)
     # A wheel holds its own MLIR and LLVM.
     braid_get_mlir_archives(mlir)
     braid_get_llvm_archives(llvm)

@@ -1,5 +1,12 @@
 # The package `braid`. In the build tree it is importable from build/python.
 
+# On its own, this folder makes a wheel from a Braid that is built already.
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.20)
+  project(BraidPython LANGUAGES C CXX)
+  find_package(Braid REQUIRED CONFIG)
+endif()
+
 if(Python3_EXECUTABLE AND NOT Python_EXECUTABLE)
   set(Python_EXECUTABLE ${Python3_EXECUTABLE})
 endif()
@@ -9,7 +16,9 @@ if(Python_FOUND)
     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_package(nanobind CONFIG QUIET)
 endif()
-if(NOT nanobind_FOUND)
+if(NOT nanobind_FOUND AND SKBUILD)
+  message(FATAL_ERROR "The Python package needs Python's headers (python3-dev) and nanobind")
+elseif(NOT nanobind_FOUND)
   message(STATUS "Without Python's headers and nanobind, the Python package is left out")
   return()
 endif()
@@ -20,11 +29,21 @@ nanobind_add_module(BraidPython NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braid
   nanobind/Kernel.cpp
   nanobind/Module.cpp
 )
-target_link_libraries(BraidPython PRIVATE BraidCAPI)
+target_link_libraries(BraidPython PRIVATE Braid::Braid)
 # A call has a few microseconds to spare, whatever the build type.
 target_compile_options(BraidPython PRIVATE -O2)
 set_target_properties(BraidPython PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${site}/braid)
+
+if(SKBUILD)
+  # Triton and others bring an LLVM of their own, which must never meet this one.
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/exports "{ global: PyInit__native; local: *; };")
+  target_link_options(BraidPython PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports LINKER:--gc-sections
+    LINKER:--as-needed)
+  install(TARGETS BraidPython DESTINATION braid COMPONENT python)
+  return()
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} braid/[a-z_]*)
 list(FILTER sources EXCLUDE REGEX __pycache__)

@@ -7,6 +7,7 @@
 #include "Description.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Config/Targets.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
@@ -91,10 +92,22 @@ model::Isa getIsa(StringRef triple, const model::Machine &machine) {
 const Target *findBackend(StringRef triple) {
   static std::once_flag once;
   std::call_once(once, [] {
-    InitializeAllTargetInfos();
-    InitializeAllTargets();
-    InitializeAllTargetMCs();
-    InitializeAllAsmPrinters();
+  // Naming the back ends keeps the others out of a static link.
+#define INITIALIZE(Name)                                                       \
+  LLVMInitialize##Name##TargetInfo();                                          \
+  LLVMInitialize##Name##Target();                                              \
+  LLVMInitialize##Name##TargetMC();                                            \
+  LLVMInitialize##Name##AsmPrinter();
+#if LLVM_HAS_X86_TARGET
+    INITIALIZE(X86)
+#endif
+#if LLVM_HAS_AARCH64_TARGET
+    INITIALIZE(AArch64)
+#endif
+#if LLVM_HAS_NVPTX_TARGET
+    INITIALIZE(NVPTX)
+#endif
+#undef INITIALIZE
   });
   std::string ignored;
   return TargetRegistry::lookupTarget(Triple(triple), ignored);
