@@ -38,7 +38,7 @@ def read(key: str) -> bytes | None:
     path, program = folder / f"{key}.program", None
     with contextlib.suppress(OSError):
         program = path.read_bytes()
-        path.touch()
+        os.utime(path)
     return program
 
 

@@ -1,0 +1,73 @@
+"""Sums, maxima, softmax and norms."""
+
+import math
+
+from braid import _pointwise, _tensor, _views
+from braid._dtypes import DTYPES, is_float, widen
+from braid._pointwise import cast, widened
+from braid._tensor import Axes, Tensor, Value, constant, normalize_axis
+
+
+def _normalize(axes: Axes, ndim: int) -> list[int]:
+    given = range(ndim) if axes is None else [axes] if isinstance(axes, int) else axes
+    chosen = sorted(normalize_axis(axis, ndim) for axis in given)
+    if len(set(chosen)) != len(chosen):
+        raise ValueError(f"the axes {axes} name one axis twice")
+    return chosen
+
+
+def identity(op: str, dtype: str) -> float:
+    if op == "add" or dtype == "bool":
+        return op == "min"
+    if is_float(dtype):
+        return math.inf if op == "min" else -math.inf
+    lowest = -(1 << DTYPES[dtype].bits - 1)
+    return ~lowest if op == "min" else lowest
+
+
+def reduce(op: str, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    """Reduces with "add", "max" or "min". Integers and booleans sum to int64."""
+    summed = _normalize(axes, x.ndim)
+    kept = [axis for axis in range(x.ndim) if axis not in summed]
+    dtype = "int64" if op == "add" and not is_float(x.dtype) else x.dtype
+    wide = cast(x, widen(dtype))
+    result = _tensor.generic(
+        [(wide, [f"d{(kept + summed).index(axis)}" for axis in range(x.ndim)])],
+        _tensor.full([x.shape[axis] for axis in kept], identity(op, wide.dtype), wide.dtype),
+        lambda element, total: _pointwise.combine(op, wide.dtype, element, total),
+        len(summed),
+    )
+    result = cast(result, dtype)
+    shape = [1 if axis in summed else size for axis, size in enumerate(x.shape)]
+    return _views.reshape(result, shape) if keepdims else result
+
+
+def mean(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    wide, dtype = widened(x)
+    count = _views.count([x.shape[axis] for axis in _normalize(axes, x.ndim)])
+    return cast(wide.sum(axes, keepdims) / count, dtype)
+
+
+def normalize_exponentials(x: Tensor, axis: int, dtype: str, zero_masked_rows: bool) -> Tensor:
+    return _tensor.emit(
+        f"braid.softmax {x._value} dimension = {normalize_axis(axis, x.ndim)} "
+        f"{'zero_masked_rows ' * zero_masked_rows}: {x._type} ->",
+        x.shape,
+        dtype,
+    )
+
+
+def softmax(x: Value, axis: int = -1) -> Tensor:
+    x = constant(x)
+    x = x if is_float(x.dtype) else cast(x, "float32")
+    return normalize_exponentials(x, axis, x.dtype, zero_masked_rows=False)
+
+
+def layer_norm(
+    x: Value, weight: Value = None, bias: Value = None, eps: float = 1e-5, axis: Axes = -1
+) -> Tensor:
+    wide, dtype = widened(x)
+    centred = wide - wide.mean(axis, keepdims=True)
+    y = centred * _pointwise.apply("rsqrt", (centred * centred).mean(axis, keepdims=True) + eps)
+    y = y if weight is None else y * weight
+    return cast(y if bias is None else y + bias, dtype)

@@ -1,0 +1,171 @@
+"""Records one function as MLIR text. Weights stay outside it, as arguments to be bound."""
+
+import contextlib
+import contextvars
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from braid import _arrays, _dtypes, _sizes
+from braid._dtypes import DTYPES
+from braid._sizes import Extent, Size, Symbol
+
+Shape = tuple[Extent, ...]
+
+_current: contextvars.ContextVar["Trace | None"] = contextvars.ContextVar("trace", default=None)
+
+
+def shaped(shape: Sequence[Extent], dtype: str) -> str:
+    return "".join(f"{x}x" if isinstance(x, int) else "?x" for x in shape) + DTYPES[dtype].mlir
+
+
+def tensor_type(shape: Sequence[Extent], dtype: str) -> str:
+    return f"tensor<{shaped(shape, dtype)}>"
+
+
+def quote(text: str) -> str:
+    safe = (chr(x) if 32 <= x < 127 and x not in b'"\\' else f"\\{x:02X}" for x in text.encode())
+    return f'"{"".join(safe)}"'
+
+
+def _literal(value: float, dtype: str) -> str:
+    if not _dtypes.is_float(dtype):
+        bits = DTYPES[dtype].bits
+        if dtype != "bool" and not -(2 ** (bits - 1)) <= value < 2 ** (bits - 1):
+            raise ValueError(f"{value} does not fit in {dtype}")
+        return str(int(bool(value) if dtype == "bool" else value))
+    with np.errstate(over="ignore"):
+        stored = _arrays.to_bfloat16(value) if dtype == "bfloat16" else np.array(value, dtype)
+    return f"0x{int(stored.view(f'u{stored.itemsize}')):X}"
+
+
+@dataclass
+class Scope:
+    """A block. Sizes and constants go first, so that they dominate whatever needs them."""
+
+    prelude: list[str] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+    known: dict[object, str] = field(default_factory=dict)
+    # Inside a ragged map: the segment's number, the count of segments, and the varying sizes.
+    segment: Size | None = None
+    count: Extent = 0
+    lengths: set[Symbol] = field(default_factory=set)
+
+    def text(self) -> str:
+        return "".join(f"  {line}\n" for op in self.prelude + self.body for line in op.split("\n"))
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.parameters: dict[str, str] = {}
+        # The values of the parameters that are to be bound, by name.
+        self.weights: dict[str, Any] = {}
+        # The arrays that became weights, by their id, and their tensors.
+        self.constants: dict[int, tuple[Any, Any]] = {}
+        self.scopes = [Scope()]
+        self._numbers = itertools.count()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator["Trace"]:
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[Scope]:
+        self.scopes.append(Scope())
+        try:
+            yield self.scopes[-1]
+        finally:
+            self.scopes.pop()
+
+    def fresh(self) -> str:
+        return f"%{next(self._numbers)}"
+
+    def parameter(self, name: str, type_: str) -> str:
+        """Adds an argument, with a name as near to `name` as MLIR allows."""
+        name = re.sub(r"[^A-Za-z0-9_.]|^(?![A-Za-z_])", "_", name)
+        while name in self.parameters:
+            name += "_"
+        self.parameters[name] = type_
+        return f"%{name}"
+
+    def emit(self, operation: str) -> str:
+        name = self.fresh()
+        self.scopes[-1].body.append(f"{name} = {operation}")
+        return name
+
+    def hoist(self, operation: str) -> str:
+        """Emits an operation on sizes and constants once, at the top of the block."""
+        scope = self.scopes[-1]
+        if operation not in scope.known:
+            scope.known[operation] = self.fresh()
+            scope.prelude.append(f"{scope.known[operation]} = {operation}")
+        return scope.known[operation]
+
+    def index(self, size: Extent) -> str:
+        if isinstance(size, int):
+            return self.hoist(f"arith.constant {size} : index")
+        total = None
+        for atoms, factor in _sizes.terms(size):
+            product, *rest = [self._atom(x) for x in atoms] + [self.index(factor)] * (
+                factor != 1 or not atoms
+            )
+            for value in rest:
+                product = self.hoist(f"arith.muli {product}, {value} : index")
+            total = self.hoist(f"arith.addi {total}, {product} : index") if total else product
+        assert total
+        return total
+
+    def _atom(self, atom: _sizes.Atom) -> str:
+        if isinstance(atom, Symbol):
+            text = atom.define()
+            return text if text.startswith("%") else self.hoist(text)
+        return self.hoist(f"arith.{atom.op} {self.index(atom.lhs)}, {self.index(atom.rhs)} : index")
+
+    def mixed(self, sizes: Sequence[Extent]) -> str:
+        return ", ".join(str(x) if isinstance(x, int) else self.index(x) for x in sizes)
+
+    def dynamic(self, sizes: Sequence[Extent]) -> str:
+        return self.mixed([x for x in sizes if isinstance(x, Size)])
+
+    def scalar(self, value: float | Size, dtype: str) -> str:
+        type_ = DTYPES[dtype].mlir
+        if not isinstance(value, Size):
+            return self.hoist(f"arith.constant {_literal(value, dtype)} : {type_}")
+        if dtype == "bool":
+            return self.hoist(f"arith.cmpi ne, {self.index(value)}, {self.index(0)} : index")
+        if _dtypes.is_float(dtype):
+            return self.hoist(f"arith.sitofp {self.scalar(value, 'int64')} : i64 to {type_}")
+        return self.hoist(f"arith.index_cast {self.index(value)} : index to {type_}")
+
+    def require_equal(self, a: Extent, b: Extent, message: str) -> None:
+        """Ends a call with `message` unless two sizes from outside all maps are equal."""
+        scopes, self.scopes = self.scopes, self.scopes[:1]
+        holds = self.hoist(f"arith.cmpi eq, {self.index(a)}, {self.index(b)} : index")
+        self.scopes[0].prelude.append(f"cf.assert {holds}, {quote(message)}")
+        self.scopes = scopes
+
+    def text(self, name: str, results: Sequence[tuple[str, str]]) -> str:
+        arguments = ", ".join(f"%{x}: {type_}" for x, type_ in self.parameters.items())
+        values, types = (", ".join(column) for column in zip(*results, strict=True))
+        return (
+            f"func.func @{name}({arguments}) -> ({types}) {{\n{self.scopes[0].text()}"
+            f"  return {values} : {types}\n}}\n"
+        )
+
+
+def is_tracing() -> bool:
+    return _current.get() is not None
+
+
+def current() -> Trace:
+    if (trace := _current.get()) is None:
+        raise RuntimeError("this works only inside a function that has the decorator braid.jit")
+    return trace

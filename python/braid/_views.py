@@ -1,0 +1,254 @@
+"""Ops that move elements: transposes, reshapes, slices, padding and gathers."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from braid import _arrays, _dtypes, _pointwise, _sizes, _tensor, _trace
+from braid._sizes import Extent, Size, least, most
+from braid._tensor import Tensor, Value, constant, emit, normalize_axis
+from braid._trace import current
+
+
+def count(shape: Sequence[Extent]) -> Extent:
+    return functools.reduce(operator.mul, shape, 1)
+
+
+def _extent(value: Any) -> Extent:
+    return value if isinstance(value, Size) else operator.index(value)
+
+
+def _copy(x: Tensor, subscripts: Sequence[str], shape: Sequence[Extent]) -> Tensor:
+    return _tensor.generic([(x, subscripts)], _tensor.empty(shape, x.dtype), lambda a, _: a)
+
+
+def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
+    order = [normalize_axis(axis, x.ndim) for axis in axes]
+    if sorted(order) != list(range(x.ndim)):
+        raise ValueError(f"{list(axes)} is no order of the axes of {x!r}")
+    if order == sorted(order):
+        return x
+    return _copy(x, [f"d{order.index(i)}" for i in range(x.ndim)], [x.shape[i] for i in order])
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return permute(x, [*order[:destination], source, *order[destination:]])
+
+
+def broadcast(x: Tensor, shape: Sequence[Extent]) -> Tensor:
+    shape = _tensor.broadcast_shape(shape, x.shape)
+    return x if shape == x.shape else _copy(x, _tensor.stretched(x, shape), shape)
+
+
+def retype(x: Tensor, shape: Sequence[Extent]) -> Tensor:
+    """`x` with other names for its sizes."""
+    if _trace.tensor_type(shape, x.dtype) == x._type:
+        return Tensor(x._value, tuple(shape), x.dtype)
+    return emit(f"tensor.cast {x._value} : {x._type} to", shape, x.dtype)
+
+
+def _resolve_shape(x: Tensor, wanted: Sequence[Extent]) -> tuple[Extent, ...]:
+    shape = [_extent(size) for size in wanted]
+    problem = ValueError(f"cannot reshape {x!r} to {_arrays.format_shape(wanted)}")
+    if -1 in shape:
+        axis = shape.index(-1)
+        if (others := count(shape[:axis] + shape[axis + 1 :])) == 0:
+            raise problem
+        shape[axis] = _sizes.floor_divide(count(x.shape), others)
+    negative = any(isinstance(size, int) and size < 0 for size in shape)
+    if negative or _tensor.agree(count(shape), count(x.shape)) is None:
+        raise problem
+    return tuple(shape)
+
+
+def reshape(x: Tensor, wanted: Sequence[Extent]) -> Tensor:
+    """A collapse and an expansion, each in as many groups as can be shown to match."""
+    shape = _resolve_shape(x, wanted)
+    if shape == x.shape:
+        return x
+    if 0 in x.shape:
+        return _tensor.empty(shape, x.dtype)
+    if not shape or not x.shape:
+        x = retype(x, [1] * x.ndim)
+        if not shape:
+            return emit(f"tensor.collapse_shape {x._value} [] : {x._type} into", (), x.dtype)
+        return retype(_expand(x, [], [1] * len(shape)), shape)
+
+    leading = list(itertools.accumulate(shape, operator.mul))
+    cuts = [(0, 0)]
+    for end, size in enumerate(itertools.accumulate(x.shape[:-1], operator.mul), 1):
+        if size in leading[cuts[-1][1] : -1]:
+            cuts.append((end, leading.index(size, cuts[-1][1]) + 1))
+    cuts.append((x.ndim, len(shape)))
+    merged, split = (
+        [list(range(a[side], b[side])) for a, b in itertools.pairwise(cuts)] for side in (0, 1)
+    )
+    if len(merged) != x.ndim:
+        sizes = [count([x.shape[axis] for axis in group]) for group in merged]
+        x = emit(f"tensor.collapse_shape {x._value} {merged} : {x._type} into", sizes, x.dtype)
+    sizes = [count([shape[axis] for axis in group]) for group in split]
+    if len(split) == len(shape) and sizes[-1] != x.shape[-1]:
+        # An op over both sizes has the compiler check that they agree.
+        return _copy(x, _tensor.loops(x.ndim), shape)
+    x = retype(x, sizes)
+    return x if len(split) == len(shape) else _expand(x, split, shape)
+
+
+def _expand(x: Tensor, groups: list[list[int]], shape: Sequence[Extent]) -> Tensor:
+    return emit(
+        f"tensor.expand_shape {x._value} {groups} output_shape [{current().mixed(shape)}] "
+        f": {x._type} into",
+        shape,
+        x.dtype,
+    )
+
+
+def narrow(x: Tensor, axis: int, start: Extent, size: Extent, step: int = 1) -> Tensor:
+    if (start, size, step) == (0, x.shape[axis], 1):
+        return x
+    shape = [*x.shape[:axis], size, *x.shape[axis + 1 :]]
+    if 0 in shape:
+        return _tensor.empty(shape, x.dtype)
+    return _extract(x, axis, start, shape, step, shape)
+
+
+def _extract(
+    x: Tensor, axis: int, start: Extent, sizes: list[Extent], step: int, shape: list[Extent]
+) -> Tensor:
+    starts = [start if i == axis else 0 for i in range(x.ndim)]
+    steps = [step if i == axis else 1 for i in range(x.ndim)]
+    ranges = " ".join(f"[{current().mixed(part)}]" for part in (starts, sizes, steps))
+    return emit(f"tensor.extract_slice {x._value}{ranges} : {x._type} to", shape, x.dtype)
+
+
+def select(x: Tensor, axis: int, index: Extent) -> Tensor:
+    size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    if isinstance(index, int):
+        if isinstance(size, int) and not -size <= index < size:
+            raise IndexError(f"index {index} is outside axis {axis} of {x!r}")
+        index = size + index if index < 0 else index
+    return _extract(x, axis, index, [*before, 1, *after], 1, [*before, *after])
+
+
+def clamp_bound(bound: Extent, size: Extent) -> Extent:
+    """The start or the stop of a slice, as Python reads it."""
+    if isinstance(bound, Size):
+        # This is 1 for a negative bound, and 0 for any other.
+        bound += size * least(most(-bound, 0), 1)
+        return least(most(bound, 0), size)
+    return most(size + bound, 0) if bound < 0 else least(bound, size) if bound else 0
+
+
+def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
+    size, step = x.shape[axis], 1 if part.step is None else operator.index(part.step)
+    if step < 1:
+        raise ValueError("the step of a slice must be positive")
+    start = 0 if part.start is None else clamp_bound(_extent(part.start), size)
+    stop = size if part.stop is None else clamp_bound(_extent(part.stop), size)
+    length = stop if start == 0 else most(stop - start, 0)
+    return narrow(x, axis, start, (length + step - 1) // step, step)
+
+
+def subscript(x: Tensor, index: Any) -> Tensor:
+    """NumPy's basic indexing, or the rows that one tensor of integers names."""
+    if isinstance(index, Tensor) or _arrays.is_array(index):
+        return take(x, 0, [constant(index)])
+    parts = list(index) if isinstance(index, tuple) else [index]
+    named = sum(part is not None and part is not ... for part in parts)
+    if named > x.ndim or sum(part is ... for part in parts) > 1:
+        raise IndexError(f"too many indices for {x!r}")
+    axis, skipped = 0, x.ndim - named
+    for part in parts:
+        if part is ...:
+            axis += skipped
+        elif part is None or isinstance(part, slice):
+            x = _slice(x, axis, part) if part else reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])
+            axis += 1
+        else:
+            x = select(x, axis, _extent(part))
+    return x
+
+
+def concat(tensors: Sequence[Value], axis: int = 0) -> Tensor:
+    dtype = _pointwise.common_dtype(tensors)
+    first, *rest = parts = [_pointwise.cast(x, dtype) for x in tensors]
+    axis = normalize_axis(axis, first.ndim)
+    shape = list(first.shape)
+    for x in rest:
+        for i, size in enumerate(x.shape[: first.ndim]):
+            both = shape[i] + size if i == axis else _tensor.agree(shape[i], size)
+            if both is None or x.ndim != first.ndim:
+                raise ValueError(f"cannot join {first!r} and {x!r} along axis {axis}")
+            shape[i] = both
+    parts = [x for x in parts if x.shape[axis] != 0] or [first]
+    if len(parts) == 1:
+        return parts[0]
+    values, types = _tensor.operands(parts).split(" : ")
+    return emit(f"tensor.concat dim({axis}) {values} : ({types}) ->", shape, dtype)
+
+
+def pad(x: Tensor, low: Sequence[int], high: Sequence[int], value: float) -> Tensor:
+    if not any(low) and not any(high):
+        return x
+    trace = current()
+    indices = ", ".join(f"{trace.fresh()}: index" for _ in x.shape)
+    return emit(
+        f"tensor.pad {x._value} low{list(low)} high{list(high)} {{\n^bb0({indices}):\n"
+        f"  tensor.yield {trace.scalar(value, x.dtype)} : {_dtypes.DTYPES[x.dtype].mlir}\n"
+        f"}} : {x._type} to",
+        [a + size + b for a, size, b in zip(low, x.shape, high, strict=True)],
+        x.dtype,
+    )
+
+
+def gather(
+    x: Tensor,
+    shape: Sequence[Extent],
+    subscripts: Sequence[int | tuple[Tensor, Sequence[str]]],
+    wrap: bool,
+) -> Tensor:
+    """Each subscript of `x` is a loop over `shape`, or a tensor and how those loops read it."""
+    trace = current()
+    indices = [part for part in subscripts if not isinstance(part, int)]
+    for index, _ in indices:
+        if _dtypes.is_float(index.dtype) or index.dtype == "bool":
+            raise TypeError(f"an index is {index.dtype}, expected integers")
+
+    def check(element: str, index: Tensor, extent: Extent) -> str:
+        type_, size = _dtypes.DTYPES[index.dtype].mlir, trace.index(extent)
+        at = trace.emit(f"arith.index_cast {element} : {type_} to index")
+        if wrap:
+            negative = trace.emit(f"arith.cmpi slt, {at}, {trace.index(0)} : index")
+            moved = trace.emit(f"arith.addi {at}, {size} : index")
+            at = trace.emit(f"arith.select {negative}, {moved}, {at} : index")
+        inside = trace.emit(f"arith.cmpi ult, {at}, {size} : index")
+        owner = "" if index._name[1].isdigit() else f" in argument '{index._name[1:]}'"
+        message = _trace.quote(f"an index{owner} is out of range for a size of {extent}")
+        trace.scopes[-1].body.append(f"cf.assert {inside}, {message}")
+        return at
+
+    def body(*elements: str) -> str:
+        given = iter(elements)
+        place = [
+            trace.emit(f"linalg.index {part} : index")
+            if isinstance(part, int)
+            else check(next(given), part[0], size)
+            for part, size in zip(subscripts, x.shape, strict=True)
+        ]
+        return trace.emit(f"tensor.extract {x._value}[{', '.join(place)}] : {x._type}")
+
+    return _tensor.generic(indices, _tensor.empty(shape, x.dtype), body)
+
+
+def take(x: Tensor, axis: int, indices: Sequence[Tensor], wrap: bool = True) -> Tensor:
+    """Indexes neighbouring axes from `axis` on, each with a tensor."""
+    end = normalize_axis(axis + len(indices) - 1, x.ndim) + 1
+    middle = _tensor.broadcast_shape(*(index.shape for index in indices))
+    shape = [*x.shape[:axis], *middle, *x.shape[end:]]
+    looked_up = [(index, _tensor.stretched(index, middle, axis)) for index in indices]
+    return gather(
+        x, shape, [*range(axis), *looked_up, *range(axis + len(middle), len(shape))], wrap
+    )

@@ -1,0 +1,185 @@
+"""Walks nodes of an FX graph, and builds them in the expression layer."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+from braid import _dtypes, _pointwise, _sizes, _tensor, _trace, _views
+from braid._sizes import Extent, Size
+from braid._tensor import Tensor
+from braid.pytorch._lowerings import LOWERINGS, PRODUCTS, Type, Unsupported, require
+
+
+def _name(node: Node) -> str | None:
+    """The name under which the op of `node` has a lowering."""
+    op = node.target
+    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
+        return None
+    names = op.__name__, op.__name__.partition(".")[0]
+    ours = op.namespace == "aten" or names[1] == "convert_element_type"
+    return next((name for name in names if ours and name in LOWERINGS), None)
+
+
+def is_product(node: Node) -> bool:
+    return _name(node) in PRODUCTS
+
+
+def is_size(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.SymInt)
+
+
+def is_view(node: Node) -> bool:
+    return getattr(node.target, "is_view", False) or _name(node) == "_unsafe_view"
+
+
+def traced(node: Node) -> Any:
+    """The fake tensor that `node` gave, or the first of several."""
+    value = node.meta.get("val")
+    return value[0] if isinstance(value, tuple | list) and value else value
+
+
+def _hint(size: Any) -> int:
+    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+
+
+def memory_order(tensor: Any) -> list[int] | None:
+    """The axes from the outermost in memory, or None if `tensor` has gaps or overlaps."""
+    sizes, strides = ([_hint(x) for x in part] for part in (tensor.shape, tensor.stride()))
+    placed = iter(sorted((i for i, x in enumerate(sizes) if x != 1), key=lambda i: -strides[i]))
+    order = [axis if size == 1 else next(placed) for axis, size in enumerate(sizes)]
+    expected = 1
+    for axis in reversed(order):
+        if sizes[axis] != 1 and strides[axis] != expected and 0 not in sizes:
+            return None
+        expected *= sizes[axis]
+    return order
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+class Importer:
+    """Builds nodes into the current trace. What they read from elsewhere becomes arguments."""
+
+    def __init__(self, symbols: dict[sympy.Symbol, Any]) -> None:
+        self.values: dict[Node, Tensor] = {}
+        # For each argument of the function, its node and memory order, or its symbol and None.
+        self.arguments: list[tuple[Any, list[int] | None]] = []
+        self._available = symbols
+        self._sizes: dict[sympy.Symbol, Size] = {}
+        self._definitions: dict[sympy.Symbol, Callable[[], str]] = {}
+
+    def size(self, value: Any) -> Extent:
+        return self._convert(value.node.expr) if isinstance(value, torch.SymInt) else int(value)
+
+    def _convert(self, expression: sympy.Expr) -> Extent:
+        if expression.is_Integer:
+            return int(expression)
+        if expression.is_Symbol:
+            require(expression in self._available, "a size depends on data")
+            if expression not in self._sizes:
+                define = functools.partial(self._define, expression)
+                self._sizes[expression] = _sizes.of(_sizes.Symbol(expression.name, define))
+            return self._sizes[expression]
+        kind, parts = type(expression).__name__, [self._convert(x) for x in expression.args]
+        if kind == "Pow" and isinstance(parts[1], int) and parts[1] > 0:
+            return _views.count([parts[0]] * parts[1])
+        combine: dict[str, Callable[[Extent, Extent], Extent]] = {
+            "Add": operator.add,
+            "Mul": operator.mul,
+            "Max": _sizes.most,
+            "Min": _sizes.least,
+        }
+        if kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod"):
+            require(expression.args[1].is_positive, "a size is divided by what may be negative")
+            quotient = _sizes.floor_divide(*parts)
+            return quotient if "Div" in kind else parts[0] - quotient * parts[1]
+        require(kind in combine, f"a size needs {kind}")
+        return functools.reduce(combine[kind], parts)
+
+    def _define(self, symbol: sympy.Symbol) -> str:
+        """Takes a symbol from the shape of an argument, or else as an argument of its own."""
+        if symbol not in self._definitions:
+            name = _trace.current().parameter(symbol.name, "index")
+            self.arguments.append((symbol, None))
+            self._definitions[symbol] = lambda: name
+        return self._definitions[symbol]()
+
+    def type_of(self, value: Any) -> Type:
+        require(
+            isinstance(value, torch.Tensor)
+            and value.layout is torch.strided
+            and value.device.type in ("cpu", "cuda")
+            and not (value.is_nested or value.is_neg() or has_free_unbacked_symbols(value)),
+            "it is not on plain tensors of known shape",
+        )
+        return Type(tuple(map(self.size, value.shape)), _dtypes.name_of(value.dtype))
+
+    def add_argument(self, node: Node) -> None:
+        """The kernel takes the axes in their order in memory, so that nothing is copied."""
+        value = traced(node)
+        shape, dtype = self.type_of(value)
+        order = memory_order(value) or list(range(len(shape)))
+        tensor = _tensor.argument(node.name, [shape[axis] for axis in order], dtype)
+        self.arguments.append((node, order))
+        for symbol, size in self._sizes.items():
+            if size in tensor.shape and symbol not in self._definitions:
+                own = _tensor.symbol_for("", lambda: tensor, tensor.shape.index(size))
+                self._definitions[symbol] = _sizes.symbols(own).pop().define
+        self.values[node] = tensor
+
+    def arrange_arguments(self) -> None:
+        for node, order in list(self.arguments):
+            if order is not None:
+                self.values[node] = _views.permute(self.values[node], inverse(order))
+
+    def _operand(self, node: Node) -> Any:
+        return self.size(node.meta["val"]) if is_size(node) else self.values[node]
+
+    def add(self, node: Node) -> None:
+        if node.target is operator.getitem:
+            self.values[node] = self.values[node.args[0]]
+            return
+        out = self.type_of(traced(node))
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._operand)
+        result = _pointwise.cast(LOWERINGS[str(_name(node))](out, *args, **kwargs), out.dtype)
+        require(
+            result.ndim == len(out.shape)
+            and all(
+                _tensor.agree(*x) is not None for x in zip(result.shape, out.shape, strict=True)
+            ),
+            f"its result would be {result!r}",
+        )
+        self.values[node] = _views.retype(result, out.shape)
+
+
+def refusal(node: Node, symbols: dict[sympy.Symbol, Any]) -> str | None:
+    """Why `node` stays with PyTorch, or None. It is built once, and the IR is thrown away."""
+    if _name(node) is None:
+        return "Braid has no lowering for it"
+    try:
+        value = node.meta.get("val")
+        if isinstance(value, tuple | list):
+            firsts = (x.target is operator.getitem and x.args[1] == 0 for x in node.users)
+            require(all(firsts), "more than its first result is used")
+        with _trace.Trace().active():
+            importer = Importer(symbols)
+            importer.type_of(traced(node))
+            require(is_view(node) or memory_order(traced(node)) is not None, "its result has gaps")
+            for operand in node.all_input_nodes:
+                if not is_size(operand):
+                    importer.add_argument(operand)
+                    require(traced(operand).device == traced(node).device, "it spans devices")
+            importer.arrange_arguments()
+            importer.add(node)
+    # The last three are how the expression layer refuses, and Python an unknown overload.
+    except (Unsupported, TypeError, ValueError, IndexError) as reason:
+        return str(reason)
+    return None

@@ -1,0 +1,217 @@
+"""Replaces the stretches of a graph that Braid takes by calls of kernels.
+
+Views and arithmetic on sizes belong to no stretch. Each reader computes them for itself, so what
+is a view in PyTorch stays one, and a transposed weight is still a weight.
+"""
+
+import logging
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from braid import _arrays, _tensor, _trace, _views
+from braid._program import Source
+from braid.pytorch import _importer
+from braid.pytorch._importer import Importer, is_size, traced
+from braid.pytorch._runner import Argument, Refusal, Runner
+
+__all__ = ["Refusal", "rewrite"]
+
+log = logging.getLogger("braid")
+
+
+@dataclass(eq=False)
+class _Stretch:
+    nodes: list[Node] = field(default_factory=list)
+
+
+def _find_symbols(graph: Graph) -> dict[Any, tuple[Node, int | None]]:
+    """For each symbol, an input of the graph that is it, or that has it as the size of an axis."""
+    symbols: dict[Any, tuple[Node, int | None]] = {}
+    for node in graph.find_nodes(op="placeholder"):
+        value = node.meta.get("val")
+        for axis, size in enumerate(value.shape) if torch.is_tensor(value) else [(None, value)]:
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.hint:
+                symbols.setdefault(size.node.expr, (node, axis))
+    return symbols
+
+
+def _permutation(order: list[int] | None) -> list[int] | None:
+    return None if order is None or order == sorted(order) else order
+
+
+class _Rewriter:
+    def __init__(self, module: GraphModule, fixed: Collection[int]) -> None:
+        self.module, self.graph = module, Graph()
+        self.symbols = _find_symbols(module.graph)
+        inputs = module.graph.find_nodes(op="placeholder")
+        self.parameters = {
+            node
+            for node in (inputs[index] for index in fixed)
+            if torch.is_tensor(value := traced(node))
+            and value.is_cpu
+            and all(isinstance(size, int) for size in value.shape)
+        }
+        self.taken: set[Node] = set()
+        # For each view or size, the other nodes that it comes from.
+        self.derived: dict[Node, list[Node]] = {}
+        self.owners: dict[Node, _Stretch] = {}
+        self.copies: dict[Node, Node] = {}
+
+    def sources(self, node: Node) -> Iterator[Node]:
+        for operand in node.all_input_nodes:
+            # A kernel works its sizes out from symbols.
+            if not (is_size(operand) and node in self.owners):
+                yield from self.derived.get(operand, [operand])
+
+    def classify(self) -> None:
+        reasons: Counter[str] = Counter()
+        for node in self.module.graph.nodes:
+            if node.op != "call_function":
+                continue
+            if node.target is operator.getitem:
+                reason = None if node.args[0] in self.taken else ""
+            elif is_size(node):
+                reason = ""
+            elif (reason := _importer.refusal(node, self.symbols)) is not None:
+                reasons[f"{node.target}: {reason}"] += 1
+            if reason is None:
+                self.taken.add(node)
+            known_size = is_size(node) and node.meta["val"].node.hint is not None
+            if known_size or (reason is None and _importer.is_view(node)):
+                self.derived[node] = list(dict.fromkeys(self.sources(node)))
+        for reason, count in reasons.items():
+            log.info("PyTorch keeps %d of %s", count, reason)
+
+    def schedule(self) -> list[Node | _Stretch]:
+        """PyTorch's nodes keep their order. One ends a stretch only if it needs its results."""
+        steps: list[Node | _Stretch] = []
+        stretch = _Stretch()
+
+        def close() -> None:
+            nonlocal stretch
+            if any(map(_importer.is_product, stretch.nodes)):
+                steps.append(stretch)
+            else:
+                steps.extend(stretch.nodes)
+                for node in stretch.nodes:
+                    del self.owners[node]
+            stretch = _Stretch()
+
+        for node in self.module.graph.nodes:
+            if node in self.derived:
+                continue
+            if node not in self.taken:
+                if node.op == "output" or any(
+                    self.owners.get(x) is stretch for x in self.sources(node)
+                ):
+                    close()
+                steps.append(node)
+                continue
+            if stretch.nodes and traced(stretch.nodes[0]).device != traced(node).device:
+                close()
+            stretch.nodes.append(node)
+            self.owners[node] = stretch
+        return steps
+
+    def copy(self, node: Node) -> Node:
+        if node not in self.copies:
+            self.copies[node] = self.graph.node_copy(node, self.copy)
+        return self.copies[node]
+
+    def pass_symbol(self, symbol: Any) -> Node:
+        node, axis = self.symbols[symbol]
+        return (
+            self.copy(node)
+            if axis is None
+            else self.graph.call_method("size", (self.copy(node), axis))
+        )
+
+    def record(self, stretch: _Stretch, results: list[Node], importer: Importer) -> str:
+        def add_view(node: Node) -> None:
+            if node not in importer.values and not is_size(node):
+                for operand in node.all_input_nodes:
+                    add_view(operand)
+                importer.add(node)
+
+        def bases(node: Node) -> Iterator[Node]:
+            for operand in node.all_input_nodes:
+                if not is_size(operand):
+                    yield from bases(operand) if operand in self.derived else [operand]
+
+        with _trace.Trace().active() as trace:
+            for node in dict.fromkeys(x for node in stretch.nodes for x in bases(node)):
+                if self.owners.get(node) is not stretch:
+                    importer.add_argument(node)
+            importer.arrange_arguments()
+            for node in stretch.nodes:
+                add_view(node)
+            laid_out = [
+                _views.permute(importer.values[x], _importer.memory_order(traced(x)) or [])
+                for x in results
+            ]
+            # An empty tensor makes the results PyTorch's, whatever the other arguments are.
+            _tensor.argument("like", [0], "float32")
+            return trace.text("forward", [(x._value, x._type) for x in laid_out])
+
+    def call(self, stretch: _Stretch, results: list[Node]) -> None:
+        importer = Importer(self.symbols)
+        text = self.record(stretch, results, importer)
+        log.debug("%s", text)
+        parameters: dict[Node, Argument] = {}
+        inputs: list[tuple[Node, Argument]] = []
+        for node, order in importer.arguments:
+            argument = Argument(node.name, _permutation(order))
+            if order is None:
+                inputs.append((self.pass_symbol(node), argument))
+            elif node in self.parameters:
+                parameters[self.copy(node)] = argument
+            else:
+                inputs.append((self.copy(node), argument))
+
+        device = traced(stretch.nodes[0]).device
+        target = (
+            _arrays.choose_target(_arrays.CUDA, device.index) if device.type == "cuda" else "host"
+        )
+        orders = [_importer.inverse(_importer.memory_order(traced(x)) or []) for x in results]
+        runner = Runner(
+            Source(text.encode(), "<graph>", None, target, torch.get_num_threads()),
+            list(parameters.values()),
+            [argument for _, argument in inputs],
+            [Argument("", _permutation(order)) for order in orders],
+            device,
+        )
+
+        def braid_kernel(parameters: list[Any], inputs: list[Any]) -> list[Any]:
+            return runner(parameters, inputs)
+
+        call = self.graph.call_function(braid_kernel, (list(parameters), [x for x, _ in inputs]))
+        for index, node in enumerate(results):
+            self.copies[node] = self.graph.call_function(operator.getitem, (call, index))
+
+    def run(self) -> GraphModule:
+        self.classify()
+        steps = self.schedule()
+        needed = {
+            source
+            for step in steps
+            for node in (step.nodes if isinstance(step, _Stretch) else [step])
+            for source in self.sources(node)
+            if self.owners.get(source) is not step
+        }
+        for step in steps:
+            if isinstance(step, Node):
+                self.copy(step)
+            elif results := [node for node in step.nodes if node in needed]:
+                self.call(step, results)
+        return GraphModule(self.module, self.graph)
+
+
+def rewrite(module: GraphModule, fixed: Collection[int]) -> GraphModule:
+    """`fixed` has the numbers of the inputs that are parameters or buffers."""
+    return _Rewriter(module, fixed).run()
