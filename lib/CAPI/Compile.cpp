@@ -47,9 +47,8 @@ std::optional<std::string> describeTarget(StringRef target,
 
 /// The parser drops the names of values, but an argument's location is where
 /// its name stands.
-static SmallVector<std::string> getArgumentNames(func::FuncOp function,
-                                                 StringRef path,
-                                                 StringRef text) {
+static SmallVector<std::string>
+getArgumentNames(func::FuncOp function, StringRef path, StringRef text) {
   text.consume_front("\xEF\xBB\xBF");
   llvm::SourceMgr source;
   source.AddNewSourceBuffer(
@@ -216,7 +215,8 @@ LogicalResult Compiler::bindWeights() {
     if (failed(bind(function.getArgument(index), weight)))
       return failure();
   }
-  for (unsigned index : llvm::reverse(llvm::to_vector(bound.set_bits())))
+  for (int index = bound.find_last(); index >= 0;
+       index = bound.find_prev(index))
     names.erase(names.begin() + index);
   return function.eraseArguments(bound);
 }

@@ -38,7 +38,8 @@ def read(key: str) -> bytes | None:
     path, program = folder / f"{key}.program", None
     with contextlib.suppress(OSError):
         program = path.read_bytes()
-        os.utime(path)
+        # The file system's own clock ticks too slowly to order uses.
+        os.utime(path, ns=(time.time_ns(),) * 2)
     return program
 
 

@@ -1,4 +1,5 @@
 # RUN: %python %s
+# REQUIRES: torch
 """torch.compile(backend="braid") against eager PyTorch."""
 
 import copy

@@ -60,6 +60,10 @@ linear = braid.compile(LINEAR)
 x, w = normal(7, 3), normal(3, 5)
 
 
+def read_only(array):
+    return np.broadcast_to(array, array.shape)
+
+
 def call_linear():
     return linear(normal(2000, 3), w, 0.0).shape
 
@@ -80,7 +84,7 @@ class Compiling(unittest.TestCase):
             text, bytecode = Path(folder, "süß x.mlir"), Path(folder, "x.mlirbc")
             text.write_bytes(b"\xef\xbb\xbf" + LINEAR.strip().replace("\n", "\r\n").encode())
             subprocess.run(
-                ["braid-opt", "--emit-bytecode", "-o", bytecode], input=LINEAR.encode(), check=True
+                ["mlir-opt", "--emit-bytecode", "-o", bytecode], input=LINEAR.encode(), check=True
             )
             for source in text, str(text):
                 assert_close(braid.compile(source)(x=x, scale=1.0, w=w), x @ w + 1)
@@ -173,7 +177,7 @@ class Calling(unittest.TestCase):
         threading.Thread(target=answer, daemon=True).start()
         self.assertEqual(kernel(flags, 10**10), 42)
         with self.assertRaisesRegex(ValueError, "'flags' is read-only"):
-            kernel(guarded(flags), 0)
+            kernel(read_only(flags), 0)
         with self.assertRaisesRegex(ValueError, "'turns' is .* does not fit"):
             kernel(flags, 2**63)
 
@@ -230,7 +234,7 @@ class Calling(unittest.TestCase):
             ((x, w, 1.0), {"x": x}, TypeError, "two values for argument 'x'"),
             ((x, w, 1.0), {"y": x}, TypeError, "has no argument 'y'"),
             ((x, w, 1.0), {"out": normal(8, 5)}, ValueError, "dimension 0 of out is 8"),
-            ((x, w, 1.0), {"out": guarded(normal(7, 5))}, ValueError, "out is read-only"),
+            ((x, w, 1.0), {"out": read_only(normal(7, 5))}, ValueError, "out is read-only"),
             ((x, w, 1.0), {"stream": 1}, ValueError, "runs on the CPU"),
             ((huge, w, 1.0), {}, MemoryError, "."),
         ]:

@@ -1,6 +1,7 @@
 """Opens up PyTorch's fused ops into those that have a lowering."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,12 +17,27 @@ aten = torch.ops.aten
 # Any other op stays whole, so that PyTorch keeps its own kernel for it.
 _PYTORCHS = """
     _fused_rms_norm _log_softmax _weight_norm_interface addcdiv addcmul addmv baddbmm celu dot
-    elu glu hardsigmoid hardswish hardtanh leaky_relu masked_fill mv native_group_norm new_full
-    new_ones new_zeros ones rsub split split_with_sizes stack tril triu unbind zeros
+    elu glu hardsigmoid hardswish hardtanh leaky_relu masked_fill mv new_full new_ones new_zeros
+    ones rsub stack tril triu zeros
 """
 
 # How `mask_type` marks a mask of [batch, keys].
 _KEY_PADDING = 1
+
+
+def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
+    """PyTorch's own decomposition gives `as_strided`, which hides that these are slices."""
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [aten.slice(x, dim, start, end) for start, end in bounds]
+
+
+def _split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
+    count = int((x.shape[dim] + size - 1) // size) if x.shape[dim] else 1
+    return _split_with_sizes(x, [size] * (count - 1) + [x.shape[dim] - size * (count - 1)], dim)
+
+
+def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
+    return [x.select(dim, index) for index in range(x.shape[dim])]
 
 
 def _multi_head_attention(
@@ -102,6 +118,9 @@ def _encoder_layer(
 def table() -> dict[Any, Callable[..., Any]]:
     return {
         **get_decompositions([getattr(aten, x) for x in _PYTORCHS.split() if hasattr(aten, x)]),
+        aten.split.Tensor: _split,
+        aten.split_with_sizes.default: _split_with_sizes,
+        aten.unbind.int: _unbind,
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }

@@ -294,6 +294,25 @@ def _layer_norm(
     return _reductions.layer_norm(x, weight, bias, eps, range(-len(shape), 0))
 
 
+@lowers("native_group_norm")
+def _group_norm(
+    _: Type,
+    x: Tensor,
+    weight: Value,
+    bias: Value,
+    images: Extent,
+    channels: Extent,
+    _pixels: Extent,
+    groups: int,
+    eps: float,
+) -> Tensor:
+    y = widened(x)[0].reshape(images, groups, channels // groups, *x.shape[2:])
+    y = _reductions.layer_norm(y, eps=eps, axis=range(2, y.ndim)).reshape(x.shape)
+    each = [-1] + [1] * (x.ndim - 2)
+    y = y if weight is None else y * weight.reshape(each)
+    return y if bias is None else y + bias.reshape(each)
+
+
 @lowers("_native_batch_norm_legit_no_training")
 def _batch_norm(
     _: Type,

@@ -145,9 +145,9 @@ class _Rewriter:
                     yield from bases(operand) if operand in self.derived else [operand]
 
         with _trace.Trace().active() as trace:
-            for node in dict.fromkeys(x for node in stretch.nodes for x in bases(node)):
-                if self.owners.get(node) is not stretch:
-                    importer.add_argument(node)
+            for base in dict.fromkeys(x for node in stretch.nodes for x in bases(node)):
+                if self.owners.get(base) is not stretch:
+                    importer.add_argument(base)
             importer.arrange_arguments()
             for node in stretch.nodes:
                 add_view(node)
