@@ -3,6 +3,7 @@ add_braid_library(BraidExecution
   Check.cpp
   CodeGen.cpp
   CpuGuard.cpp
+  DeviceArrays.cpp
   Jit.cpp
   Library.cpp
   Npy.cpp

@@ -7,8 +7,10 @@
 #include "braid/Execution/Jit.h"
 
 #include "CpuGuard.h"
+#include "DeviceArrays.h"
 #include "braid/Execution/Config.h"
 #include "braid/Runtime/Cpu.h"
+#include "braid/Runtime/Gpu.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -40,6 +42,10 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
       SYMBOL(braidRtFree),        SYMBOL(braidRtRunWork),
       SYMBOL(braidRtFail),        SYMBOL(braidRtFailWith),
       SYMBOL(braidRtReserveWork), SYMBOL(braidRtPreferHugePages),
+      SYMBOL(braidRtGpuCall),     SYMBOL(braidRtGpuSizes),
+      SYMBOL(braidRtGpuLaunch),   SYMBOL(braidRtGpuProcessors),
+      SYMBOL(braidRtGpuStatus),   SYMBOL(braidRtGpuGlobal),
+      SYMBOL(braidRtGpuRead),     SYMBOL(braidRtGpuTensorMap),
       SYMBOL(__truncsfbf2),       SYMBOL(__truncdfbf2)};
 #undef SYMBOL
   return symbols;
@@ -182,6 +188,7 @@ std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
     return nullptr;
   }
   executable->signature = std::move(signature);
+  executable->onGpu = module.lookupSymbol("braidRtGpuCall");
   return executable;
 }
 
@@ -191,14 +198,26 @@ Error Invocation::toError(int32_t status) const {
   return llvm::createStringError(Twine(context.message));
 }
 
+Error Invocation::describe(const Array &array, bool isInput) {
+  BraidTensor &tensor = (isInput ? inputDescriptors : outputDescriptors)
+                            .emplace_back(array.getDescriptor());
+  if (!device || (isInput && !tensor.rank))
+    return Error::success();
+  return device->upload(array.getBytes()).moveInto(tensor.data);
+}
+
 Expected<Invocation> Invocation::prepare(const Executable &executable,
                                          ArrayRef<Array> inputs,
                                          unsigned threads) {
   Invocation call;
   call.function = executable.function;
   call.context.threads = static_cast<int32_t>(threads);
+  if (executable.onGpu)
+    if (Error error = DeviceArrays::open().moveInto(call.device))
+      return error;
   for (const Array &input : inputs)
-    call.inputDescriptors.push_back(input.getDescriptor());
+    if (Error error = call.describe(input, /*isInput=*/true))
+      return error;
 
   SmallVector<Parameter> results = executable.signature.outputs;
   std::vector<BraidTensor> found;
@@ -213,22 +232,40 @@ Expected<Invocation> Invocation::prepare(const Executable &executable,
     if (Error error =
             Array::allocate(result).moveInto(call.outputs.emplace_back()))
       return error;
-  if (Error error = allocateBytes(call.context.scratchBytes, "scratch")
-                        .moveInto(call.scratch))
-    return error;
   // All bits set is a NaN, which exposes an element that is never written.
   for (const Array &output : call.outputs) {
     llvm::fill(output.getBytes(), output.getType() == BRAID_I1 ? 1 : -1);
-    call.outputDescriptors.push_back(output.getDescriptor());
+    if (Error error = call.describe(output, /*isInput=*/false))
+      return error;
   }
+  if (call.device) {
+    if (Error error = call.device->allocate(call.context.scratchBytes)
+                          .moveInto(call.context.scratch))
+      return error;
+    return call;
+  }
+  if (Error error = allocateBytes(call.context.scratchBytes, "scratch")
+                        .moveInto(call.scratch))
+    return error;
   llvm::fill(call.scratch.getBytes(), -1);
   call.context.scratch = call.scratch.getBytes().data();
   return call;
 }
 
+Error Invocation::repeat() {
+  if (Error error = toError(function(inputDescriptors.data(),
+                                     outputDescriptors.data(), &context)))
+    return error;
+  return device ? device->wait() : Error::success();
+}
+
 Error Invocation::run() {
-  return toError(
-      function(inputDescriptors.data(), outputDescriptors.data(), &context));
+  if (Error error = repeat(); error || !device)
+    return error;
+  for (auto [output, tensor] : llvm::zip_equal(outputs, outputDescriptors))
+    if (Error error = device->download(output.getBytes(), tensor.data))
+      return error;
+  return Error::success();
 }
 
 } // namespace braid

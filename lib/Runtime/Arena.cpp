@@ -49,7 +49,7 @@ Arena::~Arena() {
 void Arena::reset(char *memory, int64_t bytes) {
   for (int i = 0; i < numRanges; ++i)
     if (ranges[i].onHeap)
-      free(ranges[i].pointer);
+      heap.release(heap.owner, ranges[i].pointer);
   numRanges = 0;
   peak = 0;
   block = memory;
@@ -78,14 +78,14 @@ void *Arena::allocate(int64_t bytes) {
       (numRanges == maxRanges && !grow()))
     return nullptr;
   // An empty buffer still needs an address of its own to be released by.
-  bytes = std::max(alignUp(bytes), kAlignment);
+  bytes = std::max(align(bytes), alignment);
 
   int position = 0;
   int64_t begin = 0;
   while (position < numRanges && ranges[position].begin - begin < bytes)
     begin = ranges[position++].end;
   bool onHeap = begin + bytes > capacity;
-  void *pointer = onHeap ? allocateAligned(bytes) : block + begin;
+  void *pointer = onHeap ? heap.allocate(heap.owner, bytes) : block + begin;
   if (!pointer)
     return nullptr;
   std::copy_backward(ranges + position, ranges + numRanges,
@@ -103,7 +103,7 @@ void Arena::release(void *pointer) {
   if (range == end)
     return;
   if (range->onHeap)
-    free(pointer);
+    heap.release(heap.owner, pointer);
   std::copy(range + 1, end, range);
   --numRanges;
 }

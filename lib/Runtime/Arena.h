@@ -7,7 +7,10 @@
 #ifndef BRAID_LIB_RUNTIME_ARENA_H
 #define BRAID_LIB_RUNTIME_ARENA_H
 
+#include "braid/Runtime/Runtime.h"
+
 #include <cstdint>
+#include <cstdlib>
 
 namespace braid::runtime {
 
@@ -32,6 +35,19 @@ public:
 
   /// The size of a block that would have held everything since the reset.
   int64_t getPeak() const { return peak; }
+
+  int64_t align(int64_t bytes) const {
+    return (bytes + alignment - 1) & -alignment;
+  }
+
+  /// A power of two.
+  int64_t alignment = kAlignment;
+  struct Heap {
+    void *(*allocate)(void *owner, int64_t bytes);
+    void (*release)(void *owner, void *pointer);
+    void *owner;
+  } heap{[](void *, int64_t bytes) { return allocateAligned(bytes); },
+         [](void *, void *pointer) { free(pointer); }, nullptr};
 
 private:
   struct Range {

@@ -6,13 +6,17 @@ add_library(BraidRuntime STATIC
   Call.cpp
   Cores.cpp
   Cpu.cpp
+  Driver.cpp
   Frame.cpp
+  GpuCall.cpp
+  GpuCopy.cpp
+  GpuSession.cpp
   Layout.cpp
   Threads.cpp
   Work.cpp
 )
 target_compile_options(BraidRuntime PRIVATE
-  -O2 -fno-exceptions -fno-rtti -fno-sanitize=all -fvisibility=hidden -U_GLIBCXX_ASSERTIONS)
+  -O2 -fno-strict-aliasing -fno-exceptions -fno-rtti -fno-sanitize=all -fvisibility=hidden -U_GLIBCXX_ASSERTIONS)
 find_package(Threads REQUIRED)
 target_link_libraries(BraidRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 braid_install(BraidRuntime)

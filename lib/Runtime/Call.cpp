@@ -4,10 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Frame.h"
+#include "Call.h"
 #include "Layout.h"
 
-#include <alloca.h>
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
@@ -15,74 +14,6 @@
 #include <unistd.h>
 
 namespace braid::runtime {
-namespace {
-/// One input or output.
-struct Operand {
-  /// Its entry in the signature.
-  const int64_t *entry;
-  const BraidTensor *tensor;
-  /// What generated code reads or writes: the caller's memory, or a copy.
-  void *dense;
-  bool copied;
-
-  int32_t getType() const { return static_cast<int32_t>(entry[0]); }
-  int32_t getRank() const { return static_cast<int32_t>(entry[1]); }
-  int64_t getInitialInput() const { return entry[2]; }
-  const int64_t *getSizes() const { return entry + 3; }
-};
-
-struct Kernel {
-  const int64_t *signature;
-  Routine *body, *measure, *initialize;
-  int64_t *initialized;
-
-  size_t getOperandBytes() const {
-    return sizeof(Operand) *
-           (signature[kNumInputs] + signature[kNumOutputs] + 1);
-  }
-};
-} // namespace
-
-/// One call of an entry point. Each step returns false once it has reported a
-/// failure.
-class Call {
-public:
-  /// `storage` has room for the kernel's operands.
-  Call(const Kernel &kernel, BraidContext *context, void *storage);
-
-  bool compute(const BraidTensor *arguments, const BraidTensor *results);
-  bool findSizes(const BraidTensor *arguments, BraidTensor *results,
-                 size_t *scratchBytes);
-  /// Hands the outcome to the caller.
-  int32_t finish();
-
-  const Operand &getInput(int64_t index) const { return inputs[index]; }
-  void *getOutput(int64_t index, int64_t bytes);
-  void setOutputSize(int64_t index, int64_t dimension, int64_t size);
-
-private:
-  bool checkContext();
-  bool bind(Operand *operands, int64_t count, const BraidTensor *tensors,
-            const char *kind);
-  bool checkSize(const char *kind, int64_t index, int64_t dimension,
-                 int64_t actual, int64_t expected);
-  bool rehearse();
-  bool canWriteInPlace(int64_t output) const;
-  bool placeBuffers(int64_t scratchBytes);
-  bool initialize();
-
-  const Kernel &kernel;
-  BraidContext defaults;
-  BraidContext &context;
-  Frame frame;
-  SpareBlock spare;
-  int64_t numInputs, numOutputs;
-  Operand *inputs, *outputs;
-  /// Set when the caller asks for sizes, and so has no outputs yet.
-  bool sizesOnly = false;
-  BraidTensor *foundSizes = nullptr;
-  bool rehearsing = false;
-};
 
 Call::Call(const Kernel &kernel, BraidContext *given, void *storage)
     : kernel(kernel), context(given ? *given : (defaults = {})), frame(context),
@@ -169,14 +100,41 @@ bool Call::bind(Operand *operands, int64_t count, const BraidTensor *tensors,
 bool Call::rehearse() {
   rehearsing = true;
   frame.arena.rehearse();
-  bool passed = frame.run(kernel.measure);
+  bool passed = run(kernel.measure);
   rehearsing = false;
   return passed;
 }
 
+bool Call::isUsable(int64_t index) const {
+  return isDense(*inputs[index].tensor);
+}
+
+char *Call::acquire(int64_t bytes) {
+  char *memory = spare.acquire(bytes);
+  if (!memory)
+    frame.report(BRAID_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes",
+                 bytes);
+  return memory;
+}
+
+bool Call::copyIn(const Operand &input) {
+  copyToDense(*input.tensor, input.dense);
+  return true;
+}
+
+bool Call::copyOut(const Operand &output) {
+  copyFromDense(output.dense, *output.tensor);
+  return true;
+}
+
+bool Call::copyBytes(void *to, const void *from, int64_t bytes) {
+  memcpy(to, from, bytes);
+  return true;
+}
+
 bool Call::canWriteInPlace(int64_t output) const {
   const Operand &operand = outputs[output];
-  if (!isDense(*operand.tensor))
+  if (!isUsable(numInputs + output))
     return false;
   for (int64_t i = 0; i < numInputs; ++i) {
     bool updated = i == operand.getInitialInput() &&
@@ -193,7 +151,7 @@ bool Call::placeBuffers(int64_t scratchBytes) {
   char *scratch = sizesOnly ? nullptr : static_cast<char *>(context.scratch);
   if (scratch && scratchBytes) {
     auto address = reinterpret_cast<intptr_t>(scratch);
-    int64_t padding = alignUp(address) - address;
+    int64_t padding = frame.arena.align(address) - address;
     if (context.scratchBytes < static_cast<size_t>(padding + scratchBytes))
       return frame.report(BRAID_INVALID_ARGUMENT,
                           "the scratch has %zu bytes, but this call needs "
@@ -202,28 +160,27 @@ bool Call::placeBuffers(int64_t scratchBytes) {
     scratch += padding;
   }
 
-  int64_t numOperands = numInputs + (sizesOnly ? 0 : numOutputs);
+  int64_t numOperands = getNumBound();
   int64_t ownBytes = scratch ? 0 : scratchBytes;
   for (int64_t i = 0; i < numOperands; ++i) {
     Operand &operand = inputs[i];
-    operand.copied = i < numInputs ? !isDense(*operand.tensor)
-                                   : !canWriteInPlace(i - numInputs);
+    operand.copied =
+        i < numInputs ? !isUsable(i) : !canWriteInPlace(i - numInputs);
     if (operand.copied)
-      ownBytes += alignUp(getDenseBytes(*operand.tensor));
+      ownBytes += frame.arena.align(getDenseBytes(*operand.tensor));
   }
-  char *own = ownBytes ? spare.acquire(ownBytes) : nullptr;
+  char *own = ownBytes ? acquire(ownBytes) : nullptr;
   if (ownBytes && !own)
-    return frame.report(BRAID_OUT_OF_MEMORY,
-                        "cannot allocate %" PRId64 " bytes", ownBytes);
+    return false;
 
   for (int64_t i = 0; i < numOperands; ++i) {
     Operand &operand = inputs[i];
     if (!operand.copied)
       continue;
     operand.dense = own;
-    own += alignUp(getDenseBytes(*operand.tensor));
-    if (i < numInputs)
-      copyToDense(*operand.tensor, operand.dense);
+    own += frame.arena.align(getDenseBytes(*operand.tensor));
+    if (i < numInputs && !copyIn(operand))
+      return false;
   }
   frame.arena.reset(scratch ? scratch : own, scratchBytes);
   return true;
@@ -255,14 +212,15 @@ bool Call::initialize() {
 
 bool Call::compute(const BraidTensor *arguments, const BraidTensor *results) {
   if (!checkContext() || !bind(inputs, numInputs, arguments, "input") ||
-      !bind(outputs, numOutputs, results, "output") || !rehearse())
+      !bind(outputs, numOutputs, results, "output") || !prepare() ||
+      !rehearse())
     return false;
   int64_t scratchBytes = frame.arena.getPeak();
-  if (!initialize() || !placeBuffers(scratchBytes) || !frame.run(kernel.body))
+  if (!initialize() || !placeBuffers(scratchBytes) || !run(kernel.body))
     return false;
   for (int64_t i = 0; i < numOutputs; ++i)
-    if (outputs[i].copied)
-      copyFromDense(outputs[i].dense, *outputs[i].tensor);
+    if (outputs[i].copied && !copyOut(outputs[i]))
+      return false;
   return true;
 }
 
@@ -286,10 +244,10 @@ bool Call::findSizes(const BraidTensor *arguments, BraidTensor *results,
   int64_t peak = frame.arena.getPeak();
   // The slack lets the caller's block start at any address.
   if (scratchBytes)
-    *scratchBytes = peak ? peak + kAlignment : 0;
+    *scratchBytes = peak ? peak + frame.arena.alignment : 0;
   if (!results || !kernel.signature[kSizesNeedData])
     return true;
-  return initialize() && placeBuffers(peak) && frame.run(kernel.body);
+  return prepare() && initialize() && placeBuffers(peak) && run(kernel.body);
 }
 
 void *Call::getOutput(int64_t index, int64_t bytes) {
@@ -300,8 +258,9 @@ void *Call::getOutput(int64_t index, int64_t bytes) {
   bool usable = !sizesOnly && bytes == getDenseBytes(*output.tensor);
   void *memory = usable ? output.dense : frame.allocate(bytes);
   int64_t input = output.getInitialInput();
-  if (input != kNone && bytes && memory != inputs[input].dense)
-    memcpy(memory, inputs[input].dense, bytes);
+  if (input != kNone && bytes && memory != inputs[input].dense &&
+      !copyBytes(memory, inputs[input].dense, bytes))
+    frame.unwind();
   return memory;
 }
 
@@ -320,37 +279,30 @@ void Call::setOutputSize(int64_t index, int64_t dimension, int64_t size) {
     frame.unwind();
 }
 
-/// Takes `step` in a call of `kernel`, and returns the status.
-template <typename Step>
-static int32_t enter(const Kernel &kernel, BraidContext *context, Step step) {
-  if (int64_t version = kernel.signature[kRuntimeVersion];
-      version != kVersion) {
-    if (context)
-      snprintf(context->message, sizeof(context->message),
-               "this kernel needs version %" PRId64
-               " of Braid's runtime, but is linked with version %" PRId64,
-               version, kVersion);
-    return BRAID_INVALID_ARGUMENT;
-  }
-  void *storage = alloca(kernel.getOperandBytes());
-  Call call(kernel, context, storage);
-  step(call);
-  return call.finish();
+bool checkVersion(const Kernel &kernel, BraidContext *context) {
+  int64_t version = kernel.signature[kRuntimeVersion];
+  if (version != kVersion && context)
+    snprintf(context->message, sizeof(context->message),
+             "this kernel needs version %" PRId64
+             " of Braid's runtime, but is linked with version %" PRId64,
+             version, kVersion);
+  return version == kVersion;
 }
 
 int32_t braidRtCall(const BraidTensor *inputs, const BraidTensor *outputs,
                     BraidContext *context, const int64_t *signature,
                     Routine *body, Routine *measure, Routine *initialize,
                     int64_t *initialized) {
-  return enter({signature, body, measure, initialize, initialized}, context,
-               [&](Call &call) { call.compute(inputs, outputs); });
+  return enter<Call>({signature, body, measure, initialize, initialized},
+                     context,
+                     [&](Call &call) { call.compute(inputs, outputs); });
 }
 
 int32_t braidRtSizes(const BraidTensor *inputs, BraidTensor *outputs,
                      size_t *scratchBytes, BraidContext *context,
                      const int64_t *signature, Routine *body, Routine *measure,
                      Routine *initialize, int64_t *initialized) {
-  return enter(
+  return enter<Call>(
       {signature, body, measure, initialize, initialized}, context,
       [&](Call &call) { call.findSizes(inputs, outputs, scratchBytes); });
 }

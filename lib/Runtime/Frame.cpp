@@ -10,7 +10,6 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
-#include <initializer_list>
 
 namespace braid::runtime {
 
@@ -68,20 +67,24 @@ void braidRtFail(const char *message, int64_t compared, int64_t lhs,
   frame.unwind();
 }
 
-void braidRtFailWith(const char *message, int64_t first, int64_t second,
-                     int64_t third, int64_t fourth) {
-  Frame &frame = Frame::current();
-  char text[sizeof(frame.message)] = "";
-  for (int64_t value : {first, second, third, fourth}) {
-    const char *hole = strstr(message, "{}");
+bool Frame::reportCheck(const char *pattern, const int64_t (&values)[4]) {
+  char text[sizeof(message)] = "";
+  for (int64_t value : values) {
+    const char *hole = strstr(pattern, "{}");
     if (!hole)
       break;
     size_t used = strlen(text);
     snprintf(text + used, sizeof(text) - used, "%.*s%" PRId64,
-             static_cast<int>(hole - message), message, value);
-    message = hole + 2;
+             static_cast<int>(hole - pattern), pattern, value);
+    pattern = hole + 2;
   }
-  frame.report(BRAID_CHECK_FAILED, "%s%s", text, message);
+  return report(BRAID_CHECK_FAILED, "%s%s", text, pattern);
+}
+
+void braidRtFailWith(const char *message, int64_t first, int64_t second,
+                     int64_t third, int64_t fourth) {
+  Frame &frame = Frame::current();
+  frame.reportCheck(message, {first, second, third, fourth});
   frame.unwind();
 }
 

@@ -32,6 +32,8 @@ public:
   /// Records a failure, and returns false.
   bool report(BraidStatus cause, const char *format, ...)
       __attribute__((format(printf, 3, 4)));
+  /// Records a failed check. Each `{}` of `pattern` stands for the next value.
+  bool reportCheck(const char *pattern, const int64_t (&values)[4]);
   /// Leaves the routine that `run` started, after a `report`.
   [[noreturn]] void unwind();
 

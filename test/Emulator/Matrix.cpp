@@ -101,11 +101,14 @@ static int readLeft(const Warp &warp, const std::vector<Row> &rows, Type type,
 /// `a` and the eight columns at `b`, whose rows are `stride` apart.
 static void multiply(const Warp &warp, const Left &a, const float *b,
                      int stride, int depth, const Row *c, const Row *d) {
-  using Eight = float __attribute__((vector_size(32), aligned(4)));
+  using Eight = float __attribute__((vector_size(32)));
   Eight sums[kRows] = {};
-  for (int k = 0; k < depth; ++k)
+  for (int k = 0; k < depth; ++k, b += stride) {
+    Eight columns;
+    memcpy(&columns, b, sizeof(columns));
     for (int row = 0; row < kRows; ++row)
-      sums[row] += a[row][k] * *reinterpret_cast<const Eight *>(b + k * stride);
+      sums[row] += a[row][k] * columns;
+  }
   auto *flat = reinterpret_cast<const float *>(sums);
   float values[4][kLanes];
   for (int i = 0; i < 4; ++i)

@@ -226,15 +226,23 @@ DRIVER_API cuMemGetInfo_v2(size_t *free, size_t *total) {
 }
 
 DRIVER_API cuPointerGetAttribute(void *value, int attribute, uint64_t address) {
-  enum : uint8_t { kContext = 1, kMemoryType = 2, kOrdinal = 9, kOnDevice = 2 };
+  enum : uint8_t {
+    kContext = 1,
+    kMemoryType = 2,
+    kManaged = 8,
+    kOrdinal = 9,
+    kOnDevice = 2
+  };
   Device &device = Device::get();
   std::lock_guard lock(device.mutex);
   if (!device.memory.contains(address))
     return kInvalidValue;
   if (attribute == kContext)
     *static_cast<Context **>(value) = &device.primary;
-  else if (attribute == kMemoryType || attribute == kOrdinal)
-    *static_cast<int *>(value) = attribute == kOrdinal ? 0 : kOnDevice;
+  else if (attribute == kMemoryType)
+    *static_cast<int *>(value) = kOnDevice;
+  else if (attribute == kManaged || attribute == kOrdinal)
+    *static_cast<int *>(value) = 0;
   else
     return complain(kInvalidValue, concat("unknown attribute ", attribute));
   return kSuccess;

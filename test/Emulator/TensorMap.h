@@ -12,11 +12,12 @@
 namespace braid::emulator {
 
 struct TensorMap {
-  static constexpr uint64_t kMagic = 0x70614d726f736e54;
+  static constexpr uint64_t kMagic = 0x70614d726f536e54;
   static constexpr unsigned kBytes = 128, kAlignment = 64, kMaxRank = 5;
 
-  uint64_t magic;
   uint64_t base;
+  /// Its bit 21 is zero, since callers clear that for some drivers.
+  uint64_t magic;
   /// The innermost dimension is first. Strides are in bytes.
   uint64_t sizes[kMaxRank], strides[kMaxRank];
   uint16_t box[kMaxRank];

@@ -15,7 +15,7 @@ llvm::Expected<Timing> measure(Invocation &call, double seconds) {
   while (times.size() < kMinRuns ||
          (total.getSeconds() < seconds && times.size() < kMaxRuns)) {
     Stopwatch one;
-    if (llvm::Error error = call.run())
+    if (llvm::Error error = call.repeat())
       return error;
     times.push_back(one.getSeconds());
   }

@@ -20,6 +20,8 @@ class LLJIT;
 
 namespace braid {
 
+class DeviceArrays;
+
 /// An object file, and the large globals that it leaves undefined.
 struct ObjectCode {
   std::string object;
@@ -34,7 +36,7 @@ mlir::FailureOr<ObjectCode> compileForJit(mlir::ModuleOp module);
 /// such as the MLIR context, must outlive it.
 class Executable {
 public:
-  /// Compiles `module`, the result of a CPU pipeline, and finds `entry` in it.
+  /// Compiles `module`, the result of a pipeline, and finds `entry` in it.
   /// Emits an error and returns null on failure.
   static std::unique_ptr<Executable>
   load(mlir::ModuleOp module, llvm::StringRef entry, Signature signature);
@@ -58,9 +60,11 @@ private:
   std::unique_ptr<llvm::orc::LLJIT> jit;
   BraidFunction *function = nullptr;
   BraidSizesFunction *sizes = nullptr;
+  bool onGpu = false;
 };
 
-/// A call with its outputs and scratch allocated, ready to run repeatedly.
+/// A call with its outputs and scratch allocated, ready to run repeatedly. Code
+/// for a GPU works on copies of the arrays there.
 class Invocation {
 public:
   /// `inputs` must outlive the result. Zero threads means all cores.
@@ -68,16 +72,20 @@ public:
                                             llvm::ArrayRef<Array> inputs,
                                             unsigned threads);
   llvm::Error run();
+  /// As `run`, but leaves a GPU's results there.
+  llvm::Error repeat();
 
   llvm::ArrayRef<Array> getOutputs() const { return outputs; }
   size_t getScratchBytes() const { return context.scratchBytes; }
 
 private:
   llvm::Error toError(int32_t status) const;
+  llvm::Error describe(const Array &array, bool isInput);
 
   BraidFunction *function = nullptr;
   std::vector<Array> outputs;
   Array scratch;
+  std::shared_ptr<DeviceArrays> device;
   std::vector<BraidTensor> inputDescriptors, outputDescriptors;
   BraidContext context{};
 };

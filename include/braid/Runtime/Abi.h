@@ -27,6 +27,8 @@ typedef enum BraidStatus {
   /// Sizes disagree, or an assertion in the source does not hold.
   BRAID_CHECK_FAILED = 2,
   BRAID_OUT_OF_MEMORY = 3,
+  /// There is no driver or no fitting GPU, or the driver reports an error.
+  BRAID_GPU_ERROR = 4,
   /// This CPU lacks instructions that the code was compiled with.
   BRAID_UNSUPPORTED_CPU = 5
 } BraidStatus;
@@ -62,6 +64,9 @@ typedef void BraidPoolFunction(void *pool, int32_t workers,
                                void (*task)(void *data, int32_t worker),
                                void *data);
 
+/// The size of a status record, which is aligned to 8 bytes.
+#define BRAID_GPU_STATUS_BYTES 64
+
 /// The resources of one call. All zeros is a valid context.
 typedef struct BraidContext {
   /// Zero means every core that the affinity mask and the cgroup allow.
@@ -69,13 +74,18 @@ typedef struct BraidContext {
   /// Memory for intermediates. If null, the library keeps a block of its own.
   void *scratch;
   size_t scratchBytes;
-  /// The device stream. Code for a CPU ignores it.
+  /// A CUstream or cudaStream_t. Code for a CPU ignores it.
   void *stream;
   /// The host's thread pool. If null, GNU OpenMP runs the workers.
   BraidPoolFunction *runOnPool;
   void *pool;
+  /// Device memory in which a call on a GPU records a check that fails on its
+  /// data. If null, a call that has such checks waits for them.
+  void *gpuStatus;
+  /// Set by a call on a GPU, for braidReadGpuStatus.
+  const void *gpuProgram;
   /// For later releases; must be null.
-  void *reserved[4];
+  void *reserved[2];
   /// Receives the cause of a status other than BRAID_OK.
   char message[512];
 } BraidContext;
@@ -90,6 +100,14 @@ typedef int32_t BraidFunction(const BraidTensor *inputs,
 typedef int32_t BraidSizesFunction(const BraidTensor *inputs,
                                    BraidTensor *outputs, size_t *scratchBytes,
                                    BraidContext *context);
+
+/// Waits for the context's stream, and returns the BraidStatus that its last
+/// call, or a replay of it, has left in `gpuStatus`. Only a library for a GPU
+/// defines this.
+#ifdef __cplusplus
+extern "C"
+#endif
+    int32_t braidReadGpuStatus(BraidContext *context);
 
 // NOLINTEND
 
