@@ -22,9 +22,15 @@ config.environment["PATH"] = os.pathsep.join(
 config.available_features.add(platform.machine())
 if shutil.which(f"qemu-{platform.machine()}"):
     config.available_features.add("qemu")
+if shutil.which("ptxas"):
+    config.available_features.add("ptxas")
 if "slow" in lit_config.params:
     config.available_features.add("slow")
+emulator = f"env LD_LIBRARY_PATH={os.path.join(config.braid_build, 'test', 'Emulator')}"
 config.substitutions += [
+    ("%emulated", emulator),
+    ("%on_sm_80", f"{emulator} BRAID_TEST_TARGET=sm_80 BRAID_EMULATOR_CAPABILITY=8.0"),
+    ("%on_sm_90a", f"{emulator} BRAID_TEST_TARGET=sm_90a"),
     ("%python", config.python),
     ("%cc", config.cc),
     ("%cmake", config.cmake),

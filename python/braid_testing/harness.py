@@ -15,7 +15,7 @@ import numpy as np
 
 from braid_testing.elements import STORAGE, Array, decode, encode, is_float, relative_error
 from braid_testing.graph import Graph
-from braid_testing.kernel import Kernel
+from braid_testing.kernel import DEFAULT_TARGET, Kernel
 
 faulthandler.enable()
 
@@ -23,7 +23,9 @@ _PROT_NONE = 0
 _TOLERANCES = {"f64": 1e-11, "f32": 3e-5, "f16": 5e-3, "bf16": 4e-2}
 
 # The targets whose code this machine runs.
-TARGETS = ["host"] + ["haswell"] * (" avx2 " in Path("/proc/cpuinfo").read_text())
+TARGETS = [DEFAULT_TARGET]
+if DEFAULT_TARGET == "host" and " avx2 " in Path("/proc/cpuinfo").read_text():
+    TARGETS.append("haswell")
 
 
 def _protect(pages: Array, protection: int) -> None:
@@ -67,7 +69,7 @@ def check_call(
 ) -> list[Array]:
     """Asserts that `entry` gives `expected`, of types `elements`, and returns its results."""
     # Three threads do not divide the items as a power of two does.
-    for threads, at_end in (1, False), (3, True):
+    for threads, at_end in [(1, True)] if kernel.on_gpu else [(1, False), (3, True)]:
         outputs = []
         for element, wanted in zip(elements, expected, strict=True):
             outputs.append(guarded(np.empty(wanted.shape, STORAGE[element]), at_end, writable=True))

@@ -1,6 +1,9 @@
 """Compiles IR with the tools on the PATH and calls the result through its C interface."""
 
+import contextlib
 import ctypes
+import os
+import re
 import subprocess
 import tempfile
 import time
@@ -9,7 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from braid_testing import cuda
 from braid_testing.elements import STORAGE, Array
+
+# Set to a GPU's name, it moves the tests there.
+DEFAULT_TARGET = os.environ.get("BRAID_TEST_TARGET", "host")
 
 # In the order of BraidType, which counts from 1.
 _DTYPES = [
@@ -18,6 +25,7 @@ _DTYPES = [
 ]
 _MAX_RANK = 16
 _CACHE_LINE = 64
+_GPU_STATUS_BYTES = 64
 
 
 class BraidError(RuntimeError):
@@ -42,16 +50,22 @@ class _Context(ctypes.Structure):
         ("stream", ctypes.c_void_p),
         ("run_on_pool", ctypes.c_void_p),
         ("pool", ctypes.c_void_p),
-        ("reserved", ctypes.c_void_p * 4),
+        ("gpu_status", ctypes.c_void_p),
+        ("gpu_program", ctypes.c_void_p),
+        ("reserved", ctypes.c_void_p * 2),
         ("message", ctypes.c_char * 512),
     )
 
 
-def _describe(arrays: Sequence[Array]) -> ctypes.Array[_Tensor]:
+def is_gpu(target: str) -> bool:
+    return target.startswith("sm_")
+
+
+def _describe(arrays: Sequence[Array], addresses: Sequence[int]) -> ctypes.Array[_Tensor]:
     tensors = (_Tensor * len(arrays))()
-    for tensor, array in zip(tensors, arrays, strict=True):
+    for tensor, array, address in zip(tensors, arrays, addresses, strict=True):
         vector = ctypes.c_int64 * array.ndim
-        tensor.data = array.ctypes.data
+        tensor.data = address
         tensor.type = _DTYPES.index(array.dtype) + 1
         tensor.rank = array.ndim
         tensor.sizes = vector(*array.shape)
@@ -74,13 +88,29 @@ def run_tool(*command: str | Path) -> str:
     return result.stdout
 
 
+def read_ptx(library: Path) -> str:
+    """The device code in a compiled library, which comes before the runtime's own."""
+    match = re.search(rb"\.version \d+\.\d+\s+\.target [^\0]*", library.read_bytes())
+    return match[0].decode() if match else ""
+
+
+def assemble(ptx: str, target: str) -> None:
+    """Asserts that ptxas takes `ptx` with no spill and no warning about wgmma."""
+    command = ["ptxas", "-v", f"-arch={target}", "-o", os.devnull, "-"]
+    result = subprocess.run(command, input=ptx, capture_output=True, text=True, check=False)
+    trouble = re.search(r"[1-9]\d* bytes spill|\(C75\d\d\)", result.stderr)
+    assert not result.returncode and not trouble, result.stderr
+
+
 class Kernel:
     """The functions of `source`, which is IR text or a file.
 
     `passes` are options of braid-opt that run first; braid-compile does the rest.
     """
 
-    def __init__(self, source: str | Path, target: str = "host", passes: Sequence[str] = ()):
+    def __init__(
+        self, source: str | Path, target: str = DEFAULT_TARGET, passes: Sequence[str] = ()
+    ):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             if isinstance(source, str):
@@ -94,6 +124,10 @@ class Kernel:
             run_tool("braid-compile", source, "--target", target, "-o", folder / "kernel.so")
             self.compile_seconds = time.perf_counter() - start
             self._library = ctypes.CDLL(str(folder / "kernel.so"))
+            self.on_gpu = is_gpu(target)
+            self.ptx = read_ptx(folder / "kernel.so") if self.on_gpu else ""
+        if self.ptx and os.environ.get("BRAID_TEST_PTXAS"):
+            assemble(self.ptx, target)
 
     def bind(
         self,
@@ -103,7 +137,7 @@ class Kernel:
         entry: str = "main",
     ) -> "Call":
         """Prepares a call. `outputs` are the arrays to write, or how many to allocate."""
-        return Call(self._library, entry, inputs, outputs, threads)
+        return (GpuCall if self.on_gpu else Call)(self._library, entry, inputs, outputs, threads)
 
 
 class Call:
@@ -120,7 +154,9 @@ class Call:
         self.inputs = list(inputs)
         self._function = library[f"braid_{entry}"]
         self._context = _Context(threads=threads)
-        context, described = ctypes.byref(self._context), _describe(inputs)
+        context = ctypes.byref(self._context)
+        # A scalar stays on the host.
+        described = _describe(inputs, [self._place(x) if x.ndim else x.ctypes.data for x in inputs])
 
         results = (_Tensor * (outputs if isinstance(outputs, int) else len(outputs)))()
         for result in results:
@@ -134,9 +170,14 @@ class Call:
             outputs = [aligned_empty(x.sizes[: x.rank], _DTYPES[x.type - 1]) for x in results]
         self.outputs = list(outputs)
         self.scratch = aligned_empty([needed.value], np.dtype(np.uint8))
-        self._context.scratch = self.scratch.ctypes.data
+        self._context.scratch = self._place(self.scratch)
         self._context.scratch_bytes = needed.value
-        self._arguments = (described, _describe(self.outputs), context)
+        written = _describe(self.outputs, [self._place(x) for x in self.outputs])
+        self._arguments = (described, written, context)
+
+    def _place(self, array: Array) -> int:
+        """The address at which the kernel finds `array`."""
+        return array.ctypes.data
 
     def _check(self, status: int) -> None:
         if status:
@@ -144,4 +185,62 @@ class Call:
 
     def __call__(self) -> list[Array]:
         self._check(self._function(*self._arguments))
+        return self.outputs
+
+
+class GpuCall(Call):
+    """Gives each array a copy on the GPU, in an allocation with no byte to spare."""
+
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        entry: str,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array] | int,
+        threads: int = 0,
+    ):
+        self._library = library
+        self._copies: dict[int, cuda.DeviceArray] = {}
+        super().__init__(library, entry, inputs, outputs, threads)
+
+    def _place(self, array: Array) -> int:
+        if id(array) not in self._copies:
+            self._copies[id(array)] = cuda.DeviceArray(array, array.ctypes.data % array.itemsize)
+        return self._copies[id(array)].address
+
+    def use_own_scratch(self) -> None:
+        self._context.scratch = None
+
+    def use_status_record(self) -> None:
+        self._context.gpu_status = self._place(np.full(_GPU_STATUS_BYTES, 0xFF, np.uint8))
+
+    def read_status(self) -> None:
+        self._check(self._library.braidReadGpuStatus(ctypes.byref(self._context)))
+
+    def upload(self) -> None:
+        for copy in self._copies.values():
+            copy.upload()
+        cuda.call("cuCtxSynchronize")
+
+    def queue(self, stream: int = 0) -> None:
+        """Calls the function, and moves nothing."""
+        self._context.stream = stream
+        super().__call__()
+
+    def download(self) -> list[Array]:
+        cuda.call("cuCtxSynchronize")
+        return [self._copies[id(x)].download() for x in self.outputs]
+
+    def __call__(self) -> list[Array]:
+        self.upload()
+        try:
+            self.queue()
+        except BraidError:
+            # So that a test can see that nothing was written.
+            with contextlib.suppress(cuda.DriverError):
+                self.download()
+            raise
+        self.download()
+        for number, x in enumerate(self.inputs):
+            assert not x.ndim or self._copies[id(x)].is_unchanged(), f"input {number} was written"
         return self.outputs
