@@ -8,7 +8,7 @@ sysroot=$build/sysroot
 
 build_packages=(cmake ninja-build ccache clang-22 lld-22 libmlir-22-dev
   mlir-22-tools llvm-22-dev llvm-22-tools libgomp1 libgtest-dev libzstd-dev
-  zlib1g-dev python3 python3-pip ca-certificates)
+  zlib1g-dev python3 python3-dev python3-pip ca-certificates)
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
@@ -131,6 +131,8 @@ install_python_packages() {
   create_venv
   python3 -m pip --python "$build/venv/bin/python" install -q -r "$1"
   touch "$stamp"
+  # CMake looks for Python packages, and so has to run again.
+  touch -c "$build/CMakeCache.txt"
 }
 
 create_venv() {
