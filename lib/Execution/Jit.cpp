@@ -15,6 +15,7 @@
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
+#include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Support/DynamicLibrary.h"
@@ -115,6 +116,15 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
                         .create()
                         .moveInto(jit))
     return error;
+  // LLVM calls these for math and for conversions that the CPU lacks. A process
+  // that has loaded Braid as a module, as Python does, may not export them.
+  for (const char *library : {"libm.so.6", "libgcc_s.so.1"}) {
+    auto generator = llvm::orc::DynamicLibrarySearchGenerator::Load(
+        library, /*GlobalPrefix=*/0);
+    if (!generator)
+      return generator.takeError();
+    jit->getMainJITDylib().addGenerator(std::move(*generator));
+  }
   llvm::orc::SymbolMap symbols;
   auto define = [&](StringRef name, const void *address) {
     symbols[jit->mangleAndIntern(name)] = {
