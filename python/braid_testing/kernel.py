@@ -94,11 +94,11 @@ def read_ptx(library: Path) -> str:
     return match[0].decode() if match else ""
 
 
-def assemble(ptx: str, target: str) -> None:
-    """Asserts that ptxas takes `ptx` with no spill and no warning about wgmma."""
+def assemble(ptx: str, target: str, strict: bool = True) -> None:
+    """Asserts that ptxas takes `ptx`; if `strict`, with no spill and no warning about wgmma."""
     command = ["ptxas", "-v", f"-arch={target}", "-o", os.devnull, "-"]
     result = subprocess.run(command, input=ptx, capture_output=True, text=True, check=False)
-    trouble = re.search(r"[1-9]\d* bytes spill|\(C75\d\d\)", result.stderr)
+    trouble = strict and re.search(r"[1-9]\d* bytes spill|\(C75\d\d\)", result.stderr)
     assert not result.returncode and not trouble, result.stderr
 
 
