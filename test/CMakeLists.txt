@@ -25,6 +25,7 @@ function(add_braid_unittest name)
 endfunction()
 
 add_subdirectory(Emulator)
+add_subdirectory(CAPI)
 add_subdirectory(Model)
 add_subdirectory(Runtime)
 

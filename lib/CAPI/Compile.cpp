@@ -201,6 +201,8 @@ LogicalResult Compiler::bindWeights() {
   if (!SymbolTable::symbolKnownUseEmpty(function, *module))
     return function.emitError("cannot bind the arguments of a function that "
                               "the module calls");
+  session.getContext()
+      ->loadDialect<arith::ArithDialect, tensor::TensorDialect>();
   llvm::BitVector bound(names.size());
   for (const BraidWeight &weight :
        ArrayRef(options.weights, options.numWeights)) {

@@ -85,6 +85,7 @@ for _name in ("and", "or", "xor"):
     LOWERINGS[f"bitwise_{_name}"] = _primitive(_name)
     LOWERINGS[f"logical_{_name}"] = _logical(_name)
 LOWERINGS.update(
+    true_divide=_primitive("div"),
     maximum=_primitive("max"),
     minimum=_primitive("min"),
     clamp_min=_primitive("max"),

@@ -69,7 +69,7 @@ def narrow(suite: Suite, shapes: list[str] | None, peers: list[str] | None) -> S
 
 
 def install_peers(suites: list[Suite]) -> None:
-    models = any(suite.workload == "model" for suite in suites)
+    models = any(suite.workload in ("model", "pretrained", "sentences") for suite in suites)
     path = Path(__file__).parents[1] / f"requirements{'-models' if models else ''}.txt"
     # The build's environment has no pip of its own.
     command = ["python3", "-m", "pip", "--python", sys.executable, "install", "-r", str(path)]

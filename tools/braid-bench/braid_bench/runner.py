@@ -12,6 +12,7 @@ from braid_bench.lengths import draw_lengths
 from braid_bench.matrices import Triangular, VariedGemms
 from braid_bench.models import Model
 from braid_bench.peak import measure_peak
+from braid_bench.pretrained import Pretrained, Sentences
 from braid_bench.report import Report, Row
 from braid_bench.sequences import Decode, Encoder, MultiHead, RaggedAttention
 from braid_bench.suites import Suite
@@ -22,6 +23,7 @@ _OVER_LENGTHS: dict[str, Callable[[str, Sequence[int]], Workload]] = {
     "multi_head": MultiHead,
     "ragged_attention": RaggedAttention,
     "ragged_decode": Decode,
+    "sentences": Sentences,
 }
 
 
@@ -37,6 +39,8 @@ class Settings:
 def _make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
     if suite.workload == "model":
         return Model(settings.target, shape, settings.models / shape)
+    if suite.workload == "pretrained":
+        return Pretrained(settings.target, shape, suite.shapes[shape])
     if suite.workload in _OVER_LENGTHS:
         lengths = suite.lengths.get(shape) or draw_lengths(*suite.shapes[shape])
         return _OVER_LENGTHS[suite.workload](settings.target, lengths)
