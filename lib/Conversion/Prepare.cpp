@@ -94,16 +94,20 @@ struct Prepare : impl::BraidPrepareBase<Prepare> {
     foldImmutableGlobals(getOperation());
 
     bool hasTosa = false, hasCalls = false;
+    // Upstream cannot tell what an unregistered op with a region refers to.
+    bool knowsSymbols = true;
     getOperation().walk([&](Operation *op) {
       hasTosa |= op->getName().getDialectNamespace() == "tosa";
       hasCalls |= isa<CallOpInterface>(op);
+      knowsSymbols &= op->isRegistered() || op->getNumRegions() == 0;
     });
     OpPassManager pm(ModuleOp::getOperationName());
-    pm.addPass(createSymbolDCEPass());
+    if (knowsSymbols)
+      pm.addPass(createSymbolDCEPass());
     if (hasTosa)
       addTosaLowering(pm);
     // No canonicalisation: it would drop sizes that have yet to be checked.
-    if (hasCalls)
+    if (hasCalls && knowsSymbols)
       pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
     if (failed(runPipeline(pm, getOperation())))
       signalPassFailure();

@@ -95,6 +95,11 @@ static bool isTunable(linalg::LinalgOp op) {
   if (!op.hasPureBufferSemantics() || op.getNumDpsInits() != 1 ||
       op->getParentOfType<WorkOp>())
     return false;
+  // A work op reads the default memory space.
+  for (Type type : op->getOperandTypes())
+    if (auto buffer = dyn_cast<MemRefType>(type);
+        buffer && buffer.getMemorySpace())
+      return false;
   Value out = op.getDpsInits().front();
   return isa<FloatType>(getElementTypeOrSelf(out)) &&
          !llvm::is_contained(op.getDpsInputs(), out) &&

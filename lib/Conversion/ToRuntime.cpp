@@ -175,6 +175,10 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
     RuntimeBuilder builder(module);
     SmallVector<Entry, 1> entries;
     llvm::StringSet<> names;
+    if (!SymbolTable::getSymbolUses(&module.getBodyRegion()))
+      return emitError(module.getLoc())
+             << "an op of an unregistered dialect has a region; lower it "
+                "first, or use braid-to-vector";
     SymbolTableCollection tables;
     SymbolUserMap users(tables, module);
     for (auto function : module.getOps<func::FuncOp>()) {

@@ -3,6 +3,9 @@
 // RUN: braid-opt %s --allow-unregistered-dialect \
 // RUN:   --pass-pipeline='builtin.module(braid-attach-target, func.func(braid-to-vector))' | FileCheck %s
 
+// RUN: not braid-opt %s --allow-unregistered-dialect --braid-to-runtime 2>&1 | FileCheck %s --check-prefix=WHOLE
+// WHOLE: error: an op of an unregistered dialect has a region
+
 !m = tensor<32x32xf32>
 #id = affine_map<(i, j) -> (i, j)>
 
@@ -17,7 +20,7 @@
   %1 = "host.node"(%0) : (!host.edge) -> !host.edge
 }) : () -> ()
 
-// CHECK-LABEL: @private
+// CHECK-LABEL: func.func private @private
 // CHECK: vector.fma
 func.func private @private(%x: !m) -> !m {
   %y = linalg.matmul ins(%x, %x : !m, !m) outs(%x : !m) -> !m
@@ -92,6 +95,7 @@ func.func @elements(%x: !opaque) -> !opaque {
 }
 
 // CHECK-LABEL: @memory_space
+// CHECK-NEXT: linalg.matmul
 // CHECK: return
 !far = memref<32x32xf32, 3>
 func.func @memory_space(%x: !far, %y: !far) {

@@ -82,7 +82,9 @@ void forming::inlineHelpers(Operation *module) {
   HelperInliner inliner(module);
   for (func::FuncOp function : collectFree<func::FuncOp>(module))
     inliner.visit(function);
-  if (inliner.inlined.empty())
+  // An unregistered op with a region may hide a use.
+  if (inliner.inlined.empty() ||
+      !SymbolTable::getSymbolUses(&module->getRegion(0)))
     return;
   SymbolTableCollection symbols;
   SymbolUserMap users(symbols, module);

@@ -207,7 +207,16 @@ static void expandIntegerPowers(Block &block) {
                                     GreedyRewriteStrictness::ExistingOps));
 }
 
+static bool isEncoded(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.getEncoding();
+}
+
 static void fuseBlock(Block &block) {
+  // Upstream's fusion drops encodings.
+  for (auto op : block.getOps<linalg::LinalgOp>())
+    if (llvm::any_of(op->getOperandTypes(), isEncoded))
+      return;
   MLIRContext *context = block.getParentOp()->getContext();
   IRRewriter rewriter(context);
   for (Operation &op : llvm::make_early_inc_range(block))
