@@ -31,7 +31,9 @@ nanobind_add_module(BraidPython NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braid
 )
 target_link_libraries(BraidPython PRIVATE Braid::Braid)
 # A call has a few microseconds to spare, whatever the build type.
-target_compile_options(BraidPython PRIVATE -O2)
+foreach(target BraidPython nanobind-static)
+  target_compile_options(${target} PRIVATE -O2 -DNDEBUG)
+endforeach()
 set_target_properties(BraidPython PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${site}/braid)
 

@@ -60,10 +60,8 @@ def run_everywhere(function: braid.Function, sequences: list[torch.Tensor]) -> l
     shares = assign(costs, dist.get_world_size())
     lengths = [[len(sequences[i]) for i in share] for share in shares]
     for rank, share in enumerate(shares):
-        seconds = sum(costs[i] for i in share)
-        print(
-            f"rank {rank}: {len(share)} sequences, {sum(lengths[rank])} tokens, {1e3 * seconds:.2f} ms"
-        )
+        tokens, cost = sum(lengths[rank]), 1e3 * sum(costs[i] for i in share)
+        print(f"rank {rank}: {len(share)} sequences, {tokens} tokens, {cost:.2f} ms")
     dist.scatter_object_list([None], lengths)
     parts = [torch.cat([torch.empty(0, WIDTH), *(sequences[i] for i in x)]) for x in shares]
     for rank in range(1, len(parts)):

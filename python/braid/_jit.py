@@ -176,14 +176,14 @@ class Function:
         return self._record(*self._take_apart(args, kwargs))[0]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _trace.is_tracing():
-            return self._inline(self._name_arguments(args, kwargs))
         shortcut: Any = _native.summarize(args)
         if kwargs and shortcut:
             plain = _PLAIN.issuperset(map(type, kwargs.values()))
             shortcut = (shortcut, repr(kwargs)) if plain else None
         if (kernel := self._shortcuts.get(shortcut)) is not None:
             return kernel(*args)
+        if _trace.is_tracing():
+            return self._inline(self._name_arguments(args, kwargs))
 
         arguments, template = self._take_apart(args, kwargs)
         compiled = self._find(arguments, template)

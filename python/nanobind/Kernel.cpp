@@ -77,8 +77,8 @@ bool Kernel::arrange(nb::handle positional, nb::handle keywords,
   for (nb::handle argument : nb::borrow<nb::tuple>(positional))
     arguments.push_back(argument);
   size_t count = arguments.size();
-  if (count > inputs.size())
-    return false;
+  if (!keywords || count > inputs.size())
+    return count == inputs.size();
   arguments.resize(inputs.size());
   for (auto [key, value] : nb::borrow<nb::dict>(keywords)) {
     size_t index = count;
@@ -106,6 +106,8 @@ static bool attempt(Step step) {
   } catch (const nb::python_error &error) {
     if (!error.matches(PyExc_Exception))
       throw;
+    return false;
+  } catch (const nb::builtin_exception &) {
     return false;
   }
 }
@@ -137,7 +139,7 @@ private:
   bool bindNumber(const Operand &operand, nb::handle object,
                   BraidTensor &tensor);
   bool bindArray(const Operand &operand, nb::handle object, BraidTensor &tensor,
-                 bool isWritten);
+                 bool isWritten, bool isNew = false);
   void check(int32_t status);
 
   const Kernel &kernel;
@@ -218,9 +220,9 @@ bool Call::bindNumber(const Operand &operand, nb::handle object,
 }
 
 bool Call::bindArray(const Operand &operand, nb::handle object,
-                     BraidTensor &tensor, bool isWritten) {
+                     BraidTensor &tensor, bool isWritten, bool isNew) {
   Library own = getLibrary(object);
-  if (!own.isArray || (own.isTorch && hasHiddenState(object)))
+  if (!own.isArray || (own.isTorch && !isNew && hasHiddenState(object)))
     return false;
   // NumPy has no bf16 of its own, and shares only the bits of another's.
   if (operand.type == BRAID_BF16 && !own.api)
@@ -283,7 +285,8 @@ void Call::check(int32_t status) {
 bool Call::bindOutputs(nb::handle out) {
   BraidTensor *outputs = getOutputs();
   size_t count = kernel.numResults;
-  if (out && !out.is_none()) {
+  bool areNew = !out || out.is_none();
+  if (!areNew) {
     if (nb::isinstance<nb::tuple>(out))
       for (nb::handle each : nb::borrow<nb::tuple>(out))
         results.push_back(nb::borrow(each));
@@ -315,7 +318,7 @@ bool Call::bindOutputs(nb::handle out) {
   auto bindResults = [&] {
     for (size_t i = 0; i < count; ++i)
       if (!bindArray(kernel.outputs[i], results[i], outputs[i],
-                     /*isWritten=*/true))
+                     /*isWritten=*/true, areNew))
         return false;
     return true;
   };

@@ -38,7 +38,8 @@ static nb::tuple compile(nb::bytes source, nb::bytes fileName,
   BraidBytes messages{};
   BraidBytes program =
       braidCompile(source.c_str(), source.size(), &options, &messages);
-  return nb::make_tuple(program.data ? nb::object(toBytes(program)) : nb::none(),
+  return nb::make_tuple(program.data ? nb::object(toBytes(program))
+                                     : nb::none(),
                         toBytes(messages));
 }
 
@@ -134,21 +135,40 @@ static uint64_t fingerprint(nb::sequence objects) {
   return hash;
 }
 
-static nb::object call(nb::pointer_and_handle<Kernel> self, nb::args positional,
-                       nb::kwargs keywords) {
+static nb::object call(nb::handle self, nb::handle positional,
+                       nb::handle keywords) {
+  if (!nb::inst_ready(self))
+    throw nb::type_error("a kernel comes from braid.compile");
+  const Kernel &kernel = *nb::inst_ptr<Kernel>(self);
   std::vector<nb::handle> arguments;
   nb::handle out, stream;
-  if (self.p->arrange(positional, keywords, arguments, out, stream))
-    if (nb::object results = self.p->run(self.h, arguments, out, stream))
+  if (kernel.arrange(positional, keywords, arguments, out, stream))
+    if (nb::object results = kernel.run(self, arguments, out, stream))
       return results;
-  return self.h.attr("_convert_and_call")(positional, keywords);
+  return self.attr("_convert_and_call")(
+      positional, keywords ? keywords.attr("copy")() : nb::dict());
+}
+
+/// A bound `__call__` would take the arguments apart and pack them again.
+static PyObject *callSlot(PyObject *self, PyObject *positional,
+                          PyObject *keywords) noexcept {
+  try {
+    return call(self, positional, keywords).release().ptr();
+  } catch (nb::python_error &error) {
+    error.restore();
+  } catch (const std::bad_alloc &) {
+    PyErr_NoMemory();
+  } catch (const std::exception &error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  }
+  return nullptr;
 }
 
 static nb::object run(nb::pointer_and_handle<Kernel> self, nb::tuple positional,
                       nb::handle out, nb::handle stream) {
   std::vector<nb::handle> arguments;
   nb::object results;
-  if (self.p->arrange(positional, nb::dict(), arguments, out, stream))
+  if (self.p->arrange(positional, nb::handle(), arguments, out, stream))
     results = self.p->run(self.h, arguments, out, stream);
   if (!results)
     throw nb::type_error("the arguments changed while they were being read");
@@ -166,9 +186,10 @@ NB_MODULE(_native, module) {
   module.def("inspect", inspect, "array"_a.none());
   module.def("summarize", summarize);
   module.def("fingerprint", fingerprint);
-  nb::class_<Kernel>(module, "Kernel")
+  static PyType_Slot slots[] = {
+      {Py_tp_call, reinterpret_cast<void *>(callSlot)}, {0, nullptr}};
+  nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots))
       .def(nb::init<nb::bytes, nb::tuple, nb::list, nb::list, int32_t,
                     int32_t>())
-      .def("__call__", call)
       .def("_run", run, "arguments"_a, "out"_a.none(), "stream"_a.none());
 }

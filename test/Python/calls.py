@@ -266,7 +266,7 @@ class Calling(unittest.TestCase):
             except (TypeError, ValueError):
                 pass
         self.assertEqual(results, 1)
-        with self.assertRaises(TypeError), self.assertWarns(RuntimeWarning):
+        with self.assertRaises(TypeError):
             braid.Kernel.__new__(braid.Kernel)(x)
 
     def test_calls_leak_nothing(self):
