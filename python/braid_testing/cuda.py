@@ -45,6 +45,12 @@ def query(function: str, *arguments: Any) -> int:
     return result.value
 
 
+def is_emulated() -> bool:
+    name = ctypes.create_string_buffer(256)
+    call("cuDeviceGetName", name, len(name), 0)
+    return name.value == b"Emulated GPU"
+
+
 class DeviceArray:
     """A copy of `host`, with its strides, in an allocation of just the bytes that it spans.
 

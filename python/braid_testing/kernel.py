@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import hashlib
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -88,6 +90,20 @@ def run_tool(*command: str | Path) -> str:
     return result.stdout
 
 
+def compile_library(source: Path, library: Path, *options: str) -> None:
+    """BRAID_TEST_KERNELS names a folder that keeps libraries for a machine with no compiler."""
+    folder = os.environ.get("BRAID_TEST_KERNELS")
+    key = hashlib.sha256(repr(options).encode() + source.read_bytes()) if folder else None
+    kept = Path(folder, f"{key.hexdigest()[:24]}.so") if folder and key else None
+    if kept and kept.exists():
+        shutil.copy(kept, library)
+        return
+    run_tool("braid-compile", source, *options, "-o", library)
+    if kept:
+        # Another process may be compiling the same.
+        os.replace(shutil.copy(library, kept.with_suffix(f".{library.parent.name}")), kept)
+
+
 def read_ptx(library: Path) -> str:
     """The device code in a compiled library, which comes before the runtime's own."""
     match = re.search(rb"\.version \d+\.\d+\s+\.target [^\0]*", library.read_bytes())
@@ -121,7 +137,7 @@ class Kernel:
                 attach = f"--braid-attach-target=target={target}"
                 run_tool("braid-opt", source, attach, *passes, "-o", folder / "partial.mlir")
                 source = folder / "partial.mlir"
-            run_tool("braid-compile", source, "--target", target, "-o", folder / "kernel.so")
+            compile_library(source, folder / "kernel.so", "--target", target)
             self.compile_seconds = time.perf_counter() - start
             self._library = ctypes.CDLL(str(folder / "kernel.so"))
             self.on_gpu = is_gpu(target)

@@ -271,6 +271,34 @@ def transpose(x: Tensor, permutation: Sequence[int]) -> Tensor:
     return x.graph.define(name, extents, x.element, [x], lambda a: a.transpose(permutation))
 
 
+def _last_two_grouped(rank: int) -> str:
+    return str([*([axis] for axis in range(rank - 2)), [rank - 2, rank - 1]])
+
+
+def split_last(x: Tensor, parts: int) -> Tensor:
+    """Makes two axes of the last, which must be static."""
+    assert x.shape[-1]
+    inner = (parts, x.shape[-1] // parts)
+    extents = [*x.graph.extents(x)[:-1], *inner]
+    name = x.graph.emit(
+        f"tensor.expand_shape {x.name} {_last_two_grouped(x.rank + 1)} "
+        f"output_shape [{', '.join(map(str, extents))}] "
+        f": {x.type} into {tensor_type(static_shape(extents), x.element)}"
+    )
+    return x.graph.define(name, extents, x.element, [x], lambda a: a.reshape(a.shape[:-1] + inner))
+
+
+def merge_last(x: Tensor) -> Tensor:
+    """The inverse of `split_last`."""
+    size = math.prod(size or 0 for size in x.shape[-2:])
+    shape = (*x.shape[:-2], size)
+    name = x.graph.emit(
+        f"tensor.collapse_shape {x.name} {_last_two_grouped(x.rank)} "
+        f": {x.type} into {tensor_type(shape, x.element)}"
+    )
+    return x.graph.define(name, shape, x.element, [x], lambda a: a.reshape(*a.shape[:-2], size))
+
+
 def pad(x: Tensor, amounts: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
     if not any(low or high for low, high in amounts):
         return x

@@ -17,7 +17,7 @@ import numpy as np
 from braid_testing import ops
 from braid_testing.graph import Graph, Tensor
 from braid_testing.harness import TARGETS, check, random_inputs
-from braid_testing.kernel import Kernel
+from braid_testing.kernel import DEFAULT_TARGET, Kernel, is_gpu
 
 # Sizes around the widths of vectors and register tiles, and a few beyond a cache block.
 _SIZES = [1, 2, 3, 5, 7, 8, 13, 16, 17, 31, 32, 33, 47, 64, 65, 80, 97, 130, 197, 300, 523]
@@ -46,6 +46,11 @@ class Sample:
         self.random = random.Random(seed)
         self.graph = Graph()
         self.element = self.random.choice(["f32"] * 5 + ["f16", "bf16", "f64"])
+        # A GPU has its own kernels for 16-bit types, and again for rows of whole 16 bytes.
+        self._unit = 1
+        if is_gpu(DEFAULT_TARGET) and self.chance(0.7):
+            self.element = self.random.choice(["f16", "f16", "bf16"])
+            self._unit = self.random.choice([1, 8, 8])
         self.shapes: list[list[int]] = []
         self.sizes: dict[str, int] = {}
         self.dynamic: set[str] = set()
@@ -56,7 +61,8 @@ class Sample:
 
     def loops(self, names: str, sizes: Sequence[int] = _SIZES, static: bool = False) -> str:
         for name in names:
-            self.sizes[name] = self.random.choice(sizes)
+            size = self.random.choice(sizes)
+            self.sizes[name] = size + -size % self._unit if max(sizes) > 40 else size
             if not static and self.chance(self._dynamic_share):
                 self.dynamic.add(name)
         return names
@@ -184,7 +190,8 @@ def make_sample(family: str, seed: int) -> Sample:
 def check_seed(family: str, seed: int, random_schedule: bool = False) -> None:
     """Checks one chain. Every other one leaves the pipeline after some step and re-enters it."""
     sample = make_sample(family, seed)
-    passes = _PREFIXES[seed // 2 % len(_PREFIXES)] if seed % 2 else []
+    reenters = seed % 2 and not is_gpu(DEFAULT_TARGET)
+    passes = _PREFIXES[seed // 2 % len(_PREFIXES)] if reenters else []
     if random_schedule:
         passes = [STEPS[0], f"--braid-plan=random-seed={seed + 1}"]
     target = sample.random.choice(TARGETS)

@@ -36,7 +36,7 @@ class Settings:
     models: Path
 
 
-def _make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
+def make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
     if suite.workload == "model":
         return Model(settings.target, shape, settings.models / shape)
     if suite.workload == "pretrained":
@@ -58,7 +58,7 @@ def _run_suite(suite: Suite, settings: Settings) -> Report:
     report = Report(suite, settings.target, measure_peak(settings.target))
     print(report.heading(), flush=True)
     for shape in suite.shapes:
-        workload = _make_workload(suite, shape, settings)
+        workload = make_workload(suite, shape, settings)
         for threads in settings.threads:
             contenders = {name: workload.contender(name, threads) for name in report.names}
             results = {

@@ -1,0 +1,90 @@
+"""What is measured, and against what."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from braid_bench.gpu import workloads
+from braid_bench.lengths import draw_lengths
+from braid_bench.suites import load_suites
+
+# A shape of each suite that the emulator and compute-sanitizer can afford. It is no part of a mean.
+SMALL = "small"
+_TOKENS, _HIDDEN = 16384, 2048
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Braid's speed over the fastest of `peers`, and what it is meant to reach."""
+
+    peers: tuple[str, ...]
+    goal: float
+
+
+@dataclass(frozen=True)
+class Suite:
+    workload: Callable[..., workloads.Workload]
+    shapes: Mapping[str, Sequence[int]]
+    comparisons: tuple[Comparison, ...]
+    # The shapes that are also timed as compiled for sm_80.
+    portable: tuple[str, ...]
+    beside: tuple[str, ...] = ()
+
+    @property
+    def peers(self) -> list[str]:
+        return [*(name for x in self.comparisons for name in x.peers), *self.beside]
+
+
+def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
+    """`batches` are sequence lengths; without any, seeded ones stand in for the data sets."""
+    tables = load_suites()
+    chains = {**tables["attention"].shapes, SMALL: [2, 208, 80, 80, 144]}
+    drawn = {name: draw_lengths(*x) for name, x in tables["encoder"].shapes.items()}
+    lengths = {**(batches or drawn), SMALL: [70, 1, 139, 9]}
+    long = {
+        f"length-{length}-head-{size}{'-causal' * causal}": [
+            *(_TOKENS // length * _HIDDEN // size, length, size, size, length, causal)
+        ]
+        for size in (64, 128)
+        for causal in (False, True)
+        for length in (1024, 2048, 4096, 8192, 16384)
+    }
+    first_batch = (next(iter(lengths)),)
+    return {
+        "gemm-chain": Suite(
+            workloads.GemmChain, chains, (Comparison(("cublas",), 1.5),), ("G2", "G12")
+        ),
+        "attention": Suite(
+            workloads.Attention, chains, (Comparison(("cudnn", "flash"), 1.15),), ("G2", "G9")
+        ),
+        "gemm": Suite(
+            workloads.Gemm,
+            {"4096": [4096] * 3, SMALL: [200, 264, 328]},
+            (Comparison(("cublas",), 0.9),),
+            ("4096",),
+        ),
+        "conv-chain": Suite(
+            workloads.ConvChain,
+            {**tables["conv-chain"].shapes, SMALL: [32, 19, 19, 64, 80, 2, 1, 3, 1]},
+            (Comparison(("cudnn", "cudnn-fused"), 1.5),),
+            ("C1",),
+        ),
+        "ragged-attention": Suite(
+            workloads.RaggedAttention, lengths, (Comparison(("flash-varlen",), 1.5),), first_batch
+        ),
+        "long-attention": Suite(
+            workloads.Attention,
+            {**long, SMALL: [2, 384, 128, 128, 384, True]},
+            (Comparison(("cudnn",), 1.0),),
+            ("length-4096-head-128",),
+            beside=("flash",),
+        ),
+        "encoder": Suite(
+            workloads.Encoder,
+            lengths,
+            (
+                Comparison(("pytorch-padded",), 1.8),
+                Comparison(("pytorch-packed", "pytorch-nested"), 1.1),
+            ),
+            first_batch,
+        ),
+    }
