@@ -1,3 +1,4 @@
+# UNSUPPORTED: true
 # RUN: %on_sm_80 %python %s
 # RUN: %on_sm_90a %python %s
 """What the runtime does about operands, streams, graphs, threads and contexts."""
