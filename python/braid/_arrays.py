@@ -124,12 +124,12 @@ def inspect(name: str, value: Any) -> Layout:
     if is_torch(value) and value.is_meta:
         raise ValueError(f"{name} is on the device meta, which holds no elements")
     try:
-        code, bits, shape, *rest = _native.inspect(value)
+        code, bits, shape, device_type, device_id, read_only = _native.inspect(value)
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise TypeError(f"{name} cannot be shared through DLPack: {reason}") from error
     dtype = "bfloat16" if isinstance(value, _BFloat16Bits) else _dtypes.from_dlpack(code, bits)
-    return Layout(dtype, tuple(shape), *rest)
+    return Layout(dtype, tuple(shape), device_type, device_id, read_only)
 
 
 def snapshot(name: str, value: Any) -> Any:

@@ -291,7 +291,7 @@ class Function:
 
         def run(slices: Sequence[Tensor]) -> list[Any]:
             values = _visit_all(given, lambda _, x: slices[x.index] if isinstance(x, _Batch) else x)
-            call = inspect.BoundArguments(self._whole, values)  # type: ignore[arg-type]
+            call = inspect.BoundArguments(self._whole, values)
             returned.append(self._function(*call.args, **call.kwargs))
             leaves: list[Any] = []
             _visit("", returned[0], lambda _, leaf: leaves.append(leaf))

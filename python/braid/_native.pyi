@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-__file__: str
 version: str
 
 def compile(

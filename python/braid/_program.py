@@ -120,9 +120,8 @@ def _run_compiler(arguments: tuple[Any, ...]) -> bytes:
     if done.returncode or not done.stdout:
         printed = done.stderr.decode(errors="replace")[-2000:]
         raise CompileError(f"the compiler ended with status {done.returncode}\n{printed}".strip())
-    code: bytes | None
-    code, printed = marshal.loads(done.stdout)
-    messages = bytes(printed).decode(errors="replace").strip()
+    answer: tuple[bytes | None, bytes] = marshal.loads(done.stdout)
+    code, messages = answer[0], answer[1].decode(errors="replace").strip()
     if code is None:
         raise CompileError(messages.replace("with --entry", "with entry="))
     if messages:

@@ -116,7 +116,7 @@ def _sub(out: Type, a: Value, b: Value, alpha: Value = 1) -> Tensor:
 @lowers("pow.Tensor_Scalar")
 def _pow(out: Type, x: Tensor, exponent: Value) -> Tensor:
     require(_dtypes.is_float(out.dtype), "it is on integers")
-    return cast(x, out.dtype) ** exponent
+    return _pointwise.power(cast(x, out.dtype), exponent)
 
 
 @lowers("gelu")
