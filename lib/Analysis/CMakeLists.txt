@@ -1,5 +1,6 @@
 add_braid_library(BraidAnalysis
   ChainAnalysis.cpp
+  Extents.cpp
   IndexMath.cpp
   Masks.cpp
   ScheduleAttribute.cpp

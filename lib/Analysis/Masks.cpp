@@ -43,8 +43,9 @@ public:
   Value result() { return stage.getBody()->getTerminator()->getOperand(0); }
   Value isMasked(Value value);
 
-private:
   Value isAlways(Value condition, bool outcome);
+
+private:
   Value compare(arith::CmpIOp op, bool outcome);
   std::optional<IndexBounds> boundsOf(Value value);
   Value inProducer(Value value, function_ref<Value(MaskProver &)> prove);
@@ -256,6 +257,14 @@ bool braid::hasIndexMask(SoftmaxOp softmax) {
   Value any = scratch.addArgument(b.getIndexType(), softmax.getLoc());
   SmallVector<IndexBounds> block(softmax.getType().getRank(), {any, any});
   return prove(b, softmax, block) != nullptr;
+}
+
+Value braid::buildIsAlways(ImplicitLocOpBuilder &b, Operation *stage,
+                           Value condition, bool outcome,
+                           ArrayRef<IndexBounds> block) {
+  linalg::GenericOp generic = MaskProver::getStage(stage->getResult(0));
+  return generic ? MaskProver(b, generic, block).isAlways(condition, outcome)
+                 : Value();
 }
 
 Value braid::buildIsMasked(ImplicitLocOpBuilder &b, SoftmaxOp softmax,

@@ -4,6 +4,7 @@ add_braid_library(BraidDialect
   BraidOps.cpp
   Bufferization.cpp
   Decompose.cpp
+  GpuOps.cpp
   Provenance.cpp
   RaggedOps.cpp
   UkernelOps.cpp

@@ -4,6 +4,8 @@ add_library(BraidModel STATIC
   Chain.cpp
   Cost.cpp
   DrawPlan.cpp
+  GpuCost.cpp
+  GpuTiling.cpp
   Legality.cpp
   Nest.cpp
   NestOperands.cpp

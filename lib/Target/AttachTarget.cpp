@@ -6,7 +6,10 @@
 
 #include "Description.h"
 
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Passes.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/Triple.h"
 #include "mlir/Dialect/DLTI/DLTI.h"
 
 using namespace mlir;
@@ -27,14 +30,18 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
 
   LogicalResult attach(ModuleOp module) {
     TargetDescription given;
-    if (failed(readTarget(module, given)))
+    if (failed(attachGpu(module, target)) || failed(readTarget(module, given)))
       return failure();
-    if (target != "host" && !given.cpu.empty() && given.cpu != target)
+    bool isGpu = isGpuTarget(target);
+    if (target != "host" && !isGpu && !given.cpu.empty() && given.cpu != target)
       return emitError(module.getLoc())
              << "the module is already for '" << given.cpu << "', not '"
              << target << "'; retarget it with --braid-detach-target";
 
     std::string name = given.cpu.empty() ? target : given.cpu;
+    // The host only launches kernels, so any CPU of this kind will do.
+    if (isGpu && given.cpu.empty())
+      name = llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "cortex-a53";
     std::optional<TargetDescription> described =
         name == "host" && given.cpu.empty() ? describeHost()
                                             : describeCpu(name, given.features);
@@ -42,7 +49,7 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
       return emitError(UnknownLoc::get(&getContext()))
              << "unknown target '" << name
              << "'; use 'host' or LLVM's name for an x86-64 or AArch64 CPU, "
-                "such as 'haswell' or 'neoverse-n1'";
+                "such as 'haswell' or 'neoverse-n1', or a GPU such as 'sm_90a'";
     if (threads)
       described->machine.threads = threads;
     if (failed(readTarget(module, *described)))
@@ -53,7 +60,10 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
 };
 
 struct DetachTarget : impl::BraidDetachTargetBase<DetachTarget> {
-  void runOnOperation() override { eraseTarget(getOperation()); }
+  void runOnOperation() override {
+    eraseTarget(getOperation());
+    detachGpu(getOperation());
+  }
 };
 } // namespace
 } // namespace braid

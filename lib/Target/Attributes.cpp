@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Description.h"
+#include "Entries.h"
 
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/DLTI/DLTI.h"
@@ -59,77 +60,8 @@ static bool isOptional(StringRef key) {
          key == "bf16_dot_products";
 }
 
-// Each `decode` returns what the value should have been, or null if it is.
-
-static const char *decode(Attribute value, std::string &field) {
-  auto text = dyn_cast<StringAttr>(value);
-  if (!text)
-    return "a string";
-  field = text.str();
-  return nullptr;
-}
-
-static const char *decode(Attribute value, bool &field) {
-  auto flag = dyn_cast<BoolAttr>(value);
-  if (!flag)
-    return "true or false";
-  field = flag.getValue();
-  return nullptr;
-}
-
-static const char *decode(Attribute value, int64_t &field) {
-  auto integer = dyn_cast<IntegerAttr>(value);
-  field = integer ? integer.getValue().trySExtValue().value_or(0) : 0;
-  return field > 0 ? nullptr : "a positive integer";
-}
-
-static const char *decode(Attribute value, double &field) {
-  int64_t integer = 0;
-  if (auto real = dyn_cast<FloatAttr>(value))
-    field = real.getValueAsDouble();
-  else
-    field = decode(value, integer) ? 0 : static_cast<double>(integer);
-  return field > 0 && std::isfinite(field) ? nullptr : "a positive number";
-}
-
-static Attribute encode(Builder &builder, const std::string &field) {
-  return builder.getStringAttr(field);
-}
-static Attribute encode(Builder &builder, bool field) {
-  return builder.getBoolAttr(field);
-}
-static Attribute encode(Builder &builder, int64_t field) {
-  return builder.getI64IntegerAttr(field);
-}
-static Attribute encode(Builder &builder, double field) {
-  return builder.getF64FloatAttr(field);
-}
-
-static TargetSystemSpecAttr getSystem(Operation *module) {
-  return module->getAttrOfType<TargetSystemSpecAttr>(
-      DLTIDialect::kTargetSystemDescAttrName);
-}
-
-static DataLayoutEntryListRef getEntries(ModuleOp module) {
-  TargetSystemSpecAttr system = getSystem(module);
-  if (!system)
-    return {};
-  std::optional<TargetDeviceSpecInterface> device =
-      system.getDeviceSpecForDeviceID(
-          StringAttr::get(module.getContext(), kDevice));
-  return device ? device->getEntries() : DataLayoutEntryListRef();
-}
-
-static bool hasKey(DataLayoutEntryInterface entry, StringRef key) {
-  auto name = dyn_cast<StringAttr>(entry.getKey());
-  return name && name == key;
-}
-
 Attribute getTargetEntry(ModuleOp module, StringRef key) {
-  for (DataLayoutEntryInterface entry : getEntries(module))
-    if (hasKey(entry, key))
-      return entry.getValue();
-  return nullptr;
+  return getEntry(module, kDevice, key);
 }
 
 LogicalResult readTarget(ModuleOp module, TargetDescription &target) {
@@ -154,34 +86,15 @@ LogicalResult readTarget(ModuleOp module, TargetDescription &target) {
   return result;
 }
 
-/// Replaces the entries of the device, keeping the other devices.
-static void setEntries(ModuleOp module, DataLayoutEntryListRef entries) {
-  MLIRContext *context = module.getContext();
-  SmallVector<DataLayoutEntryInterface> devices;
-  if (!entries.empty())
-    devices.push_back(
-        DataLayoutEntryAttr::get(StringAttr::get(context, kDevice),
-                                 TargetDeviceSpecAttr::get(context, entries)));
-  if (TargetSystemSpecAttr system = getSystem(module))
-    for (DataLayoutEntryInterface device : system.getEntries())
-      if (!hasKey(device, kDevice))
-        devices.push_back(device);
-  if (devices.empty())
-    module->removeAttr(DLTIDialect::kTargetSystemDescAttrName);
-  else
-    module->setAttr(DLTIDialect::kTargetSystemDescAttrName,
-                    TargetSystemSpecAttr::get(context, devices));
-}
-
 void writeTarget(ModuleOp module, TargetDescription target) {
   Builder builder(module);
-  SmallVector<DataLayoutEntryInterface> entries(getEntries(module));
+  SmallVector<DataLayoutEntryInterface> entries(getEntries(module, kDevice));
   forEachEntry(target, [&](StringRef key, auto &field) {
     if (!getTargetEntry(module, key))
       entries.push_back(DataLayoutEntryAttr::get(builder.getStringAttr(key),
                                                  encode(builder, field)));
   });
-  setEntries(module, entries);
+  setEntries(module, kDevice, entries);
 }
 
 /// A description that has every key.
@@ -194,19 +107,19 @@ static TargetDescription getBlankTarget() {
 void eraseTarget(ModuleOp module) {
   if (!getTargetEntry(module, kVersionKey))
     return;
-  SmallVector<DataLayoutEntryInterface> entries(getEntries(module));
+  SmallVector<DataLayoutEntryInterface> entries(getEntries(module, kDevice));
   TargetDescription blank = getBlankTarget();
   forEachEntry(blank, [&](StringRef key, auto &) {
     llvm::erase_if(entries, [&](auto entry) { return hasKey(entry, key); });
   });
-  setEntries(module, entries);
+  setEntries(module, kDevice, entries);
 }
 
 /// Reads the target of the nearest module that has one.
 static FailureOr<TargetDescription> getTarget(Operation *op) {
   auto module =
       isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
-  while (module && getEntries(module).empty())
+  while (module && getEntries(module, kDevice).empty())
     module = module->getParentOfType<ModuleOp>();
   TargetDescription target = getBlankTarget();
   bool complete = module != nullptr;

@@ -24,6 +24,12 @@ bool hasIndexMask(SoftmaxOp softmax);
 mlir::Value buildIsMasked(mlir::ImplicitLocOpBuilder &b, SoftmaxOp softmax,
                           llvm::ArrayRef<IndexBounds> block);
 
+/// Builds an i1 that is true only if `condition`, in the body of the pointwise
+/// `stage`, is `outcome` throughout `block`. Null if indices cannot prove that.
+mlir::Value buildIsAlways(mlir::ImplicitLocOpBuilder &b, mlir::Operation *stage,
+                          mlir::Value condition, bool outcome,
+                          llvm::ArrayRef<IndexBounds> block);
+
 } // namespace braid
 
 #endif // BRAID_ANALYSIS_MASKS_H

@@ -129,4 +129,42 @@ def Braid_ScheduleAttr : Braid_Attr<"Schedule", "schedule"> {
   }];
 }
 
+def Braid_WgmmaProviderAttr : Braid_Attr<"WgmmaProvider", "wgmma"> {
+  let summary = "Expands a whole chain for Hopper's warpgroup instructions";
+  let description = [{
+    A producer warp has the copy engine fill `stages` buffers in shared memory,
+    and one warpgroup multiplies each 64 rows of the tile.
+  }];
+  let parameters = (ins "unsigned":$stages);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Braid_MmaProviderAttr : Braid_Attr<"MmaProvider", "mma"> {
+  let summary = "Expands a whole chain for any GPU from sm_80 on";
+  let description = [{
+    All threads fill `stages` buffers in shared memory, and a grid of warps
+    divides the tile. f16 and bf16 go to the tensor cores. So does f32 with
+    `tf32 = true`, which rounds the factors to 11 significant bits.
+  }];
+  let parameters = (ins "unsigned":$row_warps, "unsigned":$column_warps,
+                        "unsigned":$stages,
+                        DefaultValuedParameter<"bool", "false">:$tf32);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Braid_LaunchAttr : Braid_Attr<"Launch", "launch"> {
+  let summary = "Runs each item of a work op on a block of GPU threads";
+  let description = [{
+    A block has `threads` and `shared` bytes, and a multiprocessor holds
+    `resident` blocks. If `run` is given, blocks stay and take that many
+    neighbouring items at a time.
+  }];
+  let parameters = (ins "unsigned":$threads,
+                        DefaultValuedParameter<"unsigned", "0">:$shared,
+                        DefaultValuedParameter<"unsigned", "1">:$resident,
+                        DefaultValuedParameter<"unsigned", "0">:$run);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
 #endif // BRAID_DIALECT_BRAIDATTRS_TD

@@ -23,11 +23,13 @@ def Braid_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::LLVM::LLVMDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
     "::mlir::tensor::TensorDialect"
   ];
   let extraClassDeclaration = [{
     void registerAttributes();
+    void registerGpuOps();
     void registerRagged();
     void registerUkernelOps();
   }];

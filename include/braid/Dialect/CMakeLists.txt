@@ -14,3 +14,5 @@ braid_tablegen(RaggedTypes.td RaggedTypes.h.inc -gen-typedef-decls -typedefs-dia
 braid_tablegen(RaggedTypes.td RaggedTypes.cpp.inc -gen-typedef-defs -typedefs-dialect=braid)
 braid_tablegen(RaggedOps.td RaggedOps.h.inc -gen-op-decls)
 braid_tablegen(RaggedOps.td RaggedOps.cpp.inc -gen-op-defs)
+braid_tablegen(GpuOps.td GpuOps.h.inc -gen-op-decls)
+braid_tablegen(GpuOps.td GpuOps.cpp.inc -gen-op-defs)

@@ -15,11 +15,13 @@ def BraidAttachTarget : Pass<"braid-attach-target", "::mlir::ModuleOp"> {
     Completes the `"CPU"` device of `dlti.target_system_spec`: LLVM's triple,
     CPU and features, the vector registers, issue rates, caches and threads.
     Entries that the module already has are kept. Only `target=host` reads the
-    machine that the pass runs on.
+    machine that the pass runs on. The name of a GPU also adds a `"GPU"` device,
+    for which all later passes then compile.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"host\"",
-           "host, or an LLVM CPU name such as haswell or neoverse-n1">,
+           "host, an LLVM CPU name such as haswell or neoverse-n1, sm_80 or "
+           "sm_90a">,
     Option<"threads", "threads", "unsigned", "0",
            "The threads to plan for; 0 means the target's own number">
   ];

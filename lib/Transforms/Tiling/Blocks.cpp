@@ -6,7 +6,7 @@
 
 #include "Blocks.h"
 
-#include "Extents.h"
+#include "braid/Analysis/Extents.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 

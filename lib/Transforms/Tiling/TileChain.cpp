@@ -6,7 +6,7 @@
 
 #include "braid/Transforms/Tiling/TileChain.h"
 
-#include "Extents.h"
+#include "braid/Analysis/Extents.h"
 #include "StepEmitter.h"
 #include "braid/Dialect/Provenance.h"
 #include "braid/Target/Target.h"

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef BRAID_LIB_TRANSFORMS_TILING_EXTENTS_H
-#define BRAID_LIB_TRANSFORMS_TILING_EXTENTS_H
+#ifndef BRAID_ANALYSIS_EXTENTS_H
+#define BRAID_ANALYSIS_EXTENTS_H
 
 #include "braid/Analysis/ChainAnalysis.h"
 #include "braid/Analysis/IndexMath.h"
@@ -23,4 +23,4 @@ mlir::Value buildSpan(IndexBuilder &b, const model::Index &index,
 
 } // namespace braid
 
-#endif // BRAID_LIB_TRANSFORMS_TILING_EXTENTS_H
+#endif // BRAID_ANALYSIS_EXTENTS_H
