@@ -18,13 +18,13 @@ class Braid_GpuOp<string mnemonic, list<Trait> traits = []>
 def Braid_AddressOp : Braid_GpuOp<"address", [Pure]> {
   let summary = "Where a buffer's first element is in device memory";
   let arguments = (ins AnyMemRef:$buffer);
-  let results = (outs LLVM_PointerGlobal:$result);
+  let results = (outs LLVM_PointerInAddressSpace<1>:$result);
   let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
 }
 
 def Braid_SharedOp : Braid_GpuOp<"shared", [Pure]> {
   let summary = "The block's shared memory, aligned to 1024 bytes";
-  let results = (outs LLVM_PointerShared:$result);
+  let results = (outs LLVM_PointerInAddressSpace<3>:$result);
   let assemblyFormat = "attr-dict";
 }
 
@@ -42,7 +42,7 @@ def Braid_TensorMapOp : Braid_GpuOp<"tensor_map", [Pure]> {
   }];
   let arguments = (ins AnyMemRef:$buffer, Optional<Index>:$rows,
                        I64Attr:$columns, I64Attr:$pitch, I64Attr:$box);
-  let results = (outs LLVM_PointerGeneric:$map, LLVM_PointerGlobal:$origin);
+  let results = (outs LLVM_PointerInAddressSpace<0>:$map, LLVM_PointerInAddressSpace<1>:$origin);
   let assemblyFormat = "$buffer (`rows` $rows^)? attr-dict `:` type($buffer)";
 }
 

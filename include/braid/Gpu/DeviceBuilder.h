@@ -1,0 +1,141 @@
+//===- DeviceBuilder.h - A vocabulary for GPU code --------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_GPU_DEVICEBUILDER_H
+#define BRAID_GPU_DEVICEBUILDER_H
+
+#include "braid/Analysis/IndexMath.h"
+#include "braid/Model/Gpu.h"
+
+namespace braid::gpu {
+
+using mlir::Type;
+using mlir::Value;
+using Values = llvm::SmallVector<Value>;
+
+class DeviceBuilder;
+
+/// An i1, i32 or index whose operators build ops, and fold them. Positions
+/// within a kernel are i32, and offsets into memory are `wide`; the two mix to
+/// the wide type. Division is of numbers that are not negative.
+class Int {
+public:
+  Int() = default;
+  Int(DeviceBuilder &b, Value value) : b(&b), value(value) {}
+
+  operator Value() const { return value; }
+  explicit operator bool() const { return bool(value); }
+  std::optional<int64_t> getConstant() const;
+  bool is(int64_t constant) const { return getConstant() == constant; }
+  /// Whether the ops that compute it prove that `factor`, a power of two,
+  /// divides it.
+  bool isMultipleOf(int64_t factor) const;
+
+  Int wide() const;
+  Int narrow() const;
+
+  template <typename T> Int operator+(T y) const { return apply(Add, lift(y)); }
+  template <typename T> Int operator-(T y) const { return apply(Sub, lift(y)); }
+  template <typename T> Int operator*(T y) const { return apply(Mul, lift(y)); }
+  template <typename T> Int operator/(T y) const { return apply(Div, lift(y)); }
+  template <typename T> Int operator%(T y) const { return apply(Rem, lift(y)); }
+  template <typename T> Int operator&(T y) const { return apply(And, lift(y)); }
+  template <typename T> Int operator|(T y) const { return apply(Or, lift(y)); }
+  template <typename T> Int operator<(T y) const { return apply(Less, lift(y)); }
+  template <typename T> Int operator>(T y) const { return lift(y) < *this; }
+  template <typename T> Int operator<=(T y) const { return apply(AtMost, lift(y)); }
+  template <typename T> Int operator>=(T y) const { return lift(y) <= *this; }
+  template <typename T> Int equals(T y) const { return apply(Equal, lift(y)); }
+  template <typename T> Int min(T y) const { return apply(Min, lift(y)); }
+  template <typename T> Int max(T y) const { return apply(Max, lift(y)); }
+  template <typename T> Int ceilDiv(T y) const { return (*this + (y - 1)) / y; }
+  /// Whether it is from zero to below `y`.
+  template <typename T> Int within(T y) const { return apply(Within, lift(y)); }
+  Int operator!() const { return equals(0); }
+  /// `x` if this condition holds, else `y`.
+  template <typename T> Int select(Int x, T y) const { return pick(x, x.lift(y)); }
+
+private:
+  enum Kind : uint8_t { Add, Sub, Mul, Div, Rem, And, Or, Min, Max, Less, AtMost, Equal, Within };
+  Int lift(Int y) const { return y; }
+  Int lift(int64_t y) const;
+  Int apply(Kind kind, Int y) const;
+  Int pick(Int x, Int y) const;
+
+  DeviceBuilder *b = nullptr;
+  Value value;
+};
+
+/// Builds the code of one thread.
+class DeviceBuilder : public IndexBuilder {
+public:
+  using IndexBuilder::IndexBuilder;
+
+  Int of(Value value) { return {*this, value}; }
+  Int of(mlir::OpFoldResult value);
+  Int small(int64_t value);
+  Int wide(int64_t value) { return of(index(value)); }
+  Int truth(bool value);
+
+  Int thread();
+  Int lane() { return thread() % model::kWarpThreads; }
+  Int block();
+  Int blocks();
+
+  /// A loop that carries `initial`; just its body if it has one trip.
+  Values iterate(Int begin, Int end, int64_t step, mlir::ValueRange initial,
+                 llvm::function_ref<Values(Int, Values)> body);
+  void repeat(Int begin, Int end, int64_t step, llvm::function_ref<void(Int)> body);
+  void when(Int condition, llvm::function_ref<void()> body) { branch(condition, body); }
+  Values choose(Int condition, llvm::function_ref<Values()> ifTrue,
+                llvm::function_ref<Values()> ifFalse);
+
+  void syncBlock();
+  /// The `value` of the lane whose number differs by the bits of `distance`.
+  Value shuffle(Value value, int64_t distance);
+  /// The `value` of lane 0, which tells the assembler that all lanes agree.
+  Int uniform(Int value);
+  /// A bit for each lane in which `condition` holds.
+  Int ballot(Int condition);
+
+  /// An address in the block's shared memory.
+  Value shared(Int bytes);
+  Value advance(Value pointer, Type element, Int elements);
+  /// `count` elements, which must be aligned to their whole size. They are
+  /// `constant` if the kernel never writes them.
+  Values load(Value pointer, Type element, int64_t count = 1, bool constant = false);
+  void store(Value pointer, mlir::ValueRange elements);
+  /// The same in global memory, without the branch that would keep the loads
+  /// around it from overlapping.
+  void storeIf(Int condition, Value pointer, mlir::ValueRange elements);
+
+  /// PTX that has no op in the nvvm dialect. It keeps its place among all
+  /// accesses to memory.
+  Values assemble(const llvm::Twine &text, const llvm::Twine &constraints,
+                  mlir::ValueRange operands, mlir::TypeRange results = {});
+  Values unpack(Value record);
+
+  Value real(Type type, double value);
+  Value convert(Value value, Type type);
+  /// Two values as 16-bit floats of `type` in one i32, the first lowest.
+  Value pack(Value first, Value second, Type type);
+  Value plus(Value x, Value y);
+  Value minus(Value x, Value y);
+  Value times(Value x, Value y);
+  Value fma(Value x, Value y, Value z);
+  /// The larger, or the one that is not NaN.
+  Value larger(Value x, Value y);
+  Int compare(mlir::arith::CmpFPredicate predicate, Value x, double y);
+  /// To two units in the last place, and zero where that would be subnormal.
+  Value exp2(Value x);
+};
+
+/// The bytes between elements of `type` in memory.
+int64_t getStoredBytes(Type type);
+
+} // namespace braid::gpu
+
+#endif // BRAID_GPU_DEVICEBUILDER_H

@@ -1,0 +1,359 @@
+//===- DeviceBuilder.cpp - A vocabulary for GPU code ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Gpu/DeviceBuilder.h"
+
+#include "braid/Dialect/Gpu.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::gpu;
+using arith::CmpIPredicate;
+
+constexpr int64_t kAllLanes = -1, kLastLane = 31;
+/// Bounds the search for factors, which may meet one value many times.
+constexpr unsigned kDeepestFactor = 14;
+
+std::optional<int64_t> Int::getConstant() const {
+  std::optional<int64_t> constant = getConstantIntValue(value);
+  return constant && value.getType().isInteger(1) ? *constant != 0 : constant;
+}
+
+/// How many of the lowest bits of `value` are zero, up to `enough`.
+static int countZeros(Value value, int enough, unsigned depth = 0) {
+  if (std::optional<int64_t> constant = getConstantIntValue(value))
+    return std::min(enough, llvm::countr_zero(uint64_t(*constant)));
+  Operation *op = value.getDefiningOp();
+  if (!op || enough == 0 || depth > kDeepestFactor)
+    return 0;
+  auto of = [&](unsigned operand, int wanted) {
+    return countZeros(op->getOperand(operand), wanted, depth + 1);
+  };
+  if (isa<arith::IndexCastOp>(op))
+    return of(0, enough);
+  if (isa<arith::MulIOp>(op)) {
+    int right = of(1, enough);
+    return right + of(0, enough - right);
+  }
+  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp, arith::RemUIOp>(op))
+    return of(0, of(1, enough));
+  return 0;
+}
+
+bool Int::isMultipleOf(int64_t factor) const {
+  int bits = llvm::Log2_64(factor);
+  return countZeros(value, bits) == bits;
+}
+
+Int Int::wide() const {
+  if (value.getType().isIndex())
+    return *this;
+  return b->of(b->createOrFold<arith::IndexCastOp>(b->getIndexType(), value));
+}
+
+Int Int::narrow() const {
+  if (!value.getType().isIndex())
+    return *this;
+  if (std::optional<int64_t> constant = getConstant())
+    return b->small(*constant);
+  return b->of(Value(arith::IndexCastOp::create(*b, b->getI32Type(), value)));
+}
+
+Int Int::lift(int64_t y) const {
+  return b->of(Value(arith::ConstantOp::create(*b, b->getIntegerAttr(value.getType(), y))));
+}
+
+Int Int::apply(Kind kind, Int other) const {
+  bool mixed = value.getType() != other.value.getType();
+  Value x = mixed ? wide() : *this, y = mixed ? other.wide() : other;
+  auto compare = [&](CmpIPredicate predicate) {
+    return b->of(b->createOrFold<arith::CmpIOp>(predicate, x, y));
+  };
+  switch (kind) {
+  case Add:
+    return b->of(b->add(x, y));
+  case Sub:
+    return b->of(b->sub(x, y));
+  case Mul:
+    return b->of(b->mul(x, y));
+  case Div:
+    return b->of(b->div(x, y));
+  case Rem:
+    return b->of(b->rem(x, y));
+  case And:
+    return b->of(b->createOrFold<arith::AndIOp>(x, y));
+  case Or:
+    return b->of(b->createOrFold<arith::OrIOp>(x, y));
+  case Min:
+    return b->of(b->min(x, y));
+  case Max:
+    return b->of(b->max(x, y));
+  case Less:
+    return compare(CmpIPredicate::slt);
+  case AtMost:
+    return compare(CmpIPredicate::sle);
+  case Equal:
+    return compare(CmpIPredicate::eq);
+  case Within:
+    return compare(CmpIPredicate::ult);
+  }
+  llvm_unreachable("unknown operator");
+}
+
+Int Int::pick(Int x, Int y) const { return b->of(b->select(value, x, y)); }
+
+int64_t gpu::getStoredBytes(Type type) {
+  return type.isIndex() ? 8 : llvm::PowerOf2Ceil(llvm::divideCeil(type.getIntOrFloatBitWidth(), 8));
+}
+
+Int DeviceBuilder::of(OpFoldResult value) {
+  std::optional<int64_t> constant = getConstantIntValue(value);
+  return constant ? wide(*constant) : of(cast<Value>(value));
+}
+
+Int DeviceBuilder::small(int64_t value) {
+  return of(Value(arith::ConstantOp::create(*this, getI32IntegerAttr(value))));
+}
+
+Int DeviceBuilder::truth(bool value) {
+  return of(Value(arith::ConstantOp::create(*this, getBoolAttr(value))));
+}
+
+Int DeviceBuilder::thread() { return of(Value(NVVM::ThreadIdXOp::create(*this, getI32Type()))); }
+Int DeviceBuilder::block() { return of(Value(NVVM::BlockIdXOp::create(*this, getI32Type()))); }
+Int DeviceBuilder::blocks() { return of(Value(NVVM::GridDimXOp::create(*this, getI32Type()))); }
+
+Values DeviceBuilder::iterate(Int begin, Int end, int64_t step, ValueRange initial,
+                              function_ref<Values(Int, Values)> body) {
+  std::optional<int64_t> first = begin.getConstant(), last = end.getConstant();
+  if (first && last && *last <= *first + step)
+    return *last <= *first ? Values(initial) : body(begin, initial);
+  bool isWide = Value(begin).getType().isIndex() || Value(end).getType().isIndex();
+  Value from = isWide ? begin.wide() : begin, to = isWide ? end.wide() : end;
+  Value by = isWide ? wide(step) : small(step);
+  return scf::ForOp::create(*this, from, to, by, initial,
+                            [&](OpBuilder &, Location, Value i, ValueRange carried) {
+                              scf::YieldOp::create(*this, body(of(i), carried));
+                            })
+      .getResults();
+}
+
+void DeviceBuilder::repeat(Int begin, Int end, int64_t step, function_ref<void(Int)> body) {
+  iterate(begin, end, step, {}, [&](Int i, const Values &) {
+    body(i);
+    return Values();
+  });
+}
+
+Values DeviceBuilder::choose(Int condition, function_ref<Values()> ifTrue,
+                             function_ref<Values()> ifFalse) {
+  if (std::optional<int64_t> known = condition.getConstant())
+    return *known ? ifTrue() : ifFalse();
+  return scf::IfOp::create(
+             *this, Value(condition),
+             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, ifTrue()); },
+             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, ifFalse()); })
+      .getResults();
+}
+
+void DeviceBuilder::syncBlock() { NVVM::Barrier0Op::create(*this); }
+
+static Value shuffleWord(DeviceBuilder &b, Value word, int64_t lane, NVVM::ShflKind kind) {
+  Value all = b.small(kAllLanes), source = b.small(lane), last = b.small(kLastLane);
+  return NVVM::ShflOp::create(b, word.getType(), all, word, source, last, kind, UnitAttr());
+}
+
+Value DeviceBuilder::shuffle(Value value, int64_t distance) {
+  Type type = value.getType(), word = getI32Type(), pair = getI64Type();
+  if (type == word || type.isF32())
+    return shuffleWord(*this, value, distance, NVVM::ShflKind::bfly);
+  if (type.isIndex())
+    return arith::IndexCastOp::create(
+        *this, type, shuffle(arith::IndexCastOp::create(*this, pair, value), distance));
+  if (isa<FloatType>(type)) {
+    Value bits = arith::BitcastOp::create(*this, getIntegerType(type.getIntOrFloatBitWidth()), value);
+    return arith::BitcastOp::create(*this, type, shuffle(bits, distance));
+  }
+  if (type.getIntOrFloatBitWidth() < 32)
+    return arith::TruncIOp::create(*this, type,
+                                   shuffle(arith::ExtUIOp::create(*this, word, value), distance));
+  Value result = arith::ConstantOp::create(*this, getZeroAttr(type));
+  for (unsigned bit = 0; bit < type.getIntOrFloatBitWidth(); bit += 32) {
+    Value by = arith::ConstantOp::create(*this, getIntegerAttr(type, bit));
+    Value part = arith::TruncIOp::create(*this, word, arith::ShRUIOp::create(*this, value, by));
+    part = arith::ExtUIOp::create(*this, type, shuffle(part, distance));
+    result = arith::OrIOp::create(*this, result, arith::ShLIOp::create(*this, part, by));
+  }
+  return result;
+}
+
+Int DeviceBuilder::uniform(Int value) {
+  return of(shuffleWord(*this, value, 0, NVVM::ShflKind::idx));
+}
+
+Int DeviceBuilder::ballot(Int condition) {
+  return of(Value(NVVM::VoteSyncOp::create(*this, getI32Type(), Value(small(kAllLanes)),
+                                           Value(condition), NVVM::VoteSyncKind::ballot)));
+}
+
+Value DeviceBuilder::shared(Int bytes) {
+  Type type = LLVM::LLVMPointerType::get(getContext(), unsigned(NVVM::NVVMMemorySpace::Shared));
+  return advance(SharedOp::create(*this, type), getI8Type(), bytes);
+}
+
+static Type getStoredType(Type element) {
+  return IntegerType::get(element.getContext(), 8 * getStoredBytes(element));
+}
+
+Value DeviceBuilder::advance(Value pointer, Type element, Int elements) {
+  if (elements.is(0))
+    return pointer;
+  // A constant that stands apart becomes the immediate offset of an access.
+  Value offset = elements;
+  auto sum = offset.getDefiningOp<arith::AddIOp>();
+  if (sum && of(Value(sum.getRhs())).getConstant())
+    return advance(advance(pointer, element, of(Value(sum.getLhs()))), element,
+                   of(Value(sum.getRhs())));
+  if (offset.getType().isIndex())
+    offset = createOrFold<arith::IndexCastOp>(getI64Type(), offset);
+  return LLVM::GEPOp::create(*this, pointer.getType(), getStoredType(element), pointer,
+                             ValueRange(offset));
+}
+
+/// What an element is read and written as.
+static Type getAccessType(Type element) {
+  return isa<FloatType>(element) ? element : getStoredType(element);
+}
+
+Values DeviceBuilder::load(Value pointer, Type element, int64_t count, bool constant) {
+  Type stored = getAccessType(element);
+  Value all = LLVM::LoadOp::create(*this, count == 1 ? stored : VectorType::get(count, stored),
+                                   pointer, count * getStoredBytes(element),
+                                   /*isVolatile=*/false, /*isNonTemporal=*/false, constant);
+  Values elements;
+  for (int64_t i = 0; i < count; ++i) {
+    Value one = count == 1 ? all : LLVM::ExtractElementOp::create(*this, all, Value(small(i)));
+    if (element.isIndex())
+      one = arith::IndexCastOp::create(*this, element, one);
+    else if (stored != element)
+      one = arith::TruncIOp::create(*this, element, one);
+    elements.push_back(one);
+  }
+  return elements;
+}
+
+/// `elements` as the one value that memory holds.
+static Value gather(DeviceBuilder &b, ValueRange elements) {
+  Type element = elements.front().getType(), stored = getAccessType(element);
+  Value all;
+  if (elements.size() > 1)
+    all = LLVM::PoisonOp::create(b, VectorType::get(elements.size(), stored));
+  for (auto [i, given] : llvm::enumerate(elements)) {
+    Value one = given;
+    if (element.isIndex())
+      one = arith::IndexCastOp::create(b, stored, one);
+    else if (stored != element)
+      one = arith::ExtUIOp::create(b, stored, one);
+    all = all ? LLVM::InsertElementOp::create(b, all, one, Value(b.small(i))) : one;
+  }
+  return all;
+}
+
+void DeviceBuilder::store(Value pointer, ValueRange elements) {
+  LLVM::StoreOp::create(*this, gather(*this, elements), pointer,
+                        elements.size() * getStoredBytes(elements.front().getType()));
+}
+
+void DeviceBuilder::storeIf(Int condition, Value pointer, ValueRange elements) {
+  int64_t bytes = elements.size() * getStoredBytes(elements.front().getType());
+  if (condition.is(1) || bytes == 1)
+    return when(condition, [&] { store(pointer, elements); });
+  Values operands = {condition, pointer};
+  Value all = gather(*this, elements);
+  if (bytes <= 4) {
+    operands.push_back(createOrFold<LLVM::BitcastOp>(getIntegerType(8 * bytes), all));
+    assemble(llvm::formatv("@$0 st.global.b{0} [$1], $2;", 8 * bytes),
+             bytes == 2 ? "b,l,h" : "b,l,r", operands);
+    return;
+  }
+  all = createOrFold<LLVM::BitcastOp>(VectorType::get(bytes / 4, getI32Type()), all);
+  for (int64_t word = 0; word < bytes / 4; ++word)
+    operands.push_back(LLVM::ExtractElementOp::create(*this, all, Value(small(word))));
+  if (bytes == 8)
+    assemble("@$0 st.global.v2.b32 [$1], {$2, $3};", "b,l,r,r", operands);
+  else
+    assemble("@$0 st.global.v4.b32 [$1], {$2, $3, $4, $5};", "b,l,r,r,r,r", operands);
+}
+
+Values DeviceBuilder::assemble(const Twine &text, const Twine &constraints, ValueRange operands,
+                               TypeRange results) {
+  Type type = results.size() == 1 ? results.front() : Type();
+  if (results.size() > 1)
+    type = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
+  Value result = LLVM::InlineAsmOp::create(*this, type, operands, text.str(), constraints.str(),
+                                           /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                           LLVM::TailCallKind::None, LLVM::AsmDialectAttr(),
+                                           ArrayAttr())
+                     .getRes();
+  return results.empty() ? Values() : unpack(result);
+}
+
+Values DeviceBuilder::unpack(Value record) {
+  auto type = dyn_cast<LLVM::LLVMStructType>(record.getType());
+  if (!type)
+    return {record};
+  Values fields;
+  for (int64_t field = 0; field < int64_t(type.getBody().size()); ++field)
+    fields.push_back(LLVM::ExtractValueOp::create(*this, record, field));
+  return fields;
+}
+
+Value DeviceBuilder::real(Type type, double value) {
+  return arith::ConstantOp::create(*this, getFloatAttr(type, value));
+}
+
+Value DeviceBuilder::convert(Value value, Type type) {
+  if (value.getType() == type)
+    return value;
+  if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(*this, type, value);
+  return arith::TruncFOp::create(*this, type, value);
+}
+
+Value DeviceBuilder::pack(Value first, Value second, Type type) {
+  // One instruction rounds both.
+  auto x = first.getDefiningOp<arith::TruncFOp>(), y = second.getDefiningOp<arith::TruncFOp>();
+  if (x && y && first.getType() == type && !x.getRoundingmode() && x.getIn().getType().isF32() &&
+      y.getIn().getType().isF32())
+    return pack(x.getIn(), y.getIn(), type);
+  Value pair = gather(*this, {first, second});
+  if (first.getType() != type)
+    pair = LLVM::FPTruncOp::create(*this, VectorType::get(2, type), pair);
+  return LLVM::BitcastOp::create(*this, getI32Type(), pair);
+}
+
+Value DeviceBuilder::plus(Value x, Value y) { return arith::AddFOp::create(*this, x, y); }
+Value DeviceBuilder::minus(Value x, Value y) { return arith::SubFOp::create(*this, x, y); }
+Value DeviceBuilder::times(Value x, Value y) { return arith::MulFOp::create(*this, x, y); }
+Value DeviceBuilder::fma(Value x, Value y, Value z) { return math::FmaOp::create(*this, x, y, z); }
+Value DeviceBuilder::larger(Value x, Value y) { return arith::MaxNumFOp::create(*this, x, y); }
+
+Int DeviceBuilder::compare(arith::CmpFPredicate predicate, Value x, double y) {
+  return of(Value(arith::CmpFOp::create(*this, predicate, x, real(x.getType(), y))));
+}
+
+Value DeviceBuilder::exp2(Value x) {
+  if (!x.getType().isF32())
+    return math::Exp2Op::create(*this, x);
+  return LLVM::CallIntrinsicOp::create(*this, x.getType(),
+                                       getStringAttr("llvm.nvvm.ex2.approx.ftz"), x)
+      .getResult(0);
+}

@@ -1,0 +1,180 @@
+//===- Plan.cpp - Choosing, writing and reading a tiling ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Roles.h"
+#include "braid/Gpu/Chains.h"
+#include "braid/Model/Cost.h"
+
+#include <random>
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::gpu;
+using namespace braid::model;
+
+/// Sequences in a ragged batch are mostly far shorter than a dense operand.
+constexpr int64_t kTypicalLength = 160;
+
+static Engine getEngine(const Roles &roles, bool tf32) {
+  if (getStoredBytes(roles.factor) == 2)
+    return Engine::Mma;
+  return tf32 && roles.factor.isF32() ? Engine::Tf32 : Engine::Fma;
+}
+
+static GpuProblem describe(const Roles &roles, Nominal nominal) {
+  Chain chain = roles.getChain();
+  if (chain.perSegment)
+    for (const Loops *role : {&roles.m, &roles.l})
+      if (!role->empty() && !chain.loops[role->front()].typical)
+        chain.loops[role->front()].typical = kTypicalLength;
+  return describeProblem(roles, withNominalSizes(chain, nominal));
+}
+
+static gpu::Plan price(const Roles &roles, const GpuTiling &tiling, const Gpu &gpu) {
+  GpuProblem problem = describe(roles, Nominal::Long);
+  return {tiling, getFootprint(problem, tiling, gpu), estimateCost(problem, tiling, gpu)};
+}
+
+llvm::Expected<gpu::Plan> gpu::planChain(const AnalyzedChain &analyzed, const Gpu &gpu,
+                                         PlanOptions options) {
+  llvm::Expected<Roles> roles = findRoles(analyzed);
+  if (!roles)
+    return roles.takeError();
+  SmallVector<std::pair<Roles, Engine>, 2> ways = {{*roles, getEngine(*roles, options.tf32)}};
+  std::string declined;
+  if (gpu.hasWgmma() && ways.front().second == Engine::Mma) {
+    llvm::Expected<Roles> single = findWgmmaRoles(*roles);
+    if (single)
+      ways.emplace_back(*single, Engine::Wgmma);
+    declined = single ? "the model expects it to be slower" : toString(single.takeError());
+  }
+
+  // The product of the times at short and long sizes weighs both alike.
+  std::mt19937_64 random(options.seed);
+  std::optional<Plan> best;
+  double least = std::numeric_limits<double>::infinity();
+  for (auto &[own, engine] : ways) {
+    GpuProblem brief = describe(own, Nominal::Short), full = describe(own, Nominal::Long);
+    SmallVector<GpuTiling> tilings = listTilings(full, engine, gpu);
+    if (options.seed && !tilings.empty())
+      tilings = {GpuTiling(tilings[random() % tilings.size()])};
+    for (const GpuTiling &tiling : tilings) {
+      double score = options.seed ? random()
+                                  : estimateCost(brief, tiling, gpu).cycles *
+                                        estimateCost(full, tiling, gpu).cycles;
+      if (score < least) {
+        least = score;
+        best = Plan{tiling, getFootprint(full, tiling, gpu), estimateCost(full, tiling, gpu)};
+      }
+    }
+  }
+  if (!best)
+    return llvm::createStringError("no tile fits the GPU's shared memory");
+  if (best->tiling.engine != Engine::Wgmma)
+    best->declined = declined;
+  return *best;
+}
+
+void gpu::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
+  Roles roles = llvm::cantFail(findRoles(analyzed));
+  if (t.engine == Engine::Wgmma)
+    roles = llvm::cantFail(findWgmmaRoles(roles));
+  ChainOp op = analyzed.op;
+  MLIRContext *context = op.getContext();
+  Builder builder(context);
+  auto name = [&](LoopId loop) { return builder.getStringAttr(analyzed.chain.loops[loop].name); };
+  SmallVector<TileAttr> parallel;
+  auto add = [&](SmallVector<TileAttr> &levels, ArrayRef<LoopId> role, int64_t size) {
+    if (!role.empty() && size)
+      levels.push_back(TileAttr::get(context, name(role.back()), size));
+  };
+  for (LoopId loop : roles.batch)
+    add(parallel, loop, 1);
+  add(parallel, roles.isChain() ? roles.l : roles.k, t.part);
+  add(parallel, roles.m, t.m);
+  add(parallel, roles.n, t.n);
+
+  Attribute provider = WgmmaProviderAttr::get(context, t.stages);
+  if (t.engine != Engine::Wgmma)
+    provider = MmaProviderAttr::get(context, t.rowWarps, t.columnWarps, t.stages,
+                                    t.engine == Engine::Tf32);
+  SmallVector<Attribute> loops;
+  SmallVector<ProductAttr> products;
+  for (StageId id : analyzed.chain.products()) {
+    loops.push_back(builder.getArrayAttr(llvm::map_to_vector(
+        analyzed.iterators[id], [&](LoopId loop) -> Attribute { return name(loop); })));
+    bool isFirst = id == roles.first;
+    SmallVector<TileAttr> nest;
+    add(nest, isFirst ? roles.k : roles.l, isFirst ? t.k : t.l);
+    const Loops &columns = roles.getParallel(isFirst ? kB : kD);
+    products.push_back(ProductAttr::get(
+        context, nest, name(columns.empty() ? analyzed.iterators[id].back() : columns.back()),
+        StringAttr(), braid::Packing::AsNeeded, braid::Packing::AsNeeded, /*keep_halo=*/false,
+        id == roles.last ? provider : Attribute()));
+  }
+  op.setLoopsAttr(builder.getArrayAttr(loops));
+  op.setScheduleAttr(ScheduleAttr::get(context, parallel, products, /*serial=*/false));
+}
+
+FailureOr<gpu::Plan> gpu::getSchedule(const AnalyzedChain &analyzed, const Gpu &gpu) {
+  ChainOp op = analyzed.op;
+  auto reject = [&](const Twine &reason) {
+    return emitError(op.getLoc(), "this schedule cannot run on ") << gpu.chip << ": " << reason;
+  };
+  ScheduleAttr attr = op.getScheduleAttr();
+  if (attr.getProducts().size() != analyzed.chain.products().size())
+    return reject("'products' needs one entry for each contraction");
+  Attribute provider = attr.getProducts().back().getProvider();
+  auto wgmma = dyn_cast_or_null<WgmmaProviderAttr>(provider);
+  auto mma = dyn_cast_or_null<MmaProviderAttr>(provider);
+  if (!wgmma && !mma)
+    return reject("the last product's provider must be #braid.wgmma or #braid.mma; "
+                  "remove the schedule to have the chain planned again");
+  if (wgmma && !gpu.hasWgmma())
+    return reject("only sm_90a has wgmma");
+  llvm::Expected<Roles> roles = findRoles(analyzed);
+  if (roles && wgmma)
+    roles = findWgmmaRoles(*roles);
+  if (!roles)
+    return reject(toString(roles.takeError()));
+
+  // The loops of a role are tiled as one, under the name of the fastest.
+  SmallVector<TileAttr> parallel(attr.getParallel());
+  SmallVector<TileAttr> inner(attr.getProducts().front().getNest());
+  if (roles->isChain())
+    llvm::append_range(inner, attr.getProducts().back().getNest());
+  auto take = [&](SmallVector<TileAttr> &levels, ArrayRef<LoopId> role, int64_t least) -> int64_t {
+    if (role.empty())
+      return least;
+    auto *found = llvm::find_if(levels, [&](TileAttr tile) {
+      return tile.getLoop() == analyzed.chain.loops[role.back()].name;
+    });
+    if (found == levels.end())
+      return 0;
+    int64_t size = found->getSize();
+    levels.erase(found);
+    return size;
+  };
+  GpuTiling t;
+  t.engine = wgmma ? Engine::Wgmma : getEngine(*roles, mma.getTf32());
+  t.stages = wgmma ? wgmma.getStages() : mma.getStages();
+  t.columnWarps = wgmma ? 1 : mma.getColumnWarps();
+  t.m = take(parallel, roles->m, kWarpRows);
+  t.n = take(parallel, roles->n, kWarpRows);
+  t.part = take(parallel, roles->isChain() ? roles->l : roles->k, 0);
+  t.k = take(inner, roles->k, kWarpRows);
+  t.l = roles->isChain() ? take(inner, roles->l, kWarpRows) : 0;
+  t.rowWarps = wgmma ? t.m / kWarpRows : mma.getRowWarps();
+  for (LoopId loop : roles->batch)
+    if (take(parallel, loop, 1) > 1)
+      return reject("a block takes one index of loop '" + analyzed.chain.loops[loop].name + "'");
+  llvm::append_range(parallel, inner);
+  if (!parallel.empty())
+    return reject("it has no place for the tile of '" + parallel.front().getLoop().getValue() + "'");
+  if (std::optional<std::string> fault = findFault(describe(*roles, Nominal::Long), t, gpu))
+    return reject(*fault);
+  return price(*roles, t, gpu);
+}
