@@ -16,7 +16,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 
 static bool isReshape(Operation *op) {
   return isa_and_present<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::CastOp>(op);
@@ -190,7 +190,7 @@ WorkOp WorkBuilder::create(Int items, LaunchAttr launch) {
   return work;
 }
 
-Values gpu::evaluateBody(DeviceBuilder &b, Operation *stage, ValueRange arguments,
+Values device::evaluateBody(DeviceBuilder &b, Operation *stage, ValueRange arguments,
                          ArrayRef<Int> point,
                          function_ref<Value(Operation *, IRMapping &)> replace) {
   Block &body = stage->getRegion(0).front();
@@ -209,7 +209,7 @@ Values gpu::evaluateBody(DeviceBuilder &b, Operation *stage, ValueRange argument
                              [&](Value value) { return mapping.lookupOrDefault(value); });
 }
 
-SmallVector<Int> gpu::delinearize(Int index, ArrayRef<Int> extents) {
+SmallVector<Int> device::delinearize(Int index, ArrayRef<Int> extents) {
   SmallVector<Int> coordinates(extents.size());
   for (size_t i = extents.size(); i-- > 1;) {
     // A division by zero must not exist even where no thread reaches it.

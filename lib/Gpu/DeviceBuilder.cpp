@@ -15,7 +15,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using arith::CmpIPredicate;
 
 constexpr int64_t kAllLanes = -1, kLastLane = 31;
@@ -110,7 +110,7 @@ Int Int::apply(Kind kind, Int other) const {
 
 Int Int::pick(Int x, Int y) const { return b->of(b->select(value, x, y)); }
 
-int64_t gpu::getStoredBytes(Type type) {
+int64_t device::getStoredBytes(Type type) {
   return type.isIndex() ? 8 : llvm::PowerOf2Ceil(llvm::divideCeil(type.getIntOrFloatBitWidth(), 8));
 }
 

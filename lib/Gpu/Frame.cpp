@@ -8,7 +8,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 void Axis::place(Int index, Point &point) const {
@@ -38,7 +38,7 @@ void Frame::addResults() {
   }
 }
 
-Int Frame::count(const Loops &role) const {
+Int Frame::count(const LoopGroup &role) const {
   Int total = b.wide(1);
   for (LoopId loop : role)
     total = total * extents[loop];

@@ -9,7 +9,7 @@
 
 #include "Roles.h"
 
-namespace braid::gpu {
+namespace braid::device {
 
 /// A coordinate for each of a chain's loops.
 using Point = llvm::SmallVector<Int>;
@@ -26,7 +26,7 @@ struct Axis {
   /// Whether `index`, in a tile of that size, is within the extent.
   Int contains(Int index, int64_t tile) const;
 
-  Loops loops;
+  LoopGroup loops;
   llvm::SmallVector<Int> extents;
   Int extent;
 };
@@ -50,7 +50,7 @@ public:
   /// Creates the work op, and continues in its body.
   WorkOp enter(Int items, LaunchAttr launch);
   /// The size of a role, in 64 bits, before the work op.
-  Int count(const Loops &role) const;
+  Int count(const LoopGroup &role) const;
 
   using Known = llvm::SmallDenseMap<model::TensorId, Values, 4>;
   /// The elements of `tensor` in `run`. `known` holds those of the product.
@@ -76,6 +76,6 @@ private:
   llvm::SmallVector<Int> extents;
 };
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_LIB_GPU_FRAME_H

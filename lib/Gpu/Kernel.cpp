@@ -14,7 +14,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 /// Blocks that run at the same time cover about this many rows, so that what
@@ -147,7 +147,7 @@ void Kernel::skipMaskedSteps() {
   firstStep = b.of(range[0]).min(endStep);
 }
 
-LogicalResult gpu::tileChain(RewriterBase &rewriter, ChainOp chain, const Gpu &gpu) {
+LogicalResult device::tileChain(RewriterBase &rewriter, ChainOp chain, const Gpu &gpu) {
   llvm::Expected<AnalyzedChain> analyzed = analyzeChain(chain);
   if (!analyzed)
     return emitError(chain.getLoc(), "this chain cannot take a schedule: ")

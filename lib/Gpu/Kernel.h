@@ -14,7 +14,7 @@
 #include "Frame.h"
 #include "braid/Analysis/Masks.h"
 
-namespace braid::gpu {
+namespace braid::device {
 
 /// A warp's part of a product. A lane holds every eighth row from `lane / 4`
 /// on, and two of every eight columns from `2 * (lane % 4)` on.
@@ -99,6 +99,6 @@ private:
 WorkOp emitWgmma(Kernel &kernel);
 WorkOp emitMma(Kernel &kernel);
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_LIB_GPU_KERNEL_H

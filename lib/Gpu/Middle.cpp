@@ -13,7 +13,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 using arith::CmpFPredicate;
 
@@ -228,7 +228,7 @@ Values Kernel::applySoftmax(Fragment &scores, Statistics &statistics) {
         lowered.values.append(rows, b.real(accumulator, -0.0));
         return lowered.values;
       },
-      [&] { return Values(llvm::concat<Value>(scores.values, shifts)); });
+      [&] { return join({scores.values, shifts}); });
   shifts.assign(shifted.end() - rows, shifted.end());
   scores.values.assign(shifted.begin(), shifted.end() - rows);
 

@@ -16,7 +16,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 /// cp.async takes no less.
@@ -235,7 +235,7 @@ WorkOp MmaEmitter::emit() {
     Statistics statistics(carried.begin() + size, carried.end());
     sums.scale(b, kernel.weigh(scores, kernel.firstStep + tile, statistics));
     multiplyMiddle(sums, scores, tile);
-    return Values(llvm::concat<Value>(sums.values, statistics));
+    return join({sums.values, statistics});
   });
   sums.values.assign(state.begin(), state.begin() + size);
   kernel.finish(sums, Statistics(state.begin() + size, state.end()));
@@ -246,4 +246,4 @@ WorkOp MmaEmitter::emit() {
   return work;
 }
 
-WorkOp gpu::emitMma(Kernel &kernel) { return MmaEmitter(kernel).emit(); }
+WorkOp device::emitMma(Kernel &kernel) { return MmaEmitter(kernel).emit(); }

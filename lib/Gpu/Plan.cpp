@@ -12,7 +12,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 /// Sequences in a ragged batch are mostly far shorter than a dense operand.
@@ -27,18 +27,18 @@ static Engine getEngine(const Roles &roles, bool tf32) {
 static GpuProblem describe(const Roles &roles, Nominal nominal) {
   Chain chain = roles.getChain();
   if (chain.perSegment)
-    for (const Loops *role : {&roles.m, &roles.l})
+    for (const LoopGroup *role : {&roles.m, &roles.l})
       if (!role->empty() && !chain.loops[role->front()].typical)
         chain.loops[role->front()].typical = kTypicalLength;
   return describeProblem(roles, withNominalSizes(chain, nominal));
 }
 
-static gpu::Plan price(const Roles &roles, const GpuTiling &tiling, const Gpu &gpu) {
+static device::Plan price(const Roles &roles, const GpuTiling &tiling, const Gpu &gpu) {
   GpuProblem problem = describe(roles, Nominal::Long);
   return {tiling, getFootprint(problem, tiling, gpu), estimateCost(problem, tiling, gpu)};
 }
 
-llvm::Expected<gpu::Plan> gpu::planChain(const AnalyzedChain &analyzed, const Gpu &gpu,
+llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed, const Gpu &gpu,
                                          PlanOptions options) {
   llvm::Expected<Roles> roles = findRoles(analyzed);
   if (!roles)
@@ -78,7 +78,7 @@ llvm::Expected<gpu::Plan> gpu::planChain(const AnalyzedChain &analyzed, const Gp
   return *best;
 }
 
-void gpu::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
+void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
   Roles roles = llvm::cantFail(findRoles(analyzed));
   if (t.engine == Engine::Wgmma)
     roles = llvm::cantFail(findWgmmaRoles(roles));
@@ -109,7 +109,7 @@ void gpu::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
     bool isFirst = id == roles.first;
     SmallVector<TileAttr> nest;
     add(nest, isFirst ? roles.k : roles.l, isFirst ? t.k : t.l);
-    const Loops &columns = roles.getParallel(isFirst ? kB : kD);
+    const LoopGroup &columns = roles.getParallel(isFirst ? kB : kD);
     products.push_back(ProductAttr::get(
         context, nest, name(columns.empty() ? analyzed.iterators[id].back() : columns.back()),
         StringAttr(), braid::Packing::AsNeeded, braid::Packing::AsNeeded, /*keep_halo=*/false,
@@ -119,7 +119,7 @@ void gpu::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
   op.setScheduleAttr(ScheduleAttr::get(context, parallel, products, /*serial=*/false));
 }
 
-FailureOr<gpu::Plan> gpu::getSchedule(const AnalyzedChain &analyzed, const Gpu &gpu) {
+FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed, const Gpu &gpu) {
   ChainOp op = analyzed.op;
   auto reject = [&](const Twine &reason) {
     return emitError(op.getLoc(), "this schedule cannot run on ") << gpu.chip << ": " << reason;

@@ -8,7 +8,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 /// The lanes that share a row, and the 16-bit elements of the widest store.

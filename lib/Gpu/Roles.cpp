@@ -10,7 +10,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 using llvm::Error;
 
@@ -26,7 +26,7 @@ ArrayRef<GpuOperand> Roles::getOperands() const {
   return ArrayRef(kAll).drop_back(isChain() ? 0 : 1);
 }
 
-const Loops &Roles::getParallel(GpuOperand operand) const {
+const LoopGroup &Roles::getParallel(GpuOperand operand) const {
   return operand == kA ? m : operand == kB && isChain() ? l : n;
 }
 
@@ -109,8 +109,8 @@ static Error findMiddle(Roles &roles, const Access &weights) {
   return Error::success();
 }
 
-static Loops withoutUnitLoops(const Chain &chain, ArrayRef<LoopId> loops) {
-  return Loops(llvm::make_filter_range(loops, [&](LoopId loop) { return chain.loops[loop].extent != 1; }));
+static LoopGroup withoutUnitLoops(const Chain &chain, ArrayRef<LoopId> loops) {
+  return LoopGroup(llvm::make_filter_range(loops, [&](LoopId loop) { return chain.loops[loop].extent != 1; }));
 }
 
 /// Calls `visit` with the layout of each operand, in a block that is thrown away.
@@ -134,12 +134,12 @@ static int64_t getLength(const Chain &chain, LoopId loop) {
 static void orderLoops(Roles &roles) {
   // Masks are proved for ranges of the slowest loop.
   if (roles.softmax)
-    llvm::stable_sort(roles.m, [&](LoopId x, LoopId y) {
-      return getLength(roles.getChain(), x) > getLength(roles.getChain(), y);
+    llvm::sort(roles.m, [&](LoopId x, LoopId y) {
+      return std::pair(getLength(roles.getChain(), x), y) > std::pair(getLength(roles.getChain(), y), x);
     });
-  llvm::SmallPtrSet<Loops *, 4> settled;
+  llvm::SmallPtrSet<LoopGroup *, 4> settled;
   forEachLayout(roles, [&](GpuOperand, const Array &, const Layout &layout) {
-    for (Loops *role : {&roles.k, &roles.l, &roles.m, &roles.n}) {
+    for (LoopGroup *role : {&roles.k, &roles.l, &roles.m, &roles.n}) {
       auto *found = llvm::find_if(*role, [&](LoopId loop) { return layout.strides[loop].is(1); });
       if (found != role->end() && settled.insert(role).second)
         std::rotate(found, found + 1, role->end());
@@ -147,7 +147,7 @@ static void orderLoops(Roles &roles) {
   });
 }
 
-llvm::Expected<Roles> gpu::findRoles(const AnalyzedChain &analyzed) {
+llvm::Expected<Roles> device::findRoles(const AnalyzedChain &analyzed) {
   const Chain &chain = analyzed.chain;
   SmallVector<StageId> products = chain.products();
   if (products.size() > 2)
@@ -163,7 +163,6 @@ llvm::Expected<Roles> gpu::findRoles(const AnalyzedChain &analyzed) {
   // 1. Tell the operands apart.
   const Stage &first = chain.stages[roles.first], &last = chain.stages[roles.last];
   auto isComputed = [&](const Access &access) { return chain.tensors[access.tensor].producer.has_value(); };
-  Loops outer = withoutUnitLoops(chain, last.loops);
   roles.operands = {&first.inputs[0], &first.inputs[1], nullptr};
   roles.k = withoutUnitLoops(chain, first.reductions);
   const Access *weights = nullptr;
@@ -180,7 +179,7 @@ llvm::Expected<Roles> gpu::findRoles(const AnalyzedChain &analyzed) {
     return llvm::any_of(loops, [&](LoopId loop) { return moves(*roles.operands[operand], loop); });
   };
   // A thread holds neighbouring columns, which should be neighbours in the result.
-  Loops stored = withoutUnitLoops(chain, chain.stages.back().loops);
+  LoopGroup stored = withoutUnitLoops(chain, chain.stages.back().loops);
   ArrayRef<LoopId> columns = roles.isChain() ? ArrayRef<LoopId>(roles.l) : ArrayRef<LoopId>(stored).take_back();
   if (movesAny(kA, columns) && !movesAny(kB, columns))
     std::swap(roles.operands[kA], roles.operands[kB]);
@@ -205,7 +204,7 @@ llvm::Expected<Roles> gpu::findRoles(const AnalyzedChain &analyzed) {
   if (!roles.isChain() && (roles.m.empty() || roles.n.empty()) &&
       (roles.m.empty() == roles.n.empty() || llvm::is_contained(roles.batch, stored.back())))
     return refuse("it is no matrix product, as both operands move with its fastest loop");
-  for (const Loops *role : {&roles.batch, &roles.m, &roles.n, &roles.k, &roles.l}) {
+  for (const LoopGroup *role : {&roles.batch, &roles.m, &roles.n, &roles.k, &roles.l}) {
     double positions = 1;
     for (LoopId loop : *role)
       positions *= std::max<int64_t>(chain.loops[loop].extent, 1);
@@ -227,7 +226,7 @@ llvm::Expected<Roles> gpu::findRoles(const AnalyzedChain &analyzed) {
   return roles;
 }
 
-llvm::Expected<Roles> gpu::findWgmmaRoles(Roles roles) {
+llvm::Expected<Roles> device::findWgmmaRoles(Roles roles) {
   const Chain &chain = roles.getChain();
   if (getStoredBytes(roles.factor) != 2)
     return refuse("wgmma takes f16 or bf16 factors");
@@ -241,7 +240,7 @@ llvm::Expected<Roles> gpu::findWgmmaRoles(Roles roles) {
     if (layout.along)
       contiguous.set(*layout.along);
   });
-  for (Loops *role : {&roles.m, &roles.n}) {
+  for (LoopGroup *role : {&roles.m, &roles.n}) {
     LoopId kept = *llvm::max_element(*role, [&](LoopId x, LoopId y) {
       return std::pair(contiguous.test(x), getLength(chain, x)) <
              std::pair(contiguous.test(y), getLength(chain, y));
@@ -278,9 +277,9 @@ Layout::Layout(const Roles &roles, GpuOperand operand, const Array &array) {
         strides[term.loop] = strides[term.loop] + stride * term.step;
   }
 
-  auto isContiguous = [&](const Loops &role) { return !role.empty() && strides[role.back()].is(1); };
+  auto isContiguous = [&](const LoopGroup &role) { return !role.empty() && strides[role.back()].is(1); };
   transposed = isContiguous(roles.getParallel(operand)) && !isContiguous(roles.getSummed(operand));
-  const Loops &role = transposed ? roles.getParallel(operand) : roles.getSummed(operand);
+  const LoopGroup &role = transposed ? roles.getParallel(operand) : roles.getSummed(operand);
   if (!isContiguous(role) || array.element != roles.factor ||
       llvm::any_of(access.padding, [&](auto padded) {
         return access.indices[padded.first].stepOf(role.back());
@@ -306,15 +305,15 @@ Layout::Layout(const Roles &roles, GpuOperand operand, const Array &array) {
   }
 }
 
-GpuProblem gpu::describeProblem(const Roles &roles, const Chain &sized) {
+GpuProblem device::describeProblem(const Roles &roles, const Chain &sized) {
   const Chain &chain = roles.getChain();
-  auto count = [&](const Loops &role) {
+  auto count = [&](const LoopGroup &role) {
     int64_t total = 1;
     for (LoopId loop : role)
       total *= sized.loops[loop].extent;
     return total;
   };
-  auto isKnown = [&](const Loops &role) {
+  auto isKnown = [&](const LoopGroup &role) {
     return llvm::none_of(role, [&](LoopId loop) { return chain.loops[loop].extent == kDynamic; });
   };
   int64_t copies = chain.perSegment ? kTypicalSegments : 1;

@@ -10,10 +10,10 @@
 #include "braid/Analysis/ChainAnalysis.h"
 #include "braid/Gpu/Arrays.h"
 
-namespace braid::gpu {
+namespace braid::device {
 
 /// Loops that run as one; the last is the fastest.
-using Loops = llvm::SmallVector<model::LoopId, 4>;
+using LoopGroup = llvm::SmallVector<model::LoopId, 4>;
 
 /// What each part of a chain is in `A[m, k] B[k, n]`, or in
 /// `f(A[m, k] B[k, l]) D[l, n]`. A convolution's pixels make up m and its window
@@ -26,8 +26,8 @@ struct Roles {
   }
   llvm::ArrayRef<model::GpuOperand> getOperands() const;
   /// The loops of an operand that are not summed over, and those that are.
-  const Loops &getParallel(model::GpuOperand operand) const;
-  const Loops &getSummed(model::GpuOperand operand) const { return operand == model::kD ? l : k; }
+  const LoopGroup &getParallel(model::GpuOperand operand) const;
+  const LoopGroup &getSummed(model::GpuOperand operand) const { return operand == model::kD ? l : k; }
 
   const AnalyzedChain *analyzed = nullptr;
   model::StageId first = 0, last = 0;
@@ -36,7 +36,7 @@ struct Roles {
   /// or else the second product's.
   model::TensorId middle = 0;
   std::array<const model::Access *, model::kNumGpuOperands> operands = {};
-  Loops batch, m, n, k, l;
+  LoopGroup batch, m, n, k, l;
   /// The type in which factors are multiplied.
   Type factor;
 };
@@ -65,6 +65,6 @@ struct Layout {
 /// The problem for the model, with `sized` in place of dynamic sizes.
 model::GpuProblem describeProblem(const Roles &roles, const model::Chain &sized);
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_LIB_GPU_ROLES_H

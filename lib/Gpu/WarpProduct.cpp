@@ -10,7 +10,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 /// The side of the blocks that one ldmatrix reads four quarters of.
@@ -128,7 +128,7 @@ static void multiplyExactly(DeviceBuilder &b, Fragment &sums, const SharedTile &
   });
 }
 
-void gpu::multiply(DeviceBuilder &b, Engine engine, Fragment &sums, const SharedTile &lhs,
+void device::multiply(DeviceBuilder &b, Engine engine, Fragment &sums, const SharedTile &lhs,
                    const SharedTile &rhs, int64_t depth) {
   if (engine == Engine::Fma)
     return multiplyExactly(b, sums, lhs, rhs, depth);
@@ -140,7 +140,7 @@ void gpu::multiply(DeviceBuilder &b, Engine engine, Fragment &sums, const Shared
   }, rhs, depth);
 }
 
-void gpu::multiply(DeviceBuilder &b, Fragment &sums, ValueRange lhs, const SharedTile &rhs,
+void device::multiply(DeviceBuilder &b, Fragment &sums, ValueRange lhs, const SharedTile &rhs,
                    int64_t depth) {
   multiplyHalves(b, sums, [&](int64_t row, int64_t k) {
     return Values(lhs.slice((row * (depth / kBlock) + k) / 4, 4));

@@ -9,7 +9,7 @@
 
 #include "Kernel.h"
 
-namespace braid::gpu {
+namespace braid::device {
 
 /// An operand's tile in shared memory, with padded rows.
 struct SharedTile {
@@ -33,6 +33,6 @@ void multiply(DeviceBuilder &b, model::Engine engine, Fragment &sums, const Shar
 void multiply(DeviceBuilder &b, Fragment &sums, mlir::ValueRange lhs, const SharedTile &rhs,
               int64_t depth);
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_LIB_GPU_WARPPRODUCT_H

@@ -16,7 +16,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::gpu;
+using namespace braid::device;
 using namespace braid::model;
 
 constexpr int64_t kGroupThreads = kGroupWarps * kWarpThreads;
@@ -308,7 +308,7 @@ void WgmmaEmitter::consumeChain(Int tiles, Int items) {
   Statistics statistics = kernel.getInitialStatistics(sums);
   Values weights;
   size_t numSums = sums.values.size(), numStatistics = statistics.size();
-  auto save = [&] { return Values(llvm::concat<Value>(sums.values, statistics, weights)); };
+  auto save = [&] { return join({sums.values, statistics, weights}); };
   auto restore = [&](ArrayRef<Value> state) {
     sums.values.assign(state.take_front(numSums));
     statistics.assign(state.slice(numSums, numStatistics));
@@ -382,4 +382,4 @@ WorkOp WgmmaEmitter::emit() {
   return work;
 }
 
-WorkOp gpu::emitWgmma(Kernel &kernel) { return WgmmaEmitter(kernel).emit(); }
+WorkOp device::emitWgmma(Kernel &kernel) { return WgmmaEmitter(kernel).emit(); }

@@ -18,8 +18,8 @@ namespace braid {
 /// The `#braid.launch` of a work op whose items are blocks of GPU threads.
 constexpr llvm::StringLiteral kLaunchName = "braid.launch";
 
-/// Marks a loop whose iterations are independent, or a fill that touches
-/// nothing that the work op before it does.
+/// Marks a loop whose iterations are independent, or a fill that touches no
+/// element that the kernel before it does, though both write one buffer.
 constexpr llvm::StringLiteral kIndependentName = "braid.independent";
 
 /// Marks a loop that replaces each entry of a table by the sum up to it.

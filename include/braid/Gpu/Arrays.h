@@ -13,7 +13,7 @@
 
 #include <deque>
 
-namespace braid::gpu {
+namespace braid::device {
 
 /// The widest access of one thread.
 constexpr int64_t kVectorBytes = 16;
@@ -72,6 +72,6 @@ Values evaluateBody(DeviceBuilder &b, mlir::Operation *stage, mlir::ValueRange a
 /// The coordinates of `index` among `extents`, of which the last is fastest.
 llvm::SmallVector<Int> delinearize(Int index, llvm::ArrayRef<Int> extents);
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_GPU_ARRAYS_H

@@ -14,7 +14,7 @@ namespace mlir {
 class RewriterBase;
 } // namespace mlir
 
-namespace braid::gpu {
+namespace braid::device {
 
 struct Plan {
   model::GpuTiling tiling;
@@ -45,6 +45,6 @@ mlir::FailureOr<Plan> getSchedule(const AnalyzedChain &analyzed, const model::Gp
 /// Replaces `chain`, which has a schedule, by work ops of device code.
 llvm::LogicalResult tileChain(mlir::RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu);
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_GPU_CHAINS_H

@@ -10,11 +10,19 @@
 #include "braid/Analysis/IndexMath.h"
 #include "braid/Model/Gpu.h"
 
-namespace braid::gpu {
+namespace braid::device {
 
 using mlir::Type;
 using mlir::Value;
 using Values = llvm::SmallVector<Value>;
+
+/// `lists`, one after another.
+inline Values join(llvm::ArrayRef<Values> lists) {
+  Values all;
+  for (const Values &list : lists)
+    all.append(list);
+  return all;
+}
 
 class DeviceBuilder;
 
@@ -136,6 +144,6 @@ public:
 /// The bytes between elements of `type` in memory.
 int64_t getStoredBytes(Type type);
 
-} // namespace braid::gpu
+} // namespace braid::device
 
 #endif // BRAID_GPU_DEVICEBUILDER_H

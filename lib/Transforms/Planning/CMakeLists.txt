@@ -1,8 +1,9 @@
 add_braid_library(BraidPlanning
+  GpuPlanner.cpp
   Partition.cpp
   Plan.cpp
   Planner.cpp
   Report.cpp
   Split.cpp
-  LINK BraidAnalysis BraidTarget
+  LINK BraidAnalysis BraidGpu BraidTarget
 )

@@ -9,5 +9,5 @@ add_braid_library(BraidRagged
   RowOps.cpp
   Slices.cpp
   Tables.cpp
-  LINK BraidAnalysis
+  LINK BraidAnalysis BraidTarget
 )

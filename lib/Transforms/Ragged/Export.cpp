@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Segments.h"
+#include "braid/Dialect/Gpu.h"
 
 #include "braid/Dialect/Braid.h"
 
@@ -144,6 +145,10 @@ Value Layouts::lower(ToOffsetsOp op, const Segments &segments) {
     Value part = b.slice(values, first, count);
     part =
         linalg::FillOp::create(b, getZero(b, op.getType()), part).getResult(0);
+    // Only the work of a map is known to leave these rows alone.
+    auto work = values.getDefiningOp<WorkOp>();
+    if (values != segments.values || (work && work.getHeaviestFirst()))
+      b.mark(part.getDefiningOp(), kIndependentName);
     values = tensor::InsertSliceOp::create(
         b, part, values, ArrayRef<OpFoldResult>{first},
         ArrayRef<OpFoldResult>{count},
@@ -163,7 +168,7 @@ Value Layouts::lower(ToSpansOp op, const Segments &segments) {
   Value nobody = b.index(-1);
   Table owners =
       b.tabulate(rows.build(b, b.getLoc()), [&](Value) { return nobody; });
-  b.forEach(wanted.count, [&](Value i) {
+  b.inOrder(wanted.count, [&](Value i) {
     Value start = b.at(wanted.starts, i);
     b.forEach(b.at(wanted.sizes.front(), i), [&](Value step) {
       Value row = b.add(start, step), owner = b.at(owners, row);

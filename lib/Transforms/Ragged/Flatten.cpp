@@ -12,6 +12,7 @@
 #include "Maps.h"
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Gpu.h"
 #include "braid/Dialect/Provenance.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -121,6 +122,7 @@ private:
   void addAssertion(cf::AssertOp op);
   void addSlice(tensor::ExtractSliceOp op);
   Segments locate(Value tensor);
+  const Segments *findRowLayout(ArrayRef<Table> sizes);
   Segments makeRoom(OpResult result);
   void emit(WorkOp work);
 
@@ -188,6 +190,7 @@ const Place &Flattener::getPlace(Value tensor) {
 /// checks fold away.
 void Flattener::beginPrelude() {
   prelude = scf::ForOp::create(b, b.index(0), count, b.index(1));
+  b.mark(prelude, kIndependentName);
   b.setInsertionPoint(prelude.getBody()->getTerminator());
   scalars.map(map.getSegment(), prelude.getInductionVar());
   DenseMap<Table, Value> loaded;
@@ -292,6 +295,18 @@ Segments Flattener::locate(Value tensor) {
   return own;
 }
 
+/// An input laid out by offsets, whose lengths are the only one of `sizes` that
+/// varies. Its rows bound the result, which spares a GPU's host the lengths.
+const Segments *Flattener::findRowLayout(ArrayRef<Table> sizes) {
+  if (!b.isForGpu() || llvm::count_if(sizes, std::not_fn(isScalar)) != 1)
+    return nullptr;
+  const Segments *found = llvm::find_if(inputs, [&](const Segments &input) {
+    return input.rows && llvm::is_contained(sizes, input.sizes.front()) &&
+           !isScalar(input.sizes.front());
+  });
+  return found == inputs.end() ? nullptr : found;
+}
+
 /// Lays out all segments of `result`, in a tensor that is still empty.
 Segments Flattener::makeRoom(OpResult result) {
   auto type = cast<RankedTensorType>(result.getType());
@@ -305,6 +320,12 @@ Segments Flattener::makeRoom(OpResult result) {
     room.stride = b.product(room.sizes);
     room.packed = true;
     total = b.mul(count, room.stride);
+  } else if (const Segments *model = findRowLayout(room.sizes)) {
+    room.starts = model->starts;
+    room.stride = b.product(llvm::filter_to_vector(room.sizes, isScalar));
+    total = b.mul(model->rows->build(b, b.getLoc()), room.stride);
+    if (room.sizes.front() == model->sizes.front())
+      room.rows = model->rows;
   } else {
     room.starts =
         b.runningSum(count, [&](Value i) { return room.getElements(b, i); });
@@ -378,6 +399,8 @@ void Flattener::emit(WorkOp work) {
       WorkOp::create(b, b.at(firstItems, count), reads.getArrayRef(), writes);
   all.setHeaviestFirst(true);
   inheritAttributes(work, all);
+  if (LaunchAttr launch = getLaunch(work))
+    all->setAttr(kLaunchName, launch);
   for (auto [own, shared] :
        llvm::zip_equal(work.getResults(), all.getResults()))
     roots[own].values = shared;

@@ -69,7 +69,7 @@ Layouts::Cuts Layouts::getOffsets(Operation *op, Value offsets,
   b.set(cuts.starts, zero, zero);
   b.forEach(entries, [&](Value i) {
     Value offset = b.read(offsets, i);
-    Value before = b.at(cuts.starts, b.max(b.sub(i, one), zero));
+    Value before = b.read(offsets, b.max(b.sub(i, one), zero));
     b.require(b.atMost(zero, offset), "offset {} is {}, below zero",
               {i, offset});
     b.require(b.atMost(before, offset),

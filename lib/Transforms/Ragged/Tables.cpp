@@ -5,6 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Tables.h"
+#include "braid/Dialect/Gpu.h"
+#include "braid/Target/Gpu.h"
 
 #include "braid/Analysis/Sizes.h"
 #include "braid/Dialect/Braid.h"
@@ -50,6 +52,29 @@ Table TableBuilder::allocate(Value count, Type element) {
       *this, MemRefType::get({ShapedType::kDynamic}, element), count);
 }
 
+bool TableBuilder::isForGpu() {
+  return getGpu(getInsertionBlock()->getParentOp()).has_value();
+}
+
+void TableBuilder::mark(Operation *op, StringRef name) {
+  if (isForGpu())
+    op->setAttr(name, getUnitAttr());
+}
+
+void TableBuilder::markedLoop(Value count, StringRef name,
+                              function_ref<void(Value)> body) {
+  inOrder(count, [&](Value i) {
+    // A loop of one trip is just its body.
+    if (isa<BlockArgument>(i))
+      mark(i.getParentBlock()->getParentOp(), name);
+    body(i);
+  });
+}
+
+void TableBuilder::forEach(Value count, function_ref<void(Value)> body) {
+  markedLoop(count, kIndependentName, body);
+}
+
 Table TableBuilder::tabulate(Value count, Entry entry) {
   Table table = allocate(count, getIndexType());
   forEach(count, [&](Value i) { set(table, i, entry(i)); });
@@ -60,7 +85,12 @@ Table TableBuilder::runningSum(Value count, Entry entry) {
   Value zero = index(0), one = index(1);
   Table sums = allocate(add(count, one), getIndexType());
   set(sums, zero, zero);
-  forEach(count, [&](Value i) {
+  auto own = [&](Value i) { return at(sums, add(i, one)); };
+  if (isForGpu()) {
+    forEach(count, [&](Value i) { set(sums, add(i, one), entry(i)); });
+    entry = own;
+  }
+  markedLoop(count, kScanName, [&](Value i) {
     Value sum = at(sums, i);
     set(sums, add(i, one), add(sum, entry(i)));
   });
@@ -77,8 +107,30 @@ Value TableBuilder::largest(Value count, Entry entry) {
   return loop.getResult(0);
 }
 
+/// Each position counts the heavier ones of its window. In a batch of many
+/// windows, the order hardly matters for the balance.
+Table TableBuilder::sortByRank(Value count, Entry weight) {
+  constexpr int64_t kWindow = 256;
+  Table order = allocate(count, getIndexType());
+  forEach(count, [&](Value i) {
+    Value window = index(kWindow), one = index(1), own = weight(i);
+    Value first = mul(div(i, window), window);
+    auto ranking = scf::ForOp::create(
+        *this, first, min(add(first, window), count), one, first,
+        [&](OpBuilder &, Location, Value j, ValueRange place) {
+          Value least = select(atMost(i, j), add(own, one), own);
+          Value next = add(place[0], one);
+          scf::YieldOp::create(*this, select(atMost(least, weight(j)), next, place[0]));
+        });
+    set(order, ranking.getResult(0), i);
+  });
+  return order;
+}
+
 /// A counting sort, whose keys are the leading bits of the weight as a float.
 Table TableBuilder::sortByWeight(Value count, Entry weight) {
+  if (isForGpu())
+    return sortByRank(count, weight);
   constexpr int64_t kKeys = 256, kDroppedBits = 21, kKeyOfOne = 127 * 4;
   Value zero = index(0), one = index(1), keys = index(kKeys);
   Table key = tabulate(count, [&](Value i) {
@@ -97,10 +149,10 @@ Table TableBuilder::sortByWeight(Value count, Entry weight) {
     return next;
   };
   Table counts = tabulate(keys, [&](Value) { return zero; });
-  forEach(count, [&](Value i) { takeNext(counts, i); });
+  inOrder(count, [&](Value i) { takeNext(counts, i); });
   Table places = runningSum(keys, [&](Value k) { return at(counts, k); });
   Table order = allocate(count, getIndexType());
-  forEach(count, [&](Value i) { set(order, takeNext(places, i), i); });
+  inOrder(count, [&](Value i) { set(order, takeNext(places, i), i); });
   return order;
 }
 

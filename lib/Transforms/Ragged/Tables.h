@@ -29,9 +29,14 @@ public:
   SmallVector<Value> at(ArrayRef<Table> tables, Value position);
   void set(Table table, Value position, Value value);
   Table allocate(Value count, Type element);
-  void forEach(Value count, function_ref<void(Value)> body) {
+  /// Runs `body` for each position, on a GPU all at once.
+  void forEach(Value count, function_ref<void(Value)> body);
+  void inOrder(Value count, function_ref<void(Value)> body) {
     loop(index(0), count, 1, body);
   }
+  bool isForGpu();
+  /// On a GPU, gives `op` one of the marks of braid/Dialect/Gpu.h.
+  void mark(Operation *op, StringRef name);
   Table tabulate(Value count, Entry entry);
 
   /// The `count + 1` sums of the entries before each position.
@@ -57,6 +62,10 @@ public:
   Value slice(Value vector, Value first, Value count);
   void write(Value tensor, Value buffer);
   Value toTensor(Value buffer);
+
+private:
+  void markedLoop(Value count, StringRef name, function_ref<void(Value)> body);
+  Table sortByRank(Value count, Entry weight);
 };
 
 /// `sizes`, with constants exactly where `type` has them.

@@ -18,6 +18,7 @@
 
 #include "braid/Dialect/Braid.h"
 #include "braid/Dialect/Provenance.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Residual/Passes.h"
 
@@ -265,6 +266,17 @@ void GroupEmitter::emit(
   }
 }
 
+static void emitKernels(const Group &group, const model::Gpu &gpu,
+                        SmallVectorImpl<std::pair<Value, Value>> &replacements) {
+  for (const Group &part : splitForGpu(group)) {
+    Operation *root = part.stages.back().op;
+    IndexBuilder b(root->getLoc(), root);
+    auto extents = llvm::map_to_vector(
+        part.stages, [&](const Stage &stage) { return checkExtents(b, stage); });
+    emitForGpu(part, extents, gpu, replacements);
+  }
+}
+
 /// Gives a slice or pad a copying stage for those users that need it in memory.
 /// Bufferisation would make that copy on one thread, an element at a time.
 static void copyIfNeeded(Operation *view) {
@@ -300,8 +312,12 @@ static void tileBlock(Block &block, const model::Machine &machine) {
   // Stages refer to the original values, so those stay until all are emitted.
   SmallVector<std::pair<Value, Value>> replacements;
   DenseSet<Operation *> replaced;
+  std::optional<model::Gpu> gpu = getGpu(block.getParentOp());
   for (const Group &group : planGroups(block, machine)) {
-    GroupEmitter(group).emit(replacements);
+    if (gpu)
+      emitKernels(group, *gpu, replacements);
+    else
+      GroupEmitter(group).emit(replacements);
     for (const Stage &stage : group.stages)
       replaced.insert(stage.op);
   }

@@ -2,5 +2,5 @@ add_braid_library(BraidTiling
   Blocks.cpp
   StepEmitter.cpp
   TileChain.cpp
-  LINK BraidAnalysis BraidTarget
+  LINK BraidAnalysis BraidGpu BraidTarget
 )

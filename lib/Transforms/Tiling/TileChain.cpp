@@ -9,6 +9,8 @@
 #include "braid/Analysis/Extents.h"
 #include "StepEmitter.h"
 #include "braid/Dialect/Provenance.h"
+#include "braid/Gpu/Chains.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Tiling/Passes.h"
 
@@ -115,6 +117,8 @@ static Value buildEmpty(IndexBuilder &b, const AnalyzedChain &analyzed,
 
 LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
                                const model::Machine &machine) {
+  if (std::optional<model::Gpu> gpu = getGpu(op))
+    return device::tileChain(rewriter, op, *gpu);
   llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
   if (!analyzed)
     return emitError(op.getLoc(), "this chain cannot take a schedule: ")

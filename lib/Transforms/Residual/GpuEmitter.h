@@ -1,0 +1,27 @@
+//===- GpuEmitter.h - Ops outside chains, on a GPU --------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
+#define BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
+
+#include "Group.h"
+#include "braid/Model/Gpu.h"
+
+namespace braid::residual {
+
+/// `group` if one kernel can keep its intermediates in registers, and else each
+/// of its stages alone.
+std::vector<Group> splitForGpu(const Group &group);
+
+/// Adds the work op of a group that `splitForGpu` gave, and pairs each result
+/// that escapes with its replacement. `extents` has each stage's trip counts.
+void emitForGpu(const Group &group, llvm::ArrayRef<llvm::SmallVector<mlir::Value>> extents,
+                const model::Gpu &gpu,
+                llvm::SmallVectorImpl<std::pair<mlir::Value, mlir::Value>> &replacements);
+
+} // namespace braid::residual
+
+#endif // BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
