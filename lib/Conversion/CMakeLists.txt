@@ -4,6 +4,11 @@ add_braid_library(BraidConversion
   Decompose.cpp
   EntryPoints.cpp
   FreeBuffers.cpp
+  Gpu/Math.cpp
+  Gpu/Offload.cpp
+  Gpu/Outline.cpp
+  Gpu/Statements.cpp
+  Gpu/ToPtx.cpp
   HideMasks.cpp
   HoistConstants.cpp
   Legalize.cpp
@@ -17,5 +22,5 @@ add_braid_library(BraidConversion
   Views.cpp
   WidenAccumulators.cpp
   WorkToLoops.cpp
-  LINK BraidDialect BraidRuntime BraidUkernels
+  LINK BraidDialect BraidGpu BraidTarget BraidRuntime BraidUkernels
 )

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Gpu/Kernels.h"
 #include "Lowering.h"
 #include "RuntimeBuilder.h"
 
@@ -17,9 +18,6 @@
 using namespace mlir;
 
 namespace braid {
-
-/// Marks the load of a scalar input, which sizes may depend on.
-constexpr StringLiteral kScalarInputAttr = "braid.scalar_input";
 
 /// The dense buffer that holds a value of `type`.
 static MemRefType getDenseType(Type type) {
@@ -167,6 +165,8 @@ static func::FuncOp createRehearsal(RuntimeBuilder &builder, func::FuncOp body,
                          sizes, [&](Value v) { return mapping.lookup(v); }));
       continue;
     }
+    if (callee.starts_with("braidRtGpu"))
+      continue;
     if (!callee.starts_with("braidRt") && !isa<cf::AssertOp>(op) &&
         !op.removeAttr(kScalarInputAttr) && !isMemoryEffectFree(&op))
       continue;
@@ -223,6 +223,11 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
     flag = builder.addGlobal(kFlagName, i64, builder.getI64IntegerAttr(0),
                              /*isConstant=*/false);
 
+  auto program = builder.symbols.lookup<LLVM::GlobalOp>(kProgramName);
+  std::string scalars;
+  for (const Parameter &input : signature.inputs)
+    scalars += input.isScalar ? '1' : '0';
+
   auto define = [&](StringRef symbol, StringRef callee, size_t numArguments) {
     func::FuncOp entry = builder.beginFunction(
         symbol, SmallVector<Type>(numArguments, builder.getPointerType()),
@@ -231,7 +236,9 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
     SmallVector<Value> arguments(entry.getArguments());
     arguments.append({builder.getAddress(tableGlobal), builder.getAddress(body),
                       builder.getAddress(rehearsal)});
-    if (initializer)
+    if (program)
+      arguments.append({builder.getAddress(program), builder.getString(scalars)});
+    else if (initializer)
       arguments.append(
           {builder.getAddress(initializer), builder.getAddress(flag)});
     else
@@ -239,8 +246,8 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
     func::ReturnOp::create(
         builder, builder.call(callee, builder.getI32Type(), arguments));
   };
-  define(name, "braidRtCall", /*numArguments=*/3);
-  define(getSizesName(name), "braidRtSizes", /*numArguments=*/4);
+  define(name, program ? "braidRtGpuCall" : "braidRtCall", /*numArguments=*/3);
+  define(getSizesName(name), program ? "braidRtGpuSizes" : "braidRtSizes", /*numArguments=*/4);
   builder
       .addGlobal(getAbiName(name), builder.getI32Type(),
                  builder.getI32IntegerAttr(BRAID_ABI_VERSION),

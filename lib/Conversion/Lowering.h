@@ -19,6 +19,25 @@ class RuntimeBuilder;
 /// The function that holds a module's work on constants.
 constexpr llvm::StringLiteral kInitializerName = "braid.initialize";
 
+/// Marks the load of a scalar input, which sizes may depend on. It is in the
+/// host's memory on any target.
+constexpr llvm::StringLiteral kScalarInputAttr = "braid.scalar_input";
+
+/// The message of the assertion `op`, after its location.
+std::string locateMessage(mlir::Operation *op, llvm::StringRef text);
+
+/// Remembers functions, so that equal ones are compiled once.
+class FunctionPool {
+public:
+  /// An earlier function that equals `function`, or else that one. `tag` must
+  /// be equal too.
+  mlir::func::FuncOp intern(mlir::func::FuncOp function, mlir::Attribute tag);
+
+private:
+  llvm::DenseMap<llvm::hash_code,
+                 llvm::SmallVector<std::pair<mlir::func::FuncOp, mlir::Attribute>>> known;
+};
+
 /// The buffer that `view` is a part, reshape or cast of.
 mlir::Value getViewedBuffer(mlir::Value view);
 

@@ -50,9 +50,8 @@ private:
   Value getField(Value pointer, Type record, size_t field);
 
   RuntimeBuilder &builder;
-  /// The bodies so far and their adapters, by hash.
-  DenseMap<llvm::hash_code, SmallVector<std::pair<func::FuncOp, func::FuncOp>>>
-      outlined;
+  FunctionPool bodies;
+  DenseMap<func::FuncOp, func::FuncOp> adapters;
 };
 } // namespace
 
@@ -194,29 +193,32 @@ func::FuncOp Outliner::createAdapter(func::FuncOp body,
   return adapter;
 }
 
-/// Drops `body` if there is an equal one, so that it is compiled once.
-func::FuncOp Outliner::getAdapter(func::FuncOp body, const Arguments &arguments,
-                                  Type record) {
+func::FuncOp FunctionPool::intern(func::FuncOp function, Attribute tag) {
   constexpr auto kFlags = OperationEquivalence::IgnoreLocations;
-  llvm::hash_code hash = llvm::hash_combine(body.getFunctionType(),
-                                            body.getArgAttrsAttr(), record);
-  body.front().walk([&](Operation *op) {
+  llvm::hash_code hash = llvm::hash_combine(function.getFunctionType(), function.getArgAttrsAttr(), tag);
+  function.front().walk([&](Operation *op) {
     hash = llvm::hash_combine(
         hash, OperationEquivalence::computeHash(
                   op, OperationEquivalence::ignoreHashValue,
                   OperationEquivalence::ignoreHashValue, kFlags));
   });
-  for (auto [other, adapter] : outlined[hash]) {
-    if (other.getArgAttrsAttr() == body.getArgAttrsAttr() &&
-        OperationEquivalence::isRegionEquivalentTo(&other.getBody(),
-                                                   &body.getBody(), kFlags)) {
-      builder.symbols.erase(body);
-      return adapter;
-    }
-  }
-  func::FuncOp adapter = createAdapter(body, arguments, record);
-  outlined[hash].emplace_back(body, adapter);
-  return adapter;
+  for (auto [other, otherTag] : known[hash])
+    if (otherTag == tag && other.getArgAttrsAttr() == function.getArgAttrsAttr() &&
+        OperationEquivalence::isRegionEquivalentTo(&other.getBody(), &function.getBody(), kFlags))
+      return other;
+  known[hash].emplace_back(function, tag);
+  return function;
+}
+
+/// Drops `body` if there is an equal one, so that it is compiled once.
+func::FuncOp Outliner::getAdapter(func::FuncOp body, const Arguments &arguments,
+                                  Type record) {
+  func::FuncOp first = bodies.intern(body, TypeAttr::get(record));
+  if (first == body)
+    adapters[body] = createAdapter(body, arguments, record);
+  else
+    builder.symbols.erase(body);
+  return adapters[first];
 }
 
 void Outliner::outline(WorkOp work) {

@@ -40,7 +40,8 @@ std::string getEntryName(StringRef prefix, StringRef function) {
 
 std::optional<Parameter> Parameter::of(Type type) {
   Parameter parameter{};
-  if (isa<RankedTensorType, MemRefType>(type)) {
+  parameter.isScalar = !isa<RankedTensorType, MemRefType>(type);
+  if (!parameter.isScalar) {
     parameter.shape.assign(cast<ShapedType>(type).getShape());
     type = getElementTypeOrSelf(type);
   }

@@ -4,7 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Gpu/Kernels.h"
 #include "Lowering.h"
+#include "braid/Target/Gpu.h"
 #include "RuntimeBuilder.h"
 
 #include "braid/Conversion/Passes.h"
@@ -55,15 +57,20 @@ static LogicalResult lowerMemory(RuntimeBuilder &builder, ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
+std::string locateMessage(Operation *op, StringRef text) {
+  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
+  if (!place)
+    return text.str();
+  return llvm::formatv("{0}:{1}:{2}: {3}",
+                       llvm::sys::path::filename(place.getFilename()),
+                       place.getLine(), place.getColumn(), text);
+}
+
 /// Moves `builder` to where the condition of the assertion `op` is false, and
 /// returns its `text` with its location.
 static Value beginFailure(RuntimeBuilder &builder, Operation *op,
                           StringRef text) {
-  std::string message = text.str();
-  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
-    message = llvm::formatv("{0}:{1}:{2}: {3}",
-                            llvm::sys::path::filename(place.getFilename()),
-                            place.getLine(), place.getColumn(), message);
+  std::string message = locateMessage(op, text);
   builder.moveTo(op);
   auto branch =
       scf::IfOp::create(builder, op->getOperand(0), /*withElseRegion=*/true);
@@ -204,6 +211,13 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
       if (failed(body))
         return failure();
       entry.function = *body;
+    }
+    if (std::optional<model::Gpu> gpu = getGpu(module)) {
+      FailureOr<DeviceCounts> counts = offload(builder, module, *gpu);
+      if (failed(counts) || failed(outlineKernels(builder, module, *counts)))
+        return failure();
+    } else if (failed(requireHostWork(module))) {
+      return failure();
     }
     if (failed(lowerMemory(builder, module)))
       return failure();

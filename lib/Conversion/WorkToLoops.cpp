@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Gpu/Kernels.h"
 #include "Lowering.h"
 
 #include "braid/Conversion/Passes.h"
@@ -117,6 +118,8 @@ static void dropHints(Operation *op) {
 namespace {
 struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
   void runOnOperation() override {
+    if (failed(requireHostWork(getOperation())))
+      return signalPassFailure();
     getOperation()->walk(lowerToLoop);
     getOperation()->walk(
         [](tensor::ExpandShapeOp op) { spellOutExpansion(op); });

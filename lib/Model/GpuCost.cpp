@@ -37,7 +37,7 @@ namespace {
 /// The cycles for which one step of a block keeps each unit busy.
 struct Step {
   double tensor = 0, scalar = 0, shared = 0, feed = 0;
-  double bytes = 0, multiplyAdds = 0;
+  double bytes = 0;
 };
 } // namespace
 
@@ -64,8 +64,7 @@ static Step priceStep(const GpuProblem &p, const GpuTiling &t, const GpuFootprin
       t.m * k, (p.isChain() ? t.l : t.n) * k, double(t.l * t.n)};
 
   Step step;
-  step.multiplyAdds = t.m * (elements[kB] + elements[kD]);
-  step.tensor = step.multiplyAdds / getRate(p, t.engine, gpu);
+  step.tensor = t.m * (elements[kB] + elements[kD]) / getRate(p, t.engine, gpu);
 
   double readers = isWgmma ? t.rowWarps / double(kGroupWarps) : t.rowWarps;
   double read = elements[kA] * t.columnWarps + (elements[kB] + elements[kD]) * readers +
@@ -140,7 +139,9 @@ GpuCost braid::model::estimateCost(const GpuProblem &p, const GpuTiling &t, cons
   GpuCost cost;
   cost.items = std::ceil(items);
   cost.waves = items / (gpu.processors * f.resident);
-  cost.multiplyAdds = items * steps * step.multiplyAdds;
+  cost.multiplyAdds = double(p.batch) * p.m *
+                      (p.isChain() ? double(p.l) * (p.k + p.n) : double(p.k) * p.n);
+  cost.peakMultiplyAdds = gpu.processors * getRate(p, t.engine, gpu);
   cost.bytesFromL2 = items * (steps * step.bytes + first);
   cost.bytesFromMemory = p.bytes;
   double chip = std::max(cost.bytesFromL2 / gpu.l2BytesPerCycle,

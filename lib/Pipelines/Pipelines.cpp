@@ -7,6 +7,7 @@
 #include "braid/Pipelines/Pipelines.h"
 
 #include "braid/Conversion/Passes.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
@@ -45,6 +46,7 @@ static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFormChains());
   BraidPlanOptions planning;
   planning.explain = options.explain;
+  planning.tf32 = options.tf32;
   planning.records = options.records;
   pm.addPass(createBraidPlan(planning));
   pm.addPass(createBraidTile());
@@ -97,13 +99,27 @@ void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   addFrontEnd(pm, options);
   addOptimization(pm, options);
   addBuffers(pm, options);
+  pm.addPass(createBraidKernelsToPtx());
   addUkernelExpansion(pm, options.provider);
   addLoweringToLlvm(pm);
 }
 
+void buildGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  BraidAttachTargetOptions target{options.target, options.threads};
+  target.needsGpu = true;
+  pm.addPass(createBraidAttachTarget(target));
+  buildCpuPipeline(pm, options);
+}
+
 void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidMarkEntries());
-  addFrontEnd(pm, options);
+  // The reference of a GPU's code runs on the host.
+  if (isGpuTarget(options.target)) {
+    pm.addPass(createBraidDetachTarget());
+    addFrontEnd(pm, PipelineOptions());
+  } else {
+    addFrontEnd(pm, options);
+  }
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidDecompose());
   pm.addPass(createConvertElementwiseToLinalgPass());

@@ -40,6 +40,10 @@ static void registerPasses() {
       "Compiles a module at any step to the LLVM dialect, with C entry points",
       buildCpuPipeline);
   PassPipelineRegistration<PipelineOptions>(
+      "braid-gpu-pipeline",
+      "Compiles a module to PTX, and its host code to the LLVM dialect",
+      buildGpuPipeline);
+  PassPipelineRegistration<PipelineOptions>(
       "braid-reference-pipeline",
       "Compiles a module to the unfused loops that braid-run --check runs",
       buildReferencePipeline);

@@ -29,10 +29,15 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
   }
 
   LogicalResult attach(ModuleOp module) {
+    if (needsGpu && target != "host" && !isGpuTarget(target))
+      return emitError(UnknownLoc::get(&getContext()))
+             << "'" << target << "' is no GPU; use 'sm_80' or 'sm_90a'";
+    bool takesDefault = needsGpu && target == "host" && !getGpu(module);
     TargetDescription given;
-    if (failed(attachGpu(module, target)) || failed(readTarget(module, given)))
+    if (failed(attachGpu(module, takesDefault ? "sm_90a" : target.getValue())) ||
+        failed(readTarget(module, given)))
       return failure();
-    bool isGpu = isGpuTarget(target);
+    bool isGpu = getGpu(module).has_value();
     if (target != "host" && !isGpu && !given.cpu.empty() && given.cpu != target)
       return emitError(module.getLoc())
              << "the module is already for '" << given.cpu << "', not '"

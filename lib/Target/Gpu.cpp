@@ -8,6 +8,9 @@
 #include "Description.h"
 #include "Entries.h"
 
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Target/TargetMachine.h"
+
 using namespace mlir;
 
 namespace braid {
@@ -74,6 +77,16 @@ std::optional<model::Gpu> getGpu(Operation *op) {
       field = read;
   });
   return gpu;
+}
+
+std::unique_ptr<llvm::TargetMachine> createGpuMachine(const model::Gpu &gpu) {
+  constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
+  const llvm::Target *backend = findBackend(kTriple);
+  if (!backend)
+    return nullptr;
+  // PTX 8.0 has all that is used, and every driver since CUDA 12.0 reads it.
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      llvm::Triple(kTriple), gpu.chip, "+ptx80", llvm::TargetOptions(), std::nullopt));
 }
 
 LogicalResult attachGpu(ModuleOp module, StringRef name) {

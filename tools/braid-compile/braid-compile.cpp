@@ -7,6 +7,7 @@
 #include "../common/Common.h"
 
 #include "../common/Progress.h"
+#include "braid/Conversion/Passes.h"
 #include "braid/Execution/CodeGen.h"
 #include "braid/Execution/Library.h"
 #include "braid/Execution/OutputFile.h"
@@ -24,7 +25,7 @@ using namespace braid;
 namespace cl = llvm::cl;
 
 namespace {
-enum class Emit : uint8_t { Shared, Object, Assembly };
+enum class Emit : uint8_t { Shared, Object, Assembly, Ptx };
 
 struct Options : CommonOptions {
   cl::opt<std::string> output{"o", cl::Required, cl::value_desc("OUT"),
@@ -35,7 +36,8 @@ struct Options : CommonOptions {
           clEnumValN(Emit::Shared, "shared", "A shared library (default)"),
           clEnumValN(Emit::Object, "object",
                      "An object, to link with libBraidRuntime.a"),
-          clEnumValN(Emit::Assembly, "asm", "Assembly"))};
+          clEnumValN(Emit::Assembly, "asm", "Assembly"),
+          clEnumValN(Emit::Ptx, "ptx", "The kernels of a GPU"))};
   cl::opt<std::string> header{
       "header", cl::value_desc("FILE"), shown,
       cl::desc("Where to write the C header (default: OUT, ending in .h)")};
@@ -107,7 +109,7 @@ static LogicalResult emitShared(ModuleOp module, const Options &options,
 
 /// Empty if no header is wanted.
 static FailureOr<std::string> getHeaderPath(const Options &options) {
-  if (options.header.getNumOccurrences() ||
+  if (options.header.getNumOccurrences() || options.emit == Emit::Ptx ||
       OutputFile::isStream(options.output))
     return std::string(options.header);
   SmallString<128> path(options.output);
@@ -145,7 +147,12 @@ static LogicalResult compile(const Options &options, const char *argv0) {
   if (failed(entries) || failed(options.lower(*module, options.prefix)))
     return failure();
 
-  if (options.emit == Emit::Shared) {
+  if (options.emit == Emit::Ptx) {
+    std::optional<StringRef> ptx = getPtx(*module);
+    if (!ptx)
+      return reject("--emit=ptx needs a GPU as --target, such as sm_90a");
+    output->os() << *ptx;
+  } else if (options.emit == Emit::Shared) {
     if (failed(emitShared(*module, options, argv0, output->os())))
       return failure();
   } else if (options.emit == Emit::Object && !output->os().supportsSeeking()) {

@@ -28,12 +28,13 @@ static StringRef claim(StringRef name) {
 CommonOptions::CommonOptions()
     : file(cl::Positional, cl::Required, cl::desc("FILE"), shown),
       target("target", cl::value_desc("NAME"), cl::init("host"), shown,
-             cl::desc("host (default), or an LLVM CPU name such as haswell")),
+             cl::desc("host (default), an LLVM CPU name such as haswell, sm_80 or sm_90a")),
       provider("provider", cl::value_desc("NAME"), shown,
                cl::desc("Implement every micro kernel with vector or linalg")),
       threads(claim("threads"), cl::value_desc("N"), shown,
               cl::desc("The number of threads (default: the target's)")),
-      explain("explain", cl::desc("Print the plan"), shown) {}
+      explain("explain", cl::desc("Print the plan"), shown),
+      tf32("tf32", cl::desc("On a GPU, multiply f32 as TF32"), shown) {}
 
 LogicalResult CommonOptions::parse(int argc, char **argv, StringRef overview) {
   registerAsmPrinterCLOptions();
@@ -58,6 +59,7 @@ LogicalResult CommonOptions::lower(ModuleOp module, StringRef prefix,
   options.threads = threads.getValue();
   options.provider = provider.getValue();
   options.explain = explain.getValue();
+  options.tf32 = tf32.getValue();
   options.prefix = prefix.str();
   PassManager pm(module.getContext());
   (isReference ? buildReferencePipeline : buildCpuPipeline)(pm, options);

@@ -26,7 +26,7 @@ struct CommonOptions {
   llvm::cl::cat shown{category};
   llvm::cl::opt<std::string> file, target, provider;
   llvm::cl::opt<unsigned> threads;
-  llvm::cl::opt<bool> explain;
+  llvm::cl::opt<bool> explain, tf32;
 };
 
 /// Prints `error`, if it is one.

@@ -9,7 +9,14 @@
 
 #include "mlir/Pass/Pass.h"
 
+namespace mlir {
+class ModuleOp;
+} // namespace mlir
+
 namespace braid {
+
+/// The kernels that `braid-kernels-to-ptx` has embedded in `module`, if any.
+std::optional<llvm::StringRef> getPtx(mlir::ModuleOp module);
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

@@ -137,6 +137,15 @@ def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
   ];
 }
 
+def BraidKernelsToPtx : Pass<"braid-kernels-to-ptx", "::mlir::ModuleOp"> {
+  let summary = "Compiles a GPU's kernels, and embeds them in the host's code";
+  let description = [{
+    For a GPU, `braid-to-runtime` leaves the kernels in the nested module
+    `@braid.kernels`, in the nvvm dialect. This replaces that module by its PTX.
+    It expands math functions itself, so no part of the CUDA toolkit is needed.
+  }];
+}
+
 def BraidLegalize : Pass<"braid-legalize"> {
   let summary = "Expands what upstream lowers to LLVM slowly or inexactly";
   let description = [{

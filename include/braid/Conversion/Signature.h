@@ -23,6 +23,8 @@ struct Parameter {
   bool isUnsigned = false;
   /// For an output that is a written memref argument, that argument.
   std::optional<unsigned> initialInput;
+  /// Not an array of rank zero. As an input it is in the host's memory.
+  bool isScalar = false;
 
   /// Nothing if an entry point cannot take `type`.
   static std::optional<Parameter> of(mlir::Type type);

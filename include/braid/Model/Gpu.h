@@ -111,7 +111,9 @@ struct GpuCost {
   int64_t items = 0;
   /// Rounds of as many blocks as the chip holds.
   double waves = 0;
-  double multiplyAdds = 0, bytesFromL2 = 0, bytesFromMemory = 0;
+  /// Without the padding of tiles; and what the chip can do in a cycle.
+  double multiplyAdds = 0, peakMultiplyAdds = 0;
+  double bytesFromL2 = 0, bytesFromMemory = 0;
 };
 
 /// What wgmma's 128-byte swizzle makes of a row.

@@ -31,13 +31,20 @@ struct PipelineOptions : mlir::PassPipelineOptions<PipelineOptions> {
   Option<std::string> records{
       *this, "records",
       llvm::cl::desc("A file of schedules that braid-tune has measured")};
+  Option<bool> tf32{*this, "tf32",
+      llvm::cl::desc("On a GPU, round f32 factors to TF32 and use the tensor cores")};
   Option<bool> explain{*this, "explain", llvm::cl::desc("Print each plan")};
   Option<std::string> prefix{
       *this, "prefix", llvm::cl::init("braid_"),
       llvm::cl::desc("What the names of the C entry points start with")};
 };
 
-/// From any step to the LLVM dialect, with C entry points.
+/// The CPU's pipeline for the GPU that is the target, or else for sm_90a. The
+/// host's code ends in the LLVM dialect, and holds the kernels as PTX.
+void buildGpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
+
+/// From any step to the LLVM dialect, with C entry points. Every pass follows
+/// the module's target, so this compiles for a GPU that is given, too.
 void buildCpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
 
 /// The same without forming, planning, tiling or vector code: each op becomes a

@@ -13,6 +13,10 @@
 #include "braid/Model/Gpu.h"
 #include "mlir/IR/BuiltinOps.h"
 
+namespace llvm {
+class TargetMachine;
+} // namespace llvm
+
 namespace braid {
 
 /// Whether the target `name` is a GPU, known or not.
@@ -20,6 +24,9 @@ bool isGpuTarget(llvm::StringRef name);
 
 /// The GPU of the module around `op`, if `braid-attach-target` gave it one.
 std::optional<model::Gpu> getGpu(mlir::Operation *op);
+
+/// LLVM's generator of PTX for `gpu`, or null if it was built without one.
+std::unique_ptr<llvm::TargetMachine> createGpuMachine(const model::Gpu &gpu);
 
 /// Completes the GPU of `module` from `name`, or if that is no GPU's, from the
 /// chip that the module names, if any.

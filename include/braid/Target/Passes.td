@@ -23,7 +23,9 @@ def BraidAttachTarget : Pass<"braid-attach-target", "::mlir::ModuleOp"> {
            "host, an LLVM CPU name such as haswell or neoverse-n1, sm_80 or "
            "sm_90a">,
     Option<"threads", "threads", "unsigned", "0",
-           "The threads to plan for; 0 means the target's own number">
+           "The threads to plan for; 0 means the target's own number">,
+    Option<"needsGpu", "gpu", "bool", "false",
+           "Refuse a CPU, and take sm_90a if no GPU is named">
   ];
   let dependentDialects = ["::mlir::DLTIDialect"];
 }

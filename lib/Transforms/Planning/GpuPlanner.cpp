@@ -29,7 +29,7 @@ private:
       return found.takeError();
     model::Plan plan;
     plan.cost.cycles = found->cost.cycles;
-    plan.cost.multiplyAdds = found->cost.usefulMultiplyAdds;
+    plan.cost.multiplyAdds = found->cost.multiplyAdds;
     return plan;
   }
 

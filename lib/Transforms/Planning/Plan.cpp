@@ -4,9 +4,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "GpuPlanner.h"
 #include "Partition.h"
 #include "Report.h"
 #include "braid/Dialect/Ragged.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Planning/PlanChain.h"
@@ -89,6 +91,8 @@ planChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
 
 FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
                                           ChainOp chain) {
+  if (std::optional<model::Gpu> gpu = getGpu(chain))
+    return planForGpu(rewriter, chain, *gpu, {}, Fusing::WhereItGains, /*os=*/nullptr);
   FailureOr<model::Machine> machine = getMachine(chain);
   if (failed(machine))
     return failure();
@@ -143,8 +147,10 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
                     : randomSeed ? Fusing::WhereLegal
                                  : Fusing::WhereItGains;
     bool ok = true;
+    std::optional<model::Gpu> gpu = getGpu(chains.front());
     for (ChainOp chain : chains)
-      ok &= chain.getSchedule()
+      ok &= gpu ? succeeded(planForGpu(rewriter, chain, *gpu, {tf32, randomSeed}, fusing, os))
+            : chain.getSchedule()
                 ? succeeded(keepSchedule(chain, *machine, reporter))
                 : succeeded(
                       planChain(rewriter, chain, planner, fusing, reporter));

@@ -63,7 +63,11 @@ llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
   if (!analyzed)
     return analyzed.takeError();
 
-  const model::Chain &chain = analyzed->chain;
+  return solve(*analyzed);
+}
+
+llvm::Expected<model::Plan> Planner::solve(const AnalyzedChain &analyzed) {
+  const model::Chain &chain = analyzed.chain;
   auto [entry, fresh] = known.try_emplace(fingerprint(chain));
   if (fresh)
     entry->second = seed ? model::drawPlan(chain, machine, seed)

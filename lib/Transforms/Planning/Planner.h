@@ -8,6 +8,7 @@
 #define BRAID_LIB_TRANSFORMS_PLANNING_PLANNER_H
 
 #include "Split.h"
+#include "braid/Analysis/ChainAnalysis.h"
 #include "braid/Model/Solver.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -27,8 +28,11 @@ public:
   llvm::Expected<model::Plan> plan(llvm::ArrayRef<mlir::Operation *> stages);
 
   const model::Machine &getMachine() const { return machine; }
+  virtual ~Planner() = default;
 
 private:
+  virtual llvm::Expected<model::Plan> solve(const AnalyzedChain &analyzed);
+
   model::Machine machine;
   uint64_t seed;
   llvm::StringMap<std::variant<model::Plan, model::Illegal>> known;

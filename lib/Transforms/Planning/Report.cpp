@@ -113,9 +113,6 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
   if (!os)
     return;
 
-  auto line = [&](StringRef label, const Twine &text) {
-    *os << formatv("  {0,-10}{1}\n", label, text.str());
-  };
   auto describe = [&](const model::Cost &cost) {
     std::string text = formatTime(cost.cycles, machine);
     for (size_t level = 0; level < levels; ++level)
@@ -123,20 +120,65 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
                       formatBytes(cost.traffic.filled[level]), level + 1);
     return text;
   };
-  *os << formatLocation(op.getLoc()) << ": chain of "
-      << describeStages(analyzed.chain) << "\n";
-  line("loops", describeLoops(analyzed.chain));
-  line("schedule", formatv("{0}", op.getScheduleAttr()));
+  printChain(analyzed);
   int64_t threads = op.getScheduleAttr().getSerial() ? 1 : machine.threads;
-  line("work",
+  printLine("work",
        formatv("{0} item{1} on {2} thread{3}, the busiest {4:F0} % over the "
                "mean; {5} of scratch each",
                cost.items, cost.items == 1 ? "" : "s", threads,
                threads == 1 ? "" : "s", 100 * cost.imbalance,
                formatBytes(cost.scratchBytes)));
-  line("predicted", describe(cost));
+  printLine("predicted", describe(cost));
   if (unfused)
-    line("unfused", describe(*unfused));
+    printLine("unfused", describe(*unfused));
+}
+
+void Reporter::planned(const AnalyzedChain &analyzed, const device::Plan &plan,
+                       const model::Gpu &gpu, std::optional<double> unfused) {
+  ChainOp op = analyzed.op;
+  const model::GpuCost &cost = plan.cost;
+  if (auto remark = remark::passed(op.getLoc(), remarkFor(op, "Planned"))) {
+    auto add = [&](StringRef name, double value) {
+      remark << remark::metric(name, std::llround(value));
+    };
+    remark << remark::metric("Schedule", formatv("{0}", op.getScheduleAttr()).str())
+           << remark::metric("Stages", describeStages(analyzed.chain));
+    add("Nanoseconds", cost.cycles / gpu.gigahertz);
+    if (unfused)
+      add("UnfusedNanoseconds", *unfused / gpu.gigahertz);
+    add("Flops", 2 * cost.multiplyAdds);
+    add("PeakFlopsPerNanosecond", 2 * cost.peakMultiplyAdds * gpu.gigahertz);
+    add("BytesIntoShared", cost.bytesFromL2);
+    add("PeakBytesPerNanosecondIntoShared", gpu.l2BytesPerCycle * gpu.gigahertz);
+    add("BytesIntoL2", cost.bytesFromMemory);
+    add("PeakBytesPerNanosecondIntoL2", gpu.memoryBytesPerCycle * gpu.gigahertz);
+  }
+  if (!plan.declined.empty())
+    remark::missed(op.getLoc(), remarkFor(op, "NoWgmma")) << remark::reason("{0}", plan.declined);
+  if (!os)
+    return;
+  printChain(analyzed);
+  if (!plan.declined.empty())
+    printLine("no wgmma", plan.declined);
+  printLine("work", formatv("{0} item{1} in {2:F2} waves; {3} threads and {4} a block, {5} to a multiprocessor",
+                            cost.items, cost.items == 1 ? "" : "s", cost.waves, plan.footprint.threads,
+                            formatBytes(plan.footprint.sharedBytes), plan.footprint.resident));
+  printLine("predicted", formatv("{0}; {1} into shared memory, {2} into L2", formatTime(cost.cycles, machine),
+                                 formatBytes(cost.bytesFromL2), formatBytes(cost.bytesFromMemory)));
+  if (unfused)
+    printLine("unfused", formatTime(*unfused, machine));
+}
+
+void Reporter::printLine(StringRef label, const Twine &text) {
+  *os << formatv("  {0,-10}{1}\n", label, text.str());
+}
+
+void Reporter::printChain(const AnalyzedChain &analyzed) {
+  ChainOp op = analyzed.op;
+  *os << formatLocation(op.getLoc()) << ": chain of "
+      << describeStages(analyzed.chain) << "\n";
+  printLine("loops", describeLoops(analyzed.chain));
+  printLine("schedule", formatv("{0}", op.getScheduleAttr()));
 }
 
 void Reporter::notFused(ChainOp chain, Location at, StringRef reason) {

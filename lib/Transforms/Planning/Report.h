@@ -8,6 +8,7 @@
 #define BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
 
 #include "braid/Analysis/ChainAnalysis.h"
+#include "braid/Gpu/Chains.h"
 #include "braid/Model/Cost.h"
 
 namespace braid {
@@ -25,10 +26,17 @@ public:
   void planned(const AnalyzedChain &analyzed, const model::Cost &cost,
                const std::optional<model::Cost> &unfused);
 
+  /// The same for a GPU, with `unfused` in cycles.
+  void planned(const AnalyzedChain &analyzed, const device::Plan &plan,
+               const model::Gpu &gpu, std::optional<double> unfused);
+
   /// Reports why something in `chain` is not fused.
   void notFused(ChainOp chain, mlir::Location at, llvm::StringRef reason);
 
 private:
+  void printLine(llvm::StringRef label, const llvm::Twine &text);
+  void printChain(const AnalyzedChain &analyzed);
+
   const model::Machine &machine;
   llvm::raw_ostream *os;
 };

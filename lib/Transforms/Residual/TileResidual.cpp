@@ -14,6 +14,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "GpuEmitter.h"
 #include "StageEmitter.h"
 
 #include "braid/Dialect/Braid.h"

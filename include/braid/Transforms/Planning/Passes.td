@@ -28,6 +28,8 @@ def BraidPlan : Pass<"braid-plan"> {
            "Let a chain hold more than one contraction">,
     Option<"records", "records", "std::string", "",
            "A file from braid-tune, whose schedules replace the model's">,
+    Option<"tf32", "tf32", "bool", "false",
+           "On a GPU, round f32 factors to TF32 and use the tensor cores">,
     Option<"randomSeed", "random-seed", "uint64_t", "0",
            "For tests: unless 0, fuse all that can be and draw legal schedules "
            "at random">,
