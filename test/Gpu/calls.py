@@ -1,4 +1,3 @@
-# UNSUPPORTED: true
 # RUN: %on_sm_80 %python %s
 # RUN: %on_sm_90a %python %s
 """What the runtime does about operands, streams, graphs, threads and contexts."""

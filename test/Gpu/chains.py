@@ -1,4 +1,3 @@
-# UNSUPPORTED: true
 # RUN: %on_sm_80 %python %s
 # RUN: %on_sm_90a %python %s
 """Seeded random chains against NumPy, with sizes that suit tensor cores more often than not."""

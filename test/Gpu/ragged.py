@@ -1,4 +1,3 @@
-# UNSUPPORTED: true
 # RUN: %on_sm_80 %python %s
 # RUN: %on_sm_90a %python %s
 """Layouts that ragged kernels are known to get wrong, in the types that tensor cores take."""

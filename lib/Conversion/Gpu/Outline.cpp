@@ -342,7 +342,6 @@ LogicalResult Outliner::outline(WorkOp work) {
   llvm::append_range(types, ValueRange(captured).getTypes());
   b.setInsertionPointToEnd(kernels.getBody());
   auto kernel = func::FuncOp::create(b, "braid_kernel_" + std::to_string(numbers.size()), b.getFunctionType(types, {}));
-  kernel->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
   kernel->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                   b.getDenseI32ArrayAttr({int32_t(getLaunch(work).getThreads()), 1, 1}));
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
@@ -350,7 +349,6 @@ LogicalResult Outliner::outline(WorkOp work) {
     kernel.setArgAttr(i, LLVM::LLVMDialect::getByValAttrName(),
                       TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), kMapBytes)));
     kernel.setArgAttr(i, LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(kMapAlignment));
-    kernel.setArgAttr(i, NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
   }
   b.setInsertionPointToStart(kernel.addEntryBlock());
   IRMapping known;

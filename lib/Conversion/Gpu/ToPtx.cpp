@@ -95,6 +95,19 @@ static OpPassManager buildLowering() {
   return pm;
 }
 
+/// NVVM takes these marks on LLVM's functions only.
+static void markKernels(ModuleOp kernels) {
+  auto unit = UnitAttr::get(kernels.getContext());
+  for (auto function : kernels.getOps<LLVM::LLVMFuncOp>()) {
+    if (!function->hasAttr(NVVM::NVVMDialect::getMaxntidAttrName()))
+      continue;
+    function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), unit);
+    for (unsigned i = 0; i < function.getNumArguments(); ++i)
+      if (function.getArgAttr(i, LLVM::LLVMDialect::getByValAttrName()))
+        function.setArgAttr(i, NVVM::NVVMDialect::getGridConstantAttrName(), unit);
+  }
+}
+
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   // Assembly may hold barriers and warp-wide products, which must not be moved
   // or copied into a branch that only some lanes take.
@@ -128,6 +141,7 @@ static FailureOr<std::string> emitPtx(ModuleOp kernels, const model::Gpu &gpu) {
     return emitError(kernels.getLoc(), "this LLVM was built without its NVPTX back end");
   kernels->setAttr(LLVM::LLVMDialect::getDataLayoutAttrName(),
                    StringAttr::get(kernels.getContext(), machine->createDataLayout().getStringRepresentation()));
+  markKernels(kernels);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(kernels, context, "braid");
