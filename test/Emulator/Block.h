@@ -89,7 +89,7 @@ struct Warp {
   Block *block = nullptr;
   int index = 0;
   uint32_t *registers = nullptr;
-  Mask alive = 0;
+  Mask alive = 0, carries = 0;
   std::vector<Path> paths;
   const Instruction *instruction = nullptr;
   Clock clock;

@@ -27,6 +27,26 @@ static Action decodePredicateLogic(Decoder &d) {
   };
 }
 
+/// An addition or subtraction that takes or leaves a carry, which for the
+/// latter is a borrow.
+template <typename U>
+static Action decodeCarrying(Decoder &d, bool leaves) {
+  bool adds = d.name[0] == 'a', takes = d.name.back() == 'c';
+  Value result = d.destination(kTypeOf<U>);
+  Value a = d.source(kTypeOf<U>), b = d.source(kTypeOf<U>);
+  return [=](Warp &warp, Mask active) {
+    for (int lane : Lanes{active}) {
+      __uint128_t x = warp.get(a, lane), y = warp.get(b, lane);
+      y += takes && (warp.carries >> lane & 1);
+      x = adds ? x + y : x - y;
+      warp.set(result, lane, static_cast<U>(x));
+      if (leaves)
+        warp.carries = (warp.carries & ~(Mask{1} << lane)) |
+                       Mask{x >> 8 * sizeof(U) != 0} << lane;
+    }
+  };
+}
+
 /// What does not depend on the sign. `W` is `U`, or wide enough not to overflow
 /// when promoted.
 template <typename U>
@@ -34,6 +54,11 @@ static Action decodeSignless(Decoder &d) {
   using W = Stored<U>;
   constexpr uint32_t kBits = sizeof(U) * 8;
   std::string_view name = d.name;
+  if (bool leaves = (name == "add" || name == "sub" || name == "addc" ||
+                     name == "subc") &&
+                    d.take("cc");
+      leaves || name == "addc" || name == "subc")
+    return decodeCarrying<U>(d, leaves);
   if (name == "add")
     return lanewise<U, U, U>(d, [](W a, W b) { return a + b; });
   if (name == "sub")

@@ -17,6 +17,8 @@ VALUES = {
     "mul.wide.s16 %r0, -3, 300": 2**32 - 900,
     "mul.hi.u64 %d0, -1, 5; cvt.u32.u64 %r0, %d0": 4,
     "rem.s32 %r0, -7, 3": 0xFFFFFFFF,
+    "add.cc.u64 %d0, -1, 2; addc.cc.u32 %r0, -1, 0; addc.u32 %r0, %r0, 4": 5,
+    "sub.cc.u32 %r0, 1, 2; subc.cc.u32 %r0, 7, 1; subc.u32 %r0, %r0, 1": 4,
     "shr.s32 %r0, -8, 40": 0xFFFFFFFF,
     "shl.b32 %r0, 1, 32": 0,
     "bfe.s32 %r0, 0xA50, 8, 4": 0xFFFFFFFA,
