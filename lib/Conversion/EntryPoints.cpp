@@ -237,7 +237,8 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
     arguments.append({builder.getAddress(tableGlobal), builder.getAddress(body),
                       builder.getAddress(rehearsal)});
     if (program)
-      arguments.append({builder.getAddress(program), builder.getString(scalars)});
+      arguments.append(
+          {builder.getAddress(program), builder.getString(scalars)});
     else if (initializer)
       arguments.append(
           {builder.getAddress(initializer), builder.getAddress(flag)});
@@ -247,7 +248,8 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
         builder, builder.call(callee, builder.getI32Type(), arguments));
   };
   define(name, program ? "braidRtGpuCall" : "braidRtCall", /*numArguments=*/3);
-  define(getSizesName(name), program ? "braidRtGpuSizes" : "braidRtSizes", /*numArguments=*/4);
+  define(getSizesName(name), program ? "braidRtGpuSizes" : "braidRtSizes",
+         /*numArguments=*/4);
   builder
       .addGlobal(getAbiName(name), builder.getI32Type(),
                  builder.getI32IntegerAttr(BRAID_ABI_VERSION),

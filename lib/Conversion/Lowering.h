@@ -34,8 +34,10 @@ public:
   mlir::func::FuncOp intern(mlir::func::FuncOp function, mlir::Attribute tag);
 
 private:
-  llvm::DenseMap<llvm::hash_code,
-                 llvm::SmallVector<std::pair<mlir::func::FuncOp, mlir::Attribute>>> known;
+  llvm::DenseMap<
+      llvm::hash_code,
+      llvm::SmallVector<std::pair<mlir::func::FuncOp, mlir::Attribute>>>
+      known;
 };
 
 /// The buffer that `view` is a part, reshape or cast of.

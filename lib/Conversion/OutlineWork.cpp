@@ -195,7 +195,8 @@ func::FuncOp Outliner::createAdapter(func::FuncOp body,
 
 func::FuncOp FunctionPool::intern(func::FuncOp function, Attribute tag) {
   constexpr auto kFlags = OperationEquivalence::IgnoreLocations;
-  llvm::hash_code hash = llvm::hash_combine(function.getFunctionType(), function.getArgAttrsAttr(), tag);
+  llvm::hash_code hash = llvm::hash_combine(function.getFunctionType(),
+                                            function.getArgAttrsAttr(), tag);
   function.front().walk([&](Operation *op) {
     hash = llvm::hash_combine(
         hash, OperationEquivalence::computeHash(
@@ -203,8 +204,10 @@ func::FuncOp FunctionPool::intern(func::FuncOp function, Attribute tag) {
                   OperationEquivalence::ignoreHashValue, kFlags));
   });
   for (auto [other, otherTag] : known[hash])
-    if (otherTag == tag && other.getArgAttrsAttr() == function.getArgAttrsAttr() &&
-        OperationEquivalence::isRegionEquivalentTo(&other.getBody(), &function.getBody(), kFlags))
+    if (otherTag == tag &&
+        other.getArgAttrsAttr() == function.getArgAttrsAttr() &&
+        OperationEquivalence::isRegionEquivalentTo(&other.getBody(),
+                                                   &function.getBody(), kFlags))
       return other;
   known[hash].emplace_back(function, tag);
   return function;

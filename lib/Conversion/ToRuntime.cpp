@@ -6,8 +6,8 @@
 
 #include "Gpu/Kernels.h"
 #include "Lowering.h"
-#include "braid/Target/Gpu.h"
 #include "RuntimeBuilder.h"
+#include "braid/Target/Gpu.h"
 
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"

@@ -48,8 +48,11 @@ LogicalResult OnceOp::verify() { return verifyInLaunch(*this); }
 LogicalResult RoleOp::verify() {
   if (getThreads() == 0 || getThreads() % kWarpThreads)
     return emitOpError("takes whole warps");
-  auto next = getBody()->empty() ? nullptr : dyn_cast<NextOp>(getBody()->back());
-  if (!next || !llvm::equal(next.getOperandTypes(), getBody()->getArgumentTypes()))
-    return emitOpError("must end in a braid.gpu.next with a value for each argument");
+  auto next =
+      getBody()->empty() ? nullptr : dyn_cast<NextOp>(getBody()->back());
+  if (!next ||
+      !llvm::equal(next.getOperandTypes(), getBody()->getArgumentTypes()))
+    return emitOpError(
+        "must end in a braid.gpu.next with a value for each argument");
   return verifyInLaunch(*this);
 }

@@ -34,14 +34,15 @@ Session::Session(llvm::raw_ostream &diagnostics)
   // An op can hold a model's weights.
   context.printOpOnDiagnostic(false);
   // MLIR would begin this with `<unknown>:0:`.
-  context.getDiagEngine().registerHandler([&diagnostics](Diagnostic &diagnostic) {
-    if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
-        diagnostic.getSeverity() != DiagnosticSeverity::Error ||
-        !diagnostic.getNotes().empty())
-      return failure();
-    llvm::WithColor::error(diagnostics) << diagnostic << "\n";
-    return success();
-  });
+  context.getDiagEngine().registerHandler(
+      [&diagnostics](Diagnostic &diagnostic) {
+        if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
+            diagnostic.getSeverity() != DiagnosticSeverity::Error ||
+            !diagnostic.getNotes().empty())
+          return failure();
+        llvm::WithColor::error(diagnostics) << diagnostic << "\n";
+        return success();
+      });
 }
 
 /// Whether only blank lines follow the one that `diagnostic` is about.

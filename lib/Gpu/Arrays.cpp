@@ -19,7 +19,8 @@ using namespace braid;
 using namespace braid::device;
 
 static bool isReshape(Operation *op) {
-  return isa_and_present<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::CastOp>(op);
+  return isa_and_present<tensor::ExpandShapeOp, tensor::CollapseShapeOp,
+                         tensor::CastOp>(op);
 }
 
 /// Every layout starts a segment at a multiple of the static sizes of its rows.
@@ -33,7 +34,8 @@ static int64_t getRowAlignment(Value tensor) {
   return bytes;
 }
 
-/// The alignment of a map's new `tensor`, which may be laid out as it is yielded.
+/// The alignment of a map's new `tensor`, which may be laid out as it is
+/// yielded.
 static int64_t getResultAlignment(Value tensor) {
   int64_t bytes = kVectorBytes;
   for (Operation *user : tensor.getUsers())
@@ -44,7 +46,8 @@ static int64_t getResultAlignment(Value tensor) {
   return bytes;
 }
 
-/// A work op's operands are whole allocations, unless they are a map's segments.
+/// A work op's operands are whole allocations, unless they are a map's
+/// segments.
 static int64_t getAlignment(Value tensor) {
   if (!tensor.getParentRegion()->getParentOfType<RaggedMapOp>())
     return kVectorBytes;
@@ -59,7 +62,8 @@ static int64_t getAlignment(Value tensor) {
   auto map = dyn_cast<RaggedMapOp>(tensor.getParentRegion()->getParentOp());
   if (!map)
     return bytes;
-  Value ragged = map.getInputs()[cast<BlockArgument>(tensor).getArgNumber() - 1];
+  Value ragged =
+      map.getInputs()[cast<BlockArgument>(tensor).getArgNumber() - 1];
   if (auto earlier = ragged.getDefiningOp<RaggedMapOp>())
     return std::min(bytes, getAlignment(earlier.getYield()->getOperand(
                                cast<OpResult>(ragged).getResultNumber())));
@@ -81,7 +85,8 @@ Array Array::of(DeviceBuilder &b, Value tensor) {
     array.sizes.clear();
     llvm::SmallBitVector dropped = slice.getDroppedDims();
     for (auto [dim, first, size, step] :
-         llvm::enumerate(slice.getMixedOffsets(), slice.getMixedSizes(), slice.getMixedStrides())) {
+         llvm::enumerate(slice.getMixedOffsets(), slice.getMixedSizes(),
+                         slice.getMixedStrides())) {
       array.offset = array.offset + b.of(first) * whole[dim];
       if (dropped[dim])
         continue;
@@ -93,10 +98,13 @@ Array Array::of(DeviceBuilder &b, Value tensor) {
   if (isPartOfAnother(tensor)) {
     auto expand = tensor.getDefiningOp<tensor::ExpandShapeOp>();
     array = of(b, expand.getSrc());
-    SmallVector<Int> whole = std::exchange(array.strides, SmallVector<Int>(type.getRank(), b.wide(0)));
-    array.sizes = llvm::map_to_vector(expand.getMixedOutputShape(),
-                                      [&](OpFoldResult size) { return b.of(size); });
-    for (auto [group, stride] : llvm::zip(expand.getReassociationIndices(), whole))
+    SmallVector<Int> whole = std::exchange(
+        array.strides, SmallVector<Int>(type.getRank(), b.wide(0)));
+    array.sizes =
+        llvm::map_to_vector(expand.getMixedOutputShape(),
+                            [&](OpFoldResult size) { return b.of(size); });
+    for (auto [group, stride] :
+         llvm::zip(expand.getReassociationIndices(), whole))
       for (int64_t dim : llvm::reverse(group))
         array.strides[dim] = std::exchange(stride, stride * array.sizes[dim]);
     return array;
@@ -143,16 +151,19 @@ Values Array::read(DeviceBuilder &b, Int at, Int step, int64_t count) const {
     if (i > 0 && step.is(0))
       elements.push_back(Value(elements.front()));
     else
-      elements.append(b.load(b.advance(pointer, element, at + step * i), element, width,
+      elements.append(b.load(b.advance(pointer, element, at + step * i),
+                             element, width,
                              /*constant=*/true));
   }
   return elements;
 }
 
-void Array::write(DeviceBuilder &b, Int at, Int step, ValueRange elements, Int condition) const {
+void Array::write(DeviceBuilder &b, Int at, Int step, ValueRange elements,
+                  Int condition) const {
   int64_t count = elements.size(), width = getWidth(*this, at, step, count);
   for (int64_t i = 0; i < count; i += width)
-    b.storeIf(condition, b.advance(pointer, element, at + step * i), elements.slice(i, width));
+    b.storeIf(condition, b.advance(pointer, element, at + step * i),
+              elements.slice(i, width));
 }
 
 const Array &WorkBuilder::read(Value tensor) {
@@ -164,12 +175,14 @@ const Array &WorkBuilder::read(Value tensor) {
   return *array;
 }
 
-const Array &WorkBuilder::write(RankedTensorType type, ArrayRef<Int> sizes, Value replaced) {
+const Array &WorkBuilder::write(RankedTensorType type, ArrayRef<Int> sizes,
+                                Value replaced) {
   Values dynamic;
   for (auto [dim, size] : llvm::enumerate(sizes))
     if (type.isDynamicDim(dim))
       dynamic.push_back(size.wide());
-  Array &array = arrays.emplace_back(Array::of(b, tensor::EmptyOp::create(b, type, dynamic)));
+  Array &array = arrays.emplace_back(
+      Array::of(b, tensor::EmptyOp::create(b, type, dynamic)));
   if (replaced)
     array.alignment = getAlignment(replaced);
   outputs.insert(array.stored);
@@ -177,12 +190,14 @@ const Array &WorkBuilder::write(RankedTensorType type, ArrayRef<Int> sizes, Valu
 }
 
 WorkOp WorkBuilder::create(Int items, LaunchAttr launch) {
-  auto work = WorkOp::create(b, Value(items.wide()), inputs.getArrayRef(), outputs.getArrayRef());
+  auto work = WorkOp::create(b, Value(items.wide()), inputs.getArrayRef(),
+                             outputs.getArrayRef());
   work->setAttr(kLaunchName, launch);
   b.setInsertionPointToStart(work.getBody());
   IRMapping buffers;
   buffers.map(work.getOperands().drop_front(), work.getBuffers());
-  Type global = LLVM::LLVMPointerType::get(b.getContext(), unsigned(NVVM::NVVMMemorySpace::Global));
+  Type global = LLVM::LLVMPointerType::get(
+      b.getContext(), unsigned(NVVM::NVVMMemorySpace::Global));
   for (Array &array : arrays) {
     array.buffer = buffers.lookup(array.stored);
     array.pointer = AddressOp::create(b, global, array.buffer);
@@ -190,9 +205,10 @@ WorkOp WorkBuilder::create(Int items, LaunchAttr launch) {
   return work;
 }
 
-Values device::evaluateBody(DeviceBuilder &b, Operation *stage, ValueRange arguments,
-                         ArrayRef<Int> point,
-                         function_ref<Value(Operation *, IRMapping &)> replace) {
+Values
+device::evaluateBody(DeviceBuilder &b, Operation *stage, ValueRange arguments,
+                     ArrayRef<Int> point,
+                     function_ref<Value(Operation *, IRMapping &)> replace) {
   Block &body = stage->getRegion(0).front();
   IRMapping mapping;
   for (auto [formal, actual] : llvm::zip(body.getArguments(), arguments))
@@ -200,13 +216,15 @@ Values device::evaluateBody(DeviceBuilder &b, Operation *stage, ValueRange argum
       mapping.map(formal, actual);
   for (Operation &op : body.without_terminator()) {
     auto index = dyn_cast<linalg::IndexOp>(op);
-    if (Value value = index ? Value(point[index.getDim()].wide()) : replace(&op, mapping))
+    if (Value value =
+            index ? Value(point[index.getDim()].wide()) : replace(&op, mapping))
       mapping.map(op.getResult(0), value);
     else
       b.clone(op, mapping);
   }
-  return llvm::map_to_vector(body.getTerminator()->getOperands(),
-                             [&](Value value) { return mapping.lookupOrDefault(value); });
+  return llvm::map_to_vector(
+      body.getTerminator()->getOperands(),
+      [&](Value value) { return mapping.lookupOrDefault(value); });
 }
 
 SmallVector<Int> device::delinearize(Int index, ArrayRef<Int> extents) {

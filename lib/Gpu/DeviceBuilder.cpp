@@ -43,7 +43,8 @@ static int countZeros(Value value, int enough, unsigned depth = 0) {
     int right = of(1, enough);
     return right + of(0, enough - right);
   }
-  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp, arith::RemUIOp>(op))
+  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp,
+          arith::RemUIOp>(op))
     return of(0, of(1, enough));
   return 0;
 }
@@ -68,7 +69,8 @@ Int Int::narrow() const {
 }
 
 Int Int::lift(int64_t y) const {
-  return b->of(Value(arith::ConstantOp::create(*b, b->getIntegerAttr(value.getType(), y))));
+  return b->of(Value(
+      arith::ConstantOp::create(*b, b->getIntegerAttr(value.getType(), y))));
 }
 
 Int Int::apply(Kind kind, Int other) const {
@@ -111,7 +113,9 @@ Int Int::apply(Kind kind, Int other) const {
 Int Int::pick(Int x, Int y) const { return b->of(b->select(value, x, y)); }
 
 int64_t device::getStoredBytes(Type type) {
-  return type.isIndex() ? 8 : llvm::PowerOf2Ceil(llvm::divideCeil(type.getIntOrFloatBitWidth(), 8));
+  return type.isIndex() ? 8
+                        : llvm::PowerOf2Ceil(llvm::divideCeil(
+                              type.getIntOrFloatBitWidth(), 8));
 }
 
 Int DeviceBuilder::of(OpFoldResult value) {
@@ -127,26 +131,36 @@ Int DeviceBuilder::truth(bool value) {
   return of(Value(arith::ConstantOp::create(*this, getBoolAttr(value))));
 }
 
-Int DeviceBuilder::thread() { return of(Value(NVVM::ThreadIdXOp::create(*this, getI32Type()))); }
-Int DeviceBuilder::block() { return of(Value(NVVM::BlockIdXOp::create(*this, getI32Type()))); }
-Int DeviceBuilder::blocks() { return of(Value(NVVM::GridDimXOp::create(*this, getI32Type()))); }
+Int DeviceBuilder::thread() {
+  return of(Value(NVVM::ThreadIdXOp::create(*this, getI32Type())));
+}
+Int DeviceBuilder::block() {
+  return of(Value(NVVM::BlockIdXOp::create(*this, getI32Type())));
+}
+Int DeviceBuilder::blocks() {
+  return of(Value(NVVM::GridDimXOp::create(*this, getI32Type())));
+}
 
-Values DeviceBuilder::iterate(Int begin, Int end, int64_t step, ValueRange initial,
+Values DeviceBuilder::iterate(Int begin, Int end, int64_t step,
+                              ValueRange initial,
                               function_ref<Values(Int, Values)> body) {
   std::optional<int64_t> first = begin.getConstant(), last = end.getConstant();
   if (first && last && *last <= *first + step)
     return *last <= *first ? Values(initial) : body(begin, initial);
-  bool isWide = Value(begin).getType().isIndex() || Value(end).getType().isIndex();
+  bool isWide =
+      Value(begin).getType().isIndex() || Value(end).getType().isIndex();
   Value from = isWide ? begin.wide() : begin, to = isWide ? end.wide() : end;
   Value by = isWide ? wide(step) : small(step);
-  return scf::ForOp::create(*this, from, to, by, initial,
-                            [&](OpBuilder &, Location, Value i, ValueRange carried) {
-                              scf::YieldOp::create(*this, body(of(i), carried));
-                            })
+  return scf::ForOp::create(
+             *this, from, to, by, initial,
+             [&](OpBuilder &, Location, Value i, ValueRange carried) {
+               scf::YieldOp::create(*this, body(of(i), carried));
+             })
       .getResults();
 }
 
-void DeviceBuilder::repeat(Int begin, Int end, int64_t step, function_ref<void(Int)> body) {
+void DeviceBuilder::repeat(Int begin, Int end, int64_t step,
+                           function_ref<void(Int)> body) {
   iterate(begin, end, step, {}, [&](Int i, const Values &) {
     body(i);
     return Values();
@@ -159,16 +173,23 @@ Values DeviceBuilder::choose(Int condition, function_ref<Values()> ifTrue,
     return *known ? ifTrue() : ifFalse();
   return scf::IfOp::create(
              *this, Value(condition),
-             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, ifTrue()); },
-             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, ifFalse()); })
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(*this, ifTrue());
+             },
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(*this, ifFalse());
+             })
       .getResults();
 }
 
 void DeviceBuilder::syncBlock() { NVVM::Barrier0Op::create(*this); }
 
-static Value shuffleWord(DeviceBuilder &b, Value word, int64_t lane, NVVM::ShflKind kind) {
-  Value all = b.small(kAllLanes), source = b.small(lane), last = b.small(kLastLane);
-  return NVVM::ShflOp::create(b, word.getType(), all, word, source, last, kind, UnitAttr());
+static Value shuffleWord(DeviceBuilder &b, Value word, int64_t lane,
+                         NVVM::ShflKind kind) {
+  Value all = b.small(kAllLanes), source = b.small(lane),
+        last = b.small(kLastLane);
+  return NVVM::ShflOp::create(b, word.getType(), all, word, source, last, kind,
+                              UnitAttr());
 }
 
 Value DeviceBuilder::shuffle(Value value, int64_t distance) {
@@ -177,20 +198,25 @@ Value DeviceBuilder::shuffle(Value value, int64_t distance) {
     return shuffleWord(*this, value, distance, NVVM::ShflKind::bfly);
   if (type.isIndex())
     return arith::IndexCastOp::create(
-        *this, type, shuffle(arith::IndexCastOp::create(*this, pair, value), distance));
+        *this, type,
+        shuffle(arith::IndexCastOp::create(*this, pair, value), distance));
   if (isa<FloatType>(type)) {
-    Value bits = arith::BitcastOp::create(*this, getIntegerType(type.getIntOrFloatBitWidth()), value);
+    Value bits = arith::BitcastOp::create(
+        *this, getIntegerType(type.getIntOrFloatBitWidth()), value);
     return arith::BitcastOp::create(*this, type, shuffle(bits, distance));
   }
   if (type.getIntOrFloatBitWidth() < 32)
-    return arith::TruncIOp::create(*this, type,
-                                   shuffle(arith::ExtUIOp::create(*this, word, value), distance));
+    return arith::TruncIOp::create(
+        *this, type,
+        shuffle(arith::ExtUIOp::create(*this, word, value), distance));
   Value result = arith::ConstantOp::create(*this, getZeroAttr(type));
   for (unsigned bit = 0; bit < type.getIntOrFloatBitWidth(); bit += 32) {
     Value by = arith::ConstantOp::create(*this, getIntegerAttr(type, bit));
-    Value part = arith::TruncIOp::create(*this, word, arith::ShRUIOp::create(*this, value, by));
+    Value part = arith::TruncIOp::create(
+        *this, word, arith::ShRUIOp::create(*this, value, by));
     part = arith::ExtUIOp::create(*this, type, shuffle(part, distance));
-    result = arith::OrIOp::create(*this, result, arith::ShLIOp::create(*this, part, by));
+    result = arith::OrIOp::create(*this, result,
+                                  arith::ShLIOp::create(*this, part, by));
   }
   return result;
 }
@@ -200,12 +226,14 @@ Int DeviceBuilder::uniform(Int value) {
 }
 
 Int DeviceBuilder::ballot(Int condition) {
-  return of(Value(NVVM::VoteSyncOp::create(*this, getI32Type(), Value(small(kAllLanes)),
-                                           Value(condition), NVVM::VoteSyncKind::ballot)));
+  return of(Value(
+      NVVM::VoteSyncOp::create(*this, getI32Type(), Value(small(kAllLanes)),
+                               Value(condition), NVVM::VoteSyncKind::ballot)));
 }
 
 Value DeviceBuilder::shared(Int bytes) {
-  Type type = LLVM::LLVMPointerType::get(getContext(), unsigned(NVVM::NVVMMemorySpace::Shared));
+  Type type = LLVM::LLVMPointerType::get(
+      getContext(), unsigned(NVVM::NVVMMemorySpace::Shared));
   return advance(SharedOp::create(*this, type), getI8Type(), bytes);
 }
 
@@ -224,8 +252,8 @@ Value DeviceBuilder::advance(Value pointer, Type element, Int elements) {
                    of(Value(sum.getRhs())));
   if (offset.getType().isIndex())
     offset = createOrFold<arith::IndexCastOp>(getI64Type(), offset);
-  return LLVM::GEPOp::create(*this, pointer.getType(), getStoredType(element), pointer,
-                             ValueRange(offset));
+  return LLVM::GEPOp::create(*this, pointer.getType(), getStoredType(element),
+                             pointer, ValueRange(offset));
 }
 
 /// What an element is read and written as.
@@ -233,14 +261,18 @@ static Type getAccessType(Type element) {
   return isa<FloatType>(element) ? element : getStoredType(element);
 }
 
-Values DeviceBuilder::load(Value pointer, Type element, int64_t count, bool constant) {
+Values DeviceBuilder::load(Value pointer, Type element, int64_t count,
+                           bool constant) {
   Type stored = getAccessType(element);
-  Value all = LLVM::LoadOp::create(*this, count == 1 ? stored : VectorType::get(count, stored),
-                                   pointer, count * getStoredBytes(element),
-                                   /*isVolatile=*/false, /*isNonTemporal=*/false, constant);
+  Value all = LLVM::LoadOp::create(
+      *this, count == 1 ? stored : VectorType::get(count, stored), pointer,
+      count * getStoredBytes(element),
+      /*isVolatile=*/false, /*isNonTemporal=*/false, constant);
   Values elements;
   for (int64_t i = 0; i < count; ++i) {
-    Value one = count == 1 ? all : LLVM::ExtractElementOp::create(*this, all, Value(small(i)));
+    Value one = count == 1 ? all
+                           : LLVM::ExtractElementOp::create(*this, all,
+                                                            Value(small(i)));
     if (element.isIndex())
       one = arith::IndexCastOp::create(*this, element, one);
     else if (stored != element)
@@ -262,14 +294,16 @@ static Value gather(DeviceBuilder &b, ValueRange elements) {
       one = arith::IndexCastOp::create(b, stored, one);
     else if (stored != element)
       one = arith::ExtUIOp::create(b, stored, one);
-    all = all ? LLVM::InsertElementOp::create(b, all, one, Value(b.small(i))) : one;
+    all = all ? LLVM::InsertElementOp::create(b, all, one, Value(b.small(i)))
+              : one;
   }
   return all;
 }
 
 void DeviceBuilder::store(Value pointer, ValueRange elements) {
   LLVM::StoreOp::create(*this, gather(*this, elements), pointer,
-                        elements.size() * getStoredBytes(elements.front().getType()));
+                        elements.size() *
+                            getStoredBytes(elements.front().getType()));
 }
 
 void DeviceBuilder::storeIf(Int condition, Value pointer, ValueRange elements) {
@@ -279,30 +313,36 @@ void DeviceBuilder::storeIf(Int condition, Value pointer, ValueRange elements) {
   Values operands = {condition, pointer};
   Value all = gather(*this, elements);
   if (bytes <= 4) {
-    operands.push_back(createOrFold<LLVM::BitcastOp>(getIntegerType(8 * bytes), all));
+    operands.push_back(
+        createOrFold<LLVM::BitcastOp>(getIntegerType(8 * bytes), all));
     assemble(llvm::formatv("@$0 st.global.b{0} [$1], $2;", 8 * bytes),
              bytes == 2 ? "b,l,h" : "b,l,r", operands);
     return;
   }
-  all = createOrFold<LLVM::BitcastOp>(VectorType::get(bytes / 4, getI32Type()), all);
+  all = createOrFold<LLVM::BitcastOp>(VectorType::get(bytes / 4, getI32Type()),
+                                      all);
   for (int64_t word = 0; word < bytes / 4; ++word)
-    operands.push_back(LLVM::ExtractElementOp::create(*this, all, Value(small(word))));
+    operands.push_back(
+        LLVM::ExtractElementOp::create(*this, all, Value(small(word))));
   if (bytes == 8)
     assemble("@$0 st.global.v2.b32 [$1], {$2, $3};", "b,l,r,r", operands);
   else
-    assemble("@$0 st.global.v4.b32 [$1], {$2, $3, $4, $5};", "b,l,r,r,r,r", operands);
+    assemble("@$0 st.global.v4.b32 [$1], {$2, $3, $4, $5};", "b,l,r,r,r,r",
+             operands);
 }
 
-Values DeviceBuilder::assemble(const Twine &text, const Twine &constraints, ValueRange operands,
-                               TypeRange results) {
+Values DeviceBuilder::assemble(const Twine &text, const Twine &constraints,
+                               ValueRange operands, TypeRange results) {
   Type type = results.size() == 1 ? results.front() : Type();
   if (results.size() > 1)
-    type = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
-  Value result = LLVM::InlineAsmOp::create(*this, type, operands, text.str(), constraints.str(),
-                                           /*has_side_effects=*/true, /*is_align_stack=*/false,
-                                           LLVM::TailCallKind::None, LLVM::AsmDialectAttr(),
-                                           ArrayAttr())
-                     .getRes();
+    type = LLVM::LLVMStructType::getLiteral(getContext(),
+                                            llvm::to_vector(results));
+  Value result =
+      LLVM::InlineAsmOp::create(
+          *this, type, operands, text.str(), constraints.str(),
+          /*has_side_effects=*/true, /*is_align_stack=*/false,
+          LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
+          .getRes();
   return results.empty() ? Values() : unpack(result);
 }
 
@@ -330,9 +370,10 @@ Value DeviceBuilder::convert(Value value, Type type) {
 
 Value DeviceBuilder::pack(Value first, Value second, Type type) {
   // One instruction rounds both.
-  auto x = first.getDefiningOp<arith::TruncFOp>(), y = second.getDefiningOp<arith::TruncFOp>();
-  if (x && y && first.getType() == type && !x.getRoundingmode() && x.getIn().getType().isF32() &&
-      y.getIn().getType().isF32())
+  auto x = first.getDefiningOp<arith::TruncFOp>(),
+       y = second.getDefiningOp<arith::TruncFOp>();
+  if (x && y && first.getType() == type && !x.getRoundingmode() &&
+      x.getIn().getType().isF32() && y.getIn().getType().isF32())
     return pack(x.getIn(), y.getIn(), type);
   Value pair = gather(*this, {first, second});
   if (first.getType() != type)
@@ -340,20 +381,31 @@ Value DeviceBuilder::pack(Value first, Value second, Type type) {
   return LLVM::BitcastOp::create(*this, getI32Type(), pair);
 }
 
-Value DeviceBuilder::plus(Value x, Value y) { return arith::AddFOp::create(*this, x, y); }
-Value DeviceBuilder::minus(Value x, Value y) { return arith::SubFOp::create(*this, x, y); }
-Value DeviceBuilder::times(Value x, Value y) { return arith::MulFOp::create(*this, x, y); }
-Value DeviceBuilder::fma(Value x, Value y, Value z) { return math::FmaOp::create(*this, x, y, z); }
-Value DeviceBuilder::larger(Value x, Value y) { return arith::MaxNumFOp::create(*this, x, y); }
+Value DeviceBuilder::plus(Value x, Value y) {
+  return arith::AddFOp::create(*this, x, y);
+}
+Value DeviceBuilder::minus(Value x, Value y) {
+  return arith::SubFOp::create(*this, x, y);
+}
+Value DeviceBuilder::times(Value x, Value y) {
+  return arith::MulFOp::create(*this, x, y);
+}
+Value DeviceBuilder::fma(Value x, Value y, Value z) {
+  return math::FmaOp::create(*this, x, y, z);
+}
+Value DeviceBuilder::larger(Value x, Value y) {
+  return arith::MaxNumFOp::create(*this, x, y);
+}
 
 Int DeviceBuilder::compare(arith::CmpFPredicate predicate, Value x, double y) {
-  return of(Value(arith::CmpFOp::create(*this, predicate, x, real(x.getType(), y))));
+  return of(
+      Value(arith::CmpFOp::create(*this, predicate, x, real(x.getType(), y))));
 }
 
 Value DeviceBuilder::exp2(Value x) {
   if (!x.getType().isF32())
     return math::Exp2Op::create(*this, x);
-  return LLVM::CallIntrinsicOp::create(*this, x.getType(),
-                                       getStringAttr("llvm.nvvm.ex2.approx.ftz"), x)
+  return LLVM::CallIntrinsicOp::create(
+             *this, x.getType(), getStringAttr("llvm.nvvm.ex2.approx.ftz"), x)
       .getResult(0);
 }

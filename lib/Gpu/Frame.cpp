@@ -12,7 +12,8 @@ using namespace braid::device;
 using namespace braid::model;
 
 void Axis::place(Int index, Point &point) const {
-  for (auto [loop, coordinate] : llvm::zip_equal(loops, delinearize(index, extents)))
+  for (auto [loop, coordinate] :
+       llvm::zip_equal(loops, delinearize(index, extents)))
     point[loop] = coordinate;
 }
 
@@ -25,16 +26,20 @@ Frame::Frame(DeviceBuilder &b, const Roles &roles, ValueRange given)
     : b(b), roles(roles), work(b) {
   for (Value extent : given)
     extents.push_back(b.of(extent));
-  for (auto [tensor, value] : llvm::zip_equal(roles.getChain().tensors, roles.analyzed->tensors))
+  for (auto [tensor, value] :
+       llvm::zip_equal(roles.getChain().tensors, roles.analyzed->tensors))
     arrays.push_back(tensor.producer ? nullptr : &work.read(value));
 }
 
 void Frame::addResults() {
   const Chain &chain = roles.getChain();
-  for (auto [id, result] : llvm::zip_equal(chain.results, roles.analyzed->op->getResults())) {
-    auto sizes = llvm::map_to_vector(chain.stages[*chain.tensors[id].producer].loops,
-                                     [&](LoopId loop) { return extents[loop]; });
-    results.push_back(&work.write(cast<RankedTensorType>(result.getType()), sizes, result));
+  for (auto [id, result] :
+       llvm::zip_equal(chain.results, roles.analyzed->op->getResults())) {
+    auto sizes =
+        llvm::map_to_vector(chain.stages[*chain.tensors[id].producer].loops,
+                            [&](LoopId loop) { return extents[loop]; });
+    results.push_back(
+        &work.write(cast<RankedTensorType>(result.getType()), sizes, result));
   }
 }
 
@@ -47,8 +52,11 @@ Int Frame::count(const LoopGroup &role) const {
 
 WorkOp Frame::enter(Int items, LaunchAttr launch) {
   WorkOp op = work.create(items, launch);
-  for (auto [axis, role] : {std::pair(&batch, &roles.batch), {&m, &roles.m}, {&n, &roles.n},
-                            {&k, &roles.k}, {&l, &roles.l}}) {
+  for (auto [axis, role] : {std::pair(&batch, &roles.batch),
+                            {&m, &roles.m},
+                            {&n, &roles.n},
+                            {&k, &roles.k},
+                            {&l, &roles.l}}) {
     axis->loops = *role;
     axis->extent = b.small(1);
     for (LoopId loop : *role) {
@@ -61,7 +69,8 @@ WorkOp Frame::enter(Int items, LaunchAttr launch) {
 }
 
 /// The offset of `run` in `array`, and its step.
-static std::pair<Int, Int> locate(const Array &array, ArrayRef<Index> indices, const Run &run) {
+static std::pair<Int, Int> locate(const Array &array, ArrayRef<Index> indices,
+                                  const Run &run) {
   Int at = array.offset, step = at * 0;
   for (auto [index, stride] : llvm::zip_equal(indices, array.strides)) {
     at = at + stride * index.offset;
@@ -75,8 +84,10 @@ static std::pair<Int, Int> locate(const Array &array, ArrayRef<Index> indices, c
 
 std::pair<Int, Int> Frame::locateResult(size_t number, const Run &run) const {
   const Chain &chain = roles.getChain();
-  const Stage &stage = chain.stages[*chain.tensors[chain.results[number]].producer];
-  return locate(*results[number], llvm::map_to_vector(stage.loops, Index::of), run);
+  const Stage &stage =
+      chain.stages[*chain.tensors[chain.results[number]].producer];
+  return locate(*results[number], llvm::map_to_vector(stage.loops, Index::of),
+                run);
 }
 
 Values Frame::read(const Access &access, const Run &run, Known &known) {
@@ -97,18 +108,23 @@ Values Frame::evaluate(TensorId tensor, const Run &run, Known &known) {
 
   Values elements;
   for (int64_t i = 0; i < run.count; ++i) {
-    auto point = llvm::map_to_vector(roles.analyzed->iterators[id], [&](LoopId loop) {
-      return i && loop == run.axis->loops.back() ? run.point[loop] + i : run.point[loop];
-    });
-    Values arguments = llvm::map_to_vector(inputs, [&](const Values &input) { return input[i]; });
-    elements.push_back(evaluateBody(b, roles.analyzed->stages[id], arguments, point,
-                                    [&](Operation *op, IRMapping &mapping) {
-                                      auto found = bypassed.find(op);
-                                      return found == bypassed.end()
-                                                 ? Value()
-                                                 : mapping.lookupOrDefault(op->getOperand(found->second));
-                                    })
-                           .front());
+    auto point =
+        llvm::map_to_vector(roles.analyzed->iterators[id], [&](LoopId loop) {
+          return i && loop == run.axis->loops.back() ? run.point[loop] + i
+                                                     : run.point[loop];
+        });
+    Values arguments = llvm::map_to_vector(
+        inputs, [&](const Values &input) { return input[i]; });
+    elements.push_back(
+        evaluateBody(b, roles.analyzed->stages[id], arguments, point,
+                     [&](Operation *op, IRMapping &mapping) {
+                       auto found = bypassed.find(op);
+                       return found == bypassed.end()
+                                  ? Value()
+                                  : mapping.lookupOrDefault(
+                                        op->getOperand(found->second));
+                     })
+            .front());
   }
   return known[tensor] = elements;
 }

@@ -22,7 +22,8 @@ using namespace braid::model;
 constexpr int64_t kBandRows = 2048;
 constexpr int64_t kMostPositions = int64_t{1} << 30;
 
-Fragment::Fragment(DeviceBuilder &b, Type type, Int row, Int column, int64_t rows, int64_t columns)
+Fragment::Fragment(DeviceBuilder &b, Type type, Int row, Int column,
+                   int64_t rows, int64_t columns)
     : row(row), column(column), rows(rows), columns(columns),
       values(rows * columns / kWarpThreads, b.real(type, 0)) {}
 
@@ -39,8 +40,8 @@ Values Fragment::pack(DeviceBuilder &b, Type type) const {
   return pairs;
 }
 
-Kernel::Kernel(DeviceBuilder &b, const Roles &roles, ValueRange extents, const GpuTiling &tiling,
-               const GpuFootprint &footprint)
+Kernel::Kernel(DeviceBuilder &b, const Roles &roles, ValueRange extents,
+               const GpuTiling &tiling, const GpuFootprint &footprint)
     : Frame(b, roles, extents), tiling(tiling), footprint(footprint),
       accumulator(roles.analyzed->computeType) {
   bypassScale();
@@ -51,34 +52,48 @@ static bool isMasked(const Roles &roles) {
 }
 
 WorkOp Kernel::begin(bool persists) {
-  Int parts = b.wide(1), batches = count(roles.batch), rows = count(roles.m), columns = count(roles.n);
+  Int parts = b.wide(1), batches = count(roles.batch), rows = count(roles.m),
+      columns = count(roles.n);
   if (tiling.part) {
-    parts = count(roles.isChain() ? roles.l : roles.k).ceilDiv(tiling.part).max(1);
+    parts =
+        count(roles.isChain() ? roles.l : roles.k).ceilDiv(tiling.part).max(1);
     auto allocate = [&](Int width) {
-      SmallVector<int64_t> shape = {ShapedType::kDynamic, ShapedType::kDynamic, ShapedType::kDynamic,
-                                    width.getConstant().value_or(ShapedType::kDynamic)};
-      return &work.write(RankedTensorType::get(shape, accumulator), {parts, batches, rows, width});
+      SmallVector<int64_t> shape = {
+          ShapedType::kDynamic, ShapedType::kDynamic, ShapedType::kDynamic,
+          width.getConstant().value_or(ShapedType::kDynamic)};
+      return &work.write(RankedTensorType::get(shape, accumulator),
+                         {parts, batches, rows, width});
     };
     partSums = allocate(columns);
     partStatistics = roles.softmax ? allocate(b.wide(2)) : nullptr;
   } else {
     addResults();
   }
-  Int items = batches * parts * rows.ceilDiv(tiling.m) * columns.ceilDiv(tiling.n);
-  Int fits = items.max(rows).max(columns).max(count(roles.k)).max(count(roles.l)) <= kMostPositions;
+  Int items =
+      batches * parts * rows.ceilDiv(tiling.m) * columns.ceilDiv(tiling.n);
+  Int fits =
+      items.max(rows).max(columns).max(count(roles.k)).max(count(roles.l)) <=
+      kMostPositions;
   if (!fits.is(1))
-    cf::AssertOp::create(b, fits, "a GPU kernel takes at most 2^30 rows, columns, terms and tiles");
+    cf::AssertOp::create(
+        b, fits,
+        "a GPU kernel takes at most 2^30 rows, columns, terms and tiles");
 
   // Under a causal mask, a long and a short row of tiles together always take
   // the same time.
-  unsigned run = !persists ? 0 : isMasked(roles) && !roles.getChain().perSegment ? 2 : 1;
-  WorkOp op = enter(items, LaunchAttr::get(b.getContext(), footprint.threads, footprint.sharedBytes,
+  unsigned run = !persists                                         ? 0
+                 : isMasked(roles) && !roles.getChain().perSegment ? 2
+                                                                   : 1;
+  WorkOp op = enter(items, LaunchAttr::get(b.getContext(), footprint.threads,
+                                           footprint.sharedBytes,
                                            footprint.resident, run));
   locateItem(b.of(Value(op.getItem())).narrow());
   if (isMasked(roles)) {
     Int tiles = m.extent.ceilDiv(tiling.m), tile = firstRow / tiling.m;
-    firstRow = (run == 2 ? (tile % 2).equals(1).select(tile / 2, tiles - 1 - tile / 2)
-                         : tiles - 1 - tile) * tiling.m;
+    firstRow =
+        (run == 2 ? (tile % 2).equals(1).select(tile / 2, tiles - 1 - tile / 2)
+                  : tiles - 1 - tile) *
+        tiling.m;
     skipMaskedSteps();
   }
   return op;
@@ -87,9 +102,12 @@ WorkOp Kernel::begin(bool persists) {
 void Kernel::locateItem(Int item) {
   Int summed = roles.isChain() ? l.extent : k.extent;
   int64_t step = roles.isChain() ? tiling.l : tiling.k;
-  Int rowTiles = m.extent.ceilDiv(tiling.m).max(1), columnTiles = n.extent.ceilDiv(tiling.n).max(1);
-  SmallVector<Int> at = delinearize(
-      item, {batch.extent, tiling.part ? summed.ceilDiv(tiling.part) : b.small(1), rowTiles * columnTiles});
+  Int rowTiles = m.extent.ceilDiv(tiling.m).max(1),
+      columnTiles = n.extent.ceilDiv(tiling.n).max(1);
+  SmallVector<Int> at =
+      delinearize(item, {batch.extent,
+                         tiling.part ? summed.ceilDiv(tiling.part) : b.small(1),
+                         rowTiles * columnTiles});
   batchIndex = at[0];
   part = at[1];
   batch.place(batchIndex, origin);
@@ -97,7 +115,8 @@ void Kernel::locateItem(Int item) {
   Int row = at[2] / columnTiles, column = at[2] % columnTiles;
   if (!roles.isChain() && !columnTiles.is(1)) {
     int64_t band = kBandRows / tiling.m;
-    Int first = at[2] / (columnTiles * band) * band, within = at[2] % (columnTiles * band);
+    Int first = at[2] / (columnTiles * band) * band,
+        within = at[2] % (columnTiles * band);
     Int height = (rowTiles - first).min(band);
     row = first + within % height;
     column = within / height;
@@ -133,21 +152,27 @@ SmallVector<IndexBounds> Kernel::getBlock(ArrayRef<LoopId> loops, Int step) {
 void Kernel::skipMaskedSteps() {
   auto softmax = cast<SoftmaxOp>(roles.analyzed->stages[*roles.softmax]);
   ArrayRef<LoopId> loops = roles.getChain().stages[*roles.softmax].loops;
-  Values range = b.iterate(firstStep, endStep, kWarpThreads, {endStep, firstStep},
-                           [&](Int base, const Values &known) -> Values {
-    Int step = base + b.lane();
-    Int open = b.ballot((step < endStep) & !b.of(buildIsMasked(b, softmax, getBlock(loops, step))));
-    Int lowest = b.of(Value(math::CountTrailingZerosOp::create(b, Value(open))));
-    Int above = b.of(Value(math::CountLeadingZerosOp::create(b, Value(open))));
-    Int first = b.of(known[0]), end = b.of(known[1]);
-    return {(!open).select(first, first.min(base + lowest)),
-            (!open).select(end, base + kWarpThreads - above)};
-  });
+  Values range = b.iterate(
+      firstStep, endStep, kWarpThreads, {endStep, firstStep},
+      [&](Int base, const Values &known) -> Values {
+        Int step = base + b.lane();
+        Int open =
+            b.ballot((step < endStep) &
+                     !b.of(buildIsMasked(b, softmax, getBlock(loops, step))));
+        Int lowest =
+            b.of(Value(math::CountTrailingZerosOp::create(b, Value(open))));
+        Int above =
+            b.of(Value(math::CountLeadingZerosOp::create(b, Value(open))));
+        Int first = b.of(known[0]), end = b.of(known[1]);
+        return {(!open).select(first, first.min(base + lowest)),
+                (!open).select(end, base + kWarpThreads - above)};
+      });
   endStep = b.of(range[1]);
   firstStep = b.of(range[0]).min(endStep);
 }
 
-LogicalResult device::tileChain(RewriterBase &rewriter, ChainOp chain, const Gpu &gpu) {
+LogicalResult device::tileChain(RewriterBase &rewriter, ChainOp chain,
+                                const Gpu &gpu) {
   llvm::Expected<AnalyzedChain> analyzed = analyzeChain(chain);
   if (!analyzed)
     return emitError(chain.getLoc(), "this chain cannot take a schedule: ")

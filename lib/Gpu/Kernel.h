@@ -20,7 +20,8 @@ namespace braid::device {
 /// on, and two of every eight columns from `2 * (lane % 4)` on.
 struct Fragment {
   /// All zeros, at `row` and `column` of the block's tile.
-  Fragment(DeviceBuilder &b, Type type, Int row, Int column, int64_t rows, int64_t columns);
+  Fragment(DeviceBuilder &b, Type type, Int row, Int column, int64_t rows,
+           int64_t columns);
 
   int64_t ownRows() const { return rows / 8; }
   int64_t ownColumns() const { return columns / 4; }
@@ -28,7 +29,9 @@ struct Fragment {
   Value &at(int64_t i, int64_t j) {
     return values[i / 2 * 2 * ownColumns() + j / 2 * 4 + i % 2 * 2 + j % 2];
   }
-  Int rowOf(DeviceBuilder &b, int64_t i) const { return row + b.lane() / 4 + 8 * i; }
+  Int rowOf(DeviceBuilder &b, int64_t i) const {
+    return row + b.lane() / 4 + 8 * i;
+  }
   Int columnOf(DeviceBuilder &b, int64_t j) const {
     return column + b.lane() % 4 * 2 + (j / 2 * 8 + j % 2);
   }
@@ -58,8 +61,8 @@ public:
   WorkOp begin(bool persists);
 
   Statistics getInitialStatistics(const Fragment &fragment);
-  /// Turns the first product's tile of `step` into the second's operand. Returns
-  /// the factors by which the rows summed so far must shrink.
+  /// Turns the first product's tile of `step` into the second's operand.
+  /// Returns the factors by which the rows summed so far must shrink.
   Values weigh(Fragment &scores, Int step, Statistics &statistics);
   /// Computes and stores the results, or this part's share of them.
   void finish(Fragment &sums, const Statistics &statistics);
@@ -76,16 +79,19 @@ public:
 private:
   void locateItem(Int item);
   void skipMaskedSteps();
-  llvm::SmallVector<IndexBounds> getBlock(llvm::ArrayRef<model::LoopId> loops, Int step);
+  llvm::SmallVector<IndexBounds> getBlock(llvm::ArrayRef<model::LoopId> loops,
+                                          Int step);
   void bypassScale();
-  Int proveUnmasked(Int step, llvm::DenseMap<mlir::Operation *, unsigned> &selects);
+  Int proveUnmasked(Int step,
+                    llvm::DenseMap<mlir::Operation *, unsigned> &selects);
   Values computeMiddle(Fragment scores, Int step);
   Values applySoftmax(Fragment &scores, Statistics &statistics);
   /// `exp` of a difference of scores.
   Value decay(Value from, Value to);
   Value invert(Value total, Int keys);
   Value acrossRow(Value value, Value (DeviceBuilder::*combine)(Value, Value));
-  Run getRun(Int row, const Axis &axis, Int column, int64_t tile, int64_t count);
+  Run getRun(Int row, const Axis &axis, Int column, int64_t tile,
+             int64_t count);
   void storeResults(Fragment &sums);
   void storePart(Fragment &sums, const Statistics &statistics);
 

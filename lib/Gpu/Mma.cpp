@@ -28,18 +28,23 @@ namespace {
 class MmaEmitter {
 public:
   explicit MmaEmitter(Kernel &kernel)
-      : kernel(kernel), b(kernel.b), roles(kernel.roles), t(kernel.tiling), f(kernel.footprint) {}
+      : kernel(kernel), b(kernel.b), roles(kernel.roles), t(kernel.tiling),
+        f(kernel.footprint) {}
   WorkOp emit();
 
 private:
-  const Array &getArray(GpuOperand operand) { return *kernel.arrays[roles.operands[operand]->tensor]; }
+  const Array &getArray(GpuOperand operand) {
+    return *kernel.arrays[roles.operands[operand]->tensor];
+  }
   SharedTile getTile(GpuOperand operand, Int number) {
     const SharedRing &ring = f.rings[operand];
     return {number % ring.tiles * ring.tileBytes + ring.offset, ring.pitch,
             layouts[operand].transposed, roles.factor};
   }
-  std::pair<Value, Int> findSource(GpuOperand operand, Int parallel, Int summed);
-  void copyWith(int64_t width, GpuOperand operand, const SharedTile &tile, Int parallel, Int summed);
+  std::pair<Value, Int> findSource(GpuOperand operand, Int parallel,
+                                   Int summed);
+  void copyWith(int64_t width, GpuOperand operand, const SharedTile &tile,
+                Int parallel, Int summed);
   void copy(GpuOperand operand, Int number, Int parallel, Int summed);
   void fetch(Int step);
   void multiplyStep(Fragment &sums, Int step);
@@ -57,11 +62,14 @@ private:
 } // namespace
 
 /// The address of an element of `operand`, and whether there is one.
-std::pair<Value, Int> MmaEmitter::findSource(GpuOperand operand, Int parallel, Int summed) {
+std::pair<Value, Int> MmaEmitter::findSource(GpuOperand operand, Int parallel,
+                                             Int summed) {
   bool isLast = operand == (roles.isChain() ? kD : kB);
   const Axis &outer = operand == kA ? kernel.m : isLast ? kernel.n : kernel.l;
   const Axis &inner = operand == kD ? kernel.l : kernel.k;
-  Int exists = outer.contains(parallel, operand == kA ? t.m : isLast ? t.n : t.l) &
+  Int exists = outer.contains(parallel, operand == kA ? t.m
+                                        : isLast      ? t.n
+                                                      : t.l) &
                inner.contains(summed, operand == kD ? t.l : t.k);
   Point point = kernel.origin;
   outer.place(parallel, point);
@@ -79,8 +87,9 @@ std::pair<Value, Int> MmaEmitter::findSource(GpuOperand operand, Int parallel, I
   const Layout &layout = layouts[operand];
   Value pointer = b.advance(array.pointer, array.element, layout.start);
   bool streamsRows = operand == kB && roles.isChain();
-  for (const Axis *axis : {&std::as_const(kernel.batch), streamsRows ? &inner : &outer,
-                           streamsRows ? &outer : &inner}) {
+  for (const Axis *axis :
+       {&std::as_const(kernel.batch), streamsRows ? &inner : &outer,
+        streamsRows ? &outer : &inner}) {
     Int offset = b.wide(0);
     for (LoopId loop : axis->loops)
       offset = offset + point[loop] * layout.strides[loop];
@@ -90,12 +99,14 @@ std::pair<Value, Int> MmaEmitter::findSource(GpuOperand operand, Int parallel, I
 }
 
 /// Fills `tile` in pieces of `width` elements, with zeros where there are none.
-void MmaEmitter::copyWith(int64_t width, GpuOperand operand, const SharedTile &tile, Int parallel,
-                          Int summed) {
+void MmaEmitter::copyWith(int64_t width, GpuOperand operand,
+                          const SharedTile &tile, Int parallel, Int summed) {
   const SharedRing &ring = f.rings[operand];
   Type element = getArray(operand).element;
-  int64_t bytes = width * getStoredBytes(element), perRow = ring.columns / width;
-  int64_t pieces = ring.rows * perRow, trips = llvm::divideCeil(pieces, f.threads);
+  int64_t bytes = width * getStoredBytes(element),
+          perRow = ring.columns / width;
+  int64_t pieces = ring.rows * perRow,
+          trips = llvm::divideCeil(pieces, f.threads);
   bool isAsync = element == roles.factor && bytes >= kLeastAsyncBytes;
 
   // Returns where a trip's piece goes, where it is, and whether it exists.
@@ -108,15 +119,20 @@ void MmaEmitter::copyWith(int64_t width, GpuOperand operand, const SharedTile &t
     }
     if (tile.transposed)
       std::swap(row, column);
-    auto [source, exists] = findSource(operand, parallel + row, summed + column);
+    auto [source, exists] =
+        findSource(operand, parallel + row, summed + column);
     return std::tuple(tile.at(b, row, column), source, exists);
   };
   auto isOwn = [&](Int trip) {
-    return pieces % f.threads == 0 || trip.getConstant().value_or(trips) < trips - 1
-               ? b.truth(true) : b.thread() + trip * f.threads < pieces;
+    return pieces % f.threads == 0 ||
+                   trip.getConstant().value_or(trips) < trips - 1
+               ? b.truth(true)
+               : b.thread() + trip * f.threads < pieces;
   };
 
-  int64_t together = isAsync && trips <= kMostUnrolled ? trips : std::gcd(trips, kLoadsInFlight);
+  int64_t together = isAsync && trips <= kMostUnrolled
+                         ? trips
+                         : std::gcd(trips, kLoadsInFlight);
   b.repeat(b.small(0), b.small(trips), together, [&](Int first) {
     SmallVector<std::tuple<Int, Value, Value>> loaded;
     for (int64_t i = 0; i < together; ++i) {
@@ -124,24 +140,32 @@ void MmaEmitter::copyWith(int64_t width, GpuOperand operand, const SharedTile &t
       auto [target, source, exists] = locate(first + i);
       if (!isAsync) {
         Values value = b.choose(
-            exists & own, [&, source = source] { return b.load(source, element, 1, /*constant=*/true); },
+            exists & own,
+            [&, source = source] {
+              return b.load(source, element, 1, /*constant=*/true);
+            },
             [&]() -> Values { return {b.real(element, 0)}; });
         loaded.emplace_back(own, target, b.convert(value[0], roles.factor));
         continue;
       }
-      Value size = exists.is(1) ? Value() : Value(exists.select(b.small(bytes), 0));
+      Value size =
+          exists.is(1) ? Value() : Value(exists.select(b.small(bytes), 0));
       b.when(own, [&, target = target, source = source] {
         NVVM::CpAsyncOp::create(b, target, source, bytes,
-                                bytes == kVectorBytes ? NVVM::LoadCacheModifierKind::CG
-                                                      : NVVM::LoadCacheModifierKind::CA, size);
+                                bytes == kVectorBytes
+                                    ? NVVM::LoadCacheModifierKind::CG
+                                    : NVVM::LoadCacheModifierKind::CA,
+                                size);
       });
     }
     for (auto &entry : loaded)
-      b.when(std::get<0>(entry), [&] { b.store(std::get<1>(entry), std::get<2>(entry)); });
+      b.when(std::get<0>(entry),
+             [&] { b.store(std::get<1>(entry), std::get<2>(entry)); });
   });
 }
 
-void MmaEmitter::copy(GpuOperand operand, Int number, Int parallel, Int summed) {
+void MmaEmitter::copy(GpuOperand operand, Int number, Int parallel,
+                      Int summed) {
   const Layout &layout = layouts[operand];
   SharedTile tile = getTile(operand, number);
   if (layout.width == layout.bestWidth)
@@ -150,13 +174,17 @@ void MmaEmitter::copy(GpuOperand operand, Int number, Int parallel, Int summed) 
   // Dynamic sizes are mostly aligned after all.
   const Array &array = getArray(operand);
   Value address = LLVM::PtrToIntOp::create(b, b.getI32Type(), array.pointer);
-  Int bits = b.of(address) / getStoredBytes(array.element) | layout.start.narrow();
-  for (const Axis *axis : {&kernel.batch, &kernel.m, &kernel.n, &kernel.k, &kernel.l})
+  Int bits =
+      b.of(address) / getStoredBytes(array.element) | layout.start.narrow();
+  for (const Axis *axis :
+       {&kernel.batch, &kernel.m, &kernel.n, &kernel.k, &kernel.l})
     for (auto [loop, extent] : llvm::zip_equal(axis->loops, axis->extents))
-      bits = bits | (loop == layout.along ? extent : layout.strides[loop].narrow());
-  b.branch(!(bits % layout.bestWidth),
-           [&] { copyWith(layout.bestWidth, operand, tile, parallel, summed); },
-           [&] { copyWith(layout.width, operand, tile, parallel, summed); });
+      bits = bits |
+             (loop == layout.along ? extent : layout.strides[loop].narrow());
+  b.branch(
+      !(bits % layout.bestWidth),
+      [&] { copyWith(layout.bestWidth, operand, tile, parallel, summed); },
+      [&] { copyWith(layout.width, operand, tile, parallel, summed); });
 }
 
 /// Starts the copies of `step`, if there is one, as one group.
@@ -188,12 +216,15 @@ void MmaEmitter::multiplyStep(Fragment &sums, Int step) {
 
 void MmaEmitter::multiplyMiddle(Fragment &sums, Fragment &weights, Int tile) {
   if (!f.middle.tiles)
-    return multiply(b, sums, weights.pack(b, roles.factor), getTile(kD, tile), t.l);
-  SharedTile middle{b.small(f.middle.offset), f.middle.pitch, false, roles.factor};
+    return multiply(b, sums, weights.pack(b, roles.factor), getTile(kD, tile),
+                    t.l);
+  SharedTile middle{b.small(f.middle.offset), f.middle.pitch, false,
+                    roles.factor};
   for (int64_t i = 0; i < weights.ownRows(); ++i)
     for (int64_t j = 0; j < weights.ownColumns(); j += 2)
       b.store(middle.at(b, weights.rowOf(b, i), weights.columnOf(b, j)),
-              {b.convert(weights.at(i, j), roles.factor), b.convert(weights.at(i, j + 1), roles.factor)});
+              {b.convert(weights.at(i, j), roles.factor),
+               b.convert(weights.at(i, j + 1), roles.factor)});
   b.syncBlock();
   multiply(b, t.engine, sums, middle, getTile(kD, tile), t.l);
 }
@@ -203,7 +234,8 @@ WorkOp MmaEmitter::emit() {
   for (GpuOperand operand : roles.getOperands())
     layouts.emplace_back(roles, operand, getArray(operand));
   Int tiles = kernel.endStep - kernel.firstStep;
-  stepsPerTile = roles.isChain() ? kernel.k.extent.ceilDiv(t.k).max(1) : b.small(1);
+  stepsPerTile =
+      roles.isChain() ? kernel.k.extent.ceilDiv(t.k).max(1) : b.small(1);
   steps = tiles * stepsPerTile;
 
   Int warp = b.thread() / kWarpThreads;
@@ -217,26 +249,31 @@ WorkOp MmaEmitter::emit() {
 
   if (f.rings[kA].tiles == 1)
     copy(kA, b.small(0), kernel.firstRow, b.small(0));
-  b.repeat(b.small(0), b.small(t.stages - 1), 1, [&](Int step) { fetch(step); });
+  b.repeat(b.small(0), b.small(t.stages - 1), 1,
+           [&](Int step) { fetch(step); });
   Values state = sums.values;
   state.append(kernel.getInitialStatistics(sums));
-  state = b.iterate(b.small(0), tiles, 1, state, [&](Int tile, const Values &carried) {
-    sums.values.assign(carried.begin(), carried.begin() + size);
-    if (!roles.isChain()) {
-      multiplyStep(sums, tile);
-      return sums.values;
-    }
-    Fragment scores = makeFragment(t.l);
-    scores.values = b.iterate(b.small(0), stepsPerTile, 1, scores.values, [&](Int step, Values partial) {
-      scores.values = std::move(partial);
-      multiplyStep(scores, tile * stepsPerTile + step);
-      return scores.values;
-    });
-    Statistics statistics(carried.begin() + size, carried.end());
-    sums.scale(b, kernel.weigh(scores, kernel.firstStep + tile, statistics));
-    multiplyMiddle(sums, scores, tile);
-    return join({sums.values, statistics});
-  });
+  state = b.iterate(
+      b.small(0), tiles, 1, state, [&](Int tile, const Values &carried) {
+        sums.values.assign(carried.begin(), carried.begin() + size);
+        if (!roles.isChain()) {
+          multiplyStep(sums, tile);
+          return sums.values;
+        }
+        Fragment scores = makeFragment(t.l);
+        scores.values =
+            b.iterate(b.small(0), stepsPerTile, 1, scores.values,
+                      [&](Int step, Values partial) {
+                        scores.values = std::move(partial);
+                        multiplyStep(scores, tile * stepsPerTile + step);
+                        return scores.values;
+                      });
+        Statistics statistics(carried.begin() + size, carried.end());
+        sums.scale(b,
+                   kernel.weigh(scores, kernel.firstStep + tile, statistics));
+        multiplyMiddle(sums, scores, tile);
+        return join({sums.values, statistics});
+      });
   sums.values.assign(state.begin(), state.begin() + size);
   kernel.finish(sums, Statistics(state.begin() + size, state.end()));
 

@@ -33,23 +33,28 @@ static GpuProblem describe(const Roles &roles, Nominal nominal) {
   return describeProblem(roles, withNominalSizes(chain, nominal));
 }
 
-static device::Plan price(const Roles &roles, const GpuTiling &tiling, const Gpu &gpu) {
+static device::Plan price(const Roles &roles, const GpuTiling &tiling,
+                          const Gpu &gpu) {
   GpuProblem problem = describe(roles, Nominal::Long);
-  return {tiling, getFootprint(problem, tiling, gpu), estimateCost(problem, tiling, gpu)};
+  return {tiling, getFootprint(problem, tiling, gpu),
+          estimateCost(problem, tiling, gpu)};
 }
 
-llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed, const Gpu &gpu,
-                                         PlanOptions options) {
+llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed,
+                                               const Gpu &gpu,
+                                               PlanOptions options) {
   llvm::Expected<Roles> roles = findRoles(analyzed);
   if (!roles)
     return roles.takeError();
-  SmallVector<std::pair<Roles, Engine>, 2> ways = {{*roles, getEngine(*roles, options.tf32)}};
+  SmallVector<std::pair<Roles, Engine>, 2> ways = {
+      {*roles, getEngine(*roles, options.tf32)}};
   std::string declined;
   if (gpu.hasWgmma() && ways.front().second == Engine::Mma) {
     llvm::Expected<Roles> single = findWgmmaRoles(*roles);
     if (single)
       ways.emplace_back(*single, Engine::Wgmma);
-    declined = single ? "the model expects it to be slower" : toString(single.takeError());
+    declined = single ? "the model expects it to be slower"
+                      : toString(single.takeError());
   }
 
   // The product of the times at short and long sizes weighs both alike.
@@ -57,7 +62,8 @@ llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed, co
   std::optional<Plan> best;
   double least = std::numeric_limits<double>::infinity();
   for (auto &[own, engine] : ways) {
-    GpuProblem brief = describe(own, Nominal::Short), full = describe(own, Nominal::Long);
+    GpuProblem brief = describe(own, Nominal::Short),
+               full = describe(own, Nominal::Long);
     SmallVector<GpuTiling> tilings = listTilings(full, engine, gpu);
     if (options.seed && !tilings.empty())
       tilings = {GpuTiling(tilings[random() % tilings.size()])};
@@ -67,7 +73,8 @@ llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed, co
                                         estimateCost(full, tiling, gpu).cycles;
       if (score < least) {
         least = score;
-        best = Plan{tiling, getFootprint(full, tiling, gpu), estimateCost(full, tiling, gpu)};
+        best = Plan{tiling, getFootprint(full, tiling, gpu),
+                    estimateCost(full, tiling, gpu)};
       }
     }
   }
@@ -85,9 +92,12 @@ void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
   ChainOp op = analyzed.op;
   MLIRContext *context = op.getContext();
   Builder builder(context);
-  auto name = [&](LoopId loop) { return builder.getStringAttr(analyzed.chain.loops[loop].name); };
+  auto name = [&](LoopId loop) {
+    return builder.getStringAttr(analyzed.chain.loops[loop].name);
+  };
   SmallVector<TileAttr> parallel;
-  auto add = [&](SmallVector<TileAttr> &levels, ArrayRef<LoopId> role, int64_t size) {
+  auto add = [&](SmallVector<TileAttr> &levels, ArrayRef<LoopId> role,
+                 int64_t size) {
     if (!role.empty() && size)
       levels.push_back(TileAttr::get(context, name(role.back()), size));
   };
@@ -99,30 +109,35 @@ void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
 
   Attribute provider = WgmmaProviderAttr::get(context, t.stages);
   if (t.engine != Engine::Wgmma)
-    provider = MmaProviderAttr::get(context, t.rowWarps, t.columnWarps, t.stages,
-                                    t.engine == Engine::Tf32);
+    provider = MmaProviderAttr::get(context, t.rowWarps, t.columnWarps,
+                                    t.stages, t.engine == Engine::Tf32);
   SmallVector<Attribute> loops;
   SmallVector<ProductAttr> products;
   for (StageId id : analyzed.chain.products()) {
     loops.push_back(builder.getArrayAttr(llvm::map_to_vector(
-        analyzed.iterators[id], [&](LoopId loop) -> Attribute { return name(loop); })));
+        analyzed.iterators[id],
+        [&](LoopId loop) -> Attribute { return name(loop); })));
     bool isFirst = id == roles.first;
     SmallVector<TileAttr> nest;
     add(nest, isFirst ? roles.k : roles.l, isFirst ? t.k : t.l);
     const LoopGroup &columns = roles.getParallel(isFirst ? kB : kD);
     products.push_back(ProductAttr::get(
-        context, nest, name(columns.empty() ? analyzed.iterators[id].back() : columns.back()),
-        StringAttr(), braid::Packing::AsNeeded, braid::Packing::AsNeeded, /*keep_halo=*/false,
-        id == roles.last ? provider : Attribute()));
+        context, nest,
+        name(columns.empty() ? analyzed.iterators[id].back() : columns.back()),
+        StringAttr(), braid::Packing::AsNeeded, braid::Packing::AsNeeded,
+        /*keep_halo=*/false, id == roles.last ? provider : Attribute()));
   }
   op.setLoopsAttr(builder.getArrayAttr(loops));
-  op.setScheduleAttr(ScheduleAttr::get(context, parallel, products, /*serial=*/false));
+  op.setScheduleAttr(
+      ScheduleAttr::get(context, parallel, products, /*serial=*/false));
 }
 
-FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed, const Gpu &gpu) {
+FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed,
+                                            const Gpu &gpu) {
   ChainOp op = analyzed.op;
   auto reject = [&](const Twine &reason) {
-    return emitError(op.getLoc(), "this schedule cannot run on ") << gpu.chip << ": " << reason;
+    return emitError(op.getLoc(), "this schedule cannot run on ")
+           << gpu.chip << ": " << reason;
   };
   ScheduleAttr attr = op.getScheduleAttr();
   if (attr.getProducts().size() != analyzed.chain.products().size())
@@ -131,8 +146,9 @@ FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed, const
   auto wgmma = dyn_cast_or_null<WgmmaProviderAttr>(provider);
   auto mma = dyn_cast_or_null<MmaProviderAttr>(provider);
   if (!wgmma && !mma)
-    return reject("the last product's provider must be #braid.wgmma or #braid.mma; "
-                  "remove the schedule to have the chain planned again");
+    return reject(
+        "the last product's provider must be #braid.wgmma or #braid.mma; "
+        "remove the schedule to have the chain planned again");
   if (wgmma && !gpu.hasWgmma())
     return reject("only sm_90a has wgmma");
   llvm::Expected<Roles> roles = findRoles(analyzed);
@@ -146,7 +162,8 @@ FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed, const
   SmallVector<TileAttr> inner(attr.getProducts().front().getNest());
   if (roles->isChain())
     llvm::append_range(inner, attr.getProducts().back().getNest());
-  auto take = [&](SmallVector<TileAttr> &levels, ArrayRef<LoopId> role, int64_t least) -> int64_t {
+  auto take = [&](SmallVector<TileAttr> &levels, ArrayRef<LoopId> role,
+                  int64_t least) -> int64_t {
     if (role.empty())
       return least;
     auto *found = llvm::find_if(levels, [&](TileAttr tile) {
@@ -170,11 +187,14 @@ FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed, const
   t.rowWarps = wgmma ? t.m / kWarpRows : mma.getRowWarps();
   for (LoopId loop : roles->batch)
     if (take(parallel, loop, 1) > 1)
-      return reject("a block takes one index of loop '" + analyzed.chain.loops[loop].name + "'");
+      return reject("a block takes one index of loop '" +
+                    analyzed.chain.loops[loop].name + "'");
   llvm::append_range(parallel, inner);
   if (!parallel.empty())
-    return reject("it has no place for the tile of '" + parallel.front().getLoop().getValue() + "'");
-  if (std::optional<std::string> fault = findFault(describe(*roles, Nominal::Long), t, gpu))
+    return reject("it has no place for the tile of '" +
+                  parallel.front().getLoop().getValue() + "'");
+  if (std::optional<std::string> fault =
+          findFault(describe(*roles, Nominal::Long), t, gpu))
     return reject(*fault);
   return price(*roles, t, gpu);
 }

@@ -35,24 +35,30 @@ void Kernel::storeResults(Fragment &sums) {
     int64_t end = std::min(group + kWideRun, sums.ownColumns());
     for (int64_t i = 0; i < sums.ownRows(); ++i) {
       Int row = firstRow + sums.rowOf(b, i);
-      auto contains = [&](Int column) { return m.contains(row, tiling.m) & n.contains(column, tiling.n); };
+      auto contains = [&](Int column) {
+        return m.contains(row, tiling.m) & n.contains(column, tiling.n);
+      };
       SmallVector<std::tuple<Run, Int, Known>, kWideRun> runs;
       for (int64_t j = group; j < end; j += count) {
         Int column = firstColumn + sums.columnOf(b, j);
         Known known;
-        known[chain.stages[roles.last].result].assign(&sums.at(i, j), &sums.at(i, j) + count);
-        runs.emplace_back(getRun(row, n, column, tiling.n, count), contains(column), known);
+        known[chain.stages[roles.last].result].assign(&sums.at(i, j),
+                                                      &sums.at(i, j) + count);
+        runs.emplace_back(getRun(row, n, column, tiling.n, count),
+                          contains(column), known);
       }
 
       // A lane's pairs would fill half of each sector, so a quad trades them
       // for eight neighbours each where it can.
-      Int column = firstColumn + sums.column + b.lane() % kQuad * kWideRun + group * kQuad;
+      Int column = firstColumn + sums.column + b.lane() % kQuad * kWideRun +
+                   group * kQuad;
       bool isWhole = end - group == kWideRun && n.holdsRunsOf(kWideRun);
       Run wide = getRun(row, n, column, tiling.n, isWhole ? kWideRun : 1);
       for (auto [number, array] : llvm::enumerate(results)) {
         auto [at, step] = locateResult(number, wide);
-        bool trades = isWhole && isa<Float16Type, BFloat16Type>(array->element) && step.is(1) &&
-                      array->isAligned(at, kWideRun);
+        bool trades = isWhole &&
+                      isa<Float16Type, BFloat16Type>(array->element) &&
+                      step.is(1) && array->isAligned(at, kWideRun);
         Values words;
         for (auto &[run, inside, known] : runs) {
           Values elements = evaluate(chain.results[number], run, known);
@@ -66,7 +72,8 @@ void Kernel::storeResults(Fragment &sums) {
         if (!trades)
           continue;
         transposeQuad(b, words);
-        b.storeIf(contains(column), b.advance(array->pointer, array->element, at), words);
+        b.storeIf(contains(column),
+                  b.advance(array->pointer, array->element, at), words);
       }
     }
   }
@@ -78,24 +85,29 @@ void Kernel::storePart(Fragment &sums, const Statistics &statistics) {
     Int row = firstRow + sums.rowOf(b, i), inside = m.contains(row, tiling.m);
     for (int64_t j = 0; j < sums.ownColumns(); j += count) {
       Int column = firstColumn + sums.columnOf(b, j);
-      partSums->write(b, partSums->locate({part, batchIndex, row, column}), b.wide(1),
-                      ArrayRef(&sums.at(i, j), count), inside & n.contains(column, tiling.n));
+      partSums->write(b, partSums->locate({part, batchIndex, row, column}),
+                      b.wide(1), ArrayRef(&sums.at(i, j), count),
+                      inside & n.contains(column, tiling.n));
     }
     if (partStatistics)
-      partStatistics->write(b, partStatistics->locate({part, batchIndex, row, b.small(0)}), b.wide(1),
-                            {statistics[i], statistics[sums.ownRows() + i]},
-                            inside & !(firstColumn + sums.columnOf(b, 0)));
+      partStatistics->write(
+          b, partStatistics->locate({part, batchIndex, row, b.small(0)}),
+          b.wide(1), {statistics[i], statistics[sums.ownRows() + i]},
+          inside & !(firstColumn + sums.columnOf(b, 0)));
   }
 }
 
 void Kernel::finish(Fragment &sums, const Statistics &given) {
   Statistics statistics = given;
-  MutableArrayRef<Value> totals = MutableArrayRef<Value>(statistics).drop_front(statistics.size() / 2);
+  MutableArrayRef<Value> totals =
+      MutableArrayRef<Value>(statistics).drop_front(statistics.size() / 2);
   for (Value &total : totals)
     total = acrossRow(total, &DeviceBuilder::plus);
   if (tiling.part)
     return storePart(sums, statistics);
-  sums.scale(b, llvm::map_to_vector(totals, [&](Value total) { return invert(total, l.extent); }));
+  sums.scale(b, llvm::map_to_vector(totals, [&](Value total) {
+               return invert(total, l.extent);
+             }));
   storeResults(sums);
 }
 
@@ -105,34 +117,43 @@ WorkOp Kernel::merge(WorkOp parts, ValueRange extents) {
   b.setInsertionPointAfter(parts);
   Frame frame(b, roles, extents);
   const Array &sums = frame.work.read(parts.getResult(0));
-  const Array *statistics = roles.softmax ? &frame.work.read(parts.getResult(1)) : nullptr;
+  const Array *statistics =
+      roles.softmax ? &frame.work.read(parts.getResult(1)) : nullptr;
   frame.addResults();
   Int elements = sums.sizes[1] * sums.sizes[2] * sums.sizes[3];
-  WorkOp op = frame.enter(elements.ceilDiv(kMergeThreads),
-                          LaunchAttr::get(b.getContext(), kMergeThreads, 0, 1, 0));
+  WorkOp op =
+      frame.enter(elements.ceilDiv(kMergeThreads),
+                  LaunchAttr::get(b.getContext(), kMergeThreads, 0, 1, 0));
 
   Int element = b.of(Value(op.getItem())) * kMergeThreads + b.thread();
   b.when(element < elements, [&] {
-    SmallVector<Int> at = delinearize(element, ArrayRef(sums.sizes).drop_front());
+    SmallVector<Int> at =
+        delinearize(element, ArrayRef(sums.sizes).drop_front());
     auto readStatistics = [&](Int part) {
-      return statistics->read(b, statistics->locate({part, at[0], at[1], b.small(0)}), b.wide(1), 2);
+      return statistics->read(
+          b, statistics->locate({part, at[0], at[1], b.small(0)}), b.wide(1),
+          2);
     };
     Value zero = b.real(accumulator, 0), peak;
     if (statistics)
-      peak = b.iterate(b.wide(0), sums.sizes[0], 1,
-                       b.real(accumulator, -std::numeric_limits<double>::infinity()),
-                       [&](Int part, const Values &known) -> Values {
-                         return {b.larger(known[0], readStatistics(part)[0])};
-                       })[0];
+      peak = b.iterate(
+          b.wide(0), sums.sizes[0], 1,
+          b.real(accumulator, -std::numeric_limits<double>::infinity()),
+          [&](Int part, const Values &known) -> Values {
+            return {b.larger(known[0], readStatistics(part)[0])};
+          })[0];
     Values merged = b.iterate(b.wide(0), sums.sizes[0], 1, {zero, zero},
                               [&](Int part, const Values &known) -> Values {
-      Value sum = sums.read(b, sums.locate({part, at[0], at[1], at[2]}), b.wide(1), 1)[0];
-      if (!statistics)
-        return {b.plus(known[0], sum), zero};
-      Values own = readStatistics(part);
-      Value weight = decay(own[0], peak);
-      return {b.fma(sum, weight, known[0]), b.fma(own[1], weight, known[1])};
-    });
+                                Value sum = sums.read(
+                                    b, sums.locate({part, at[0], at[1], at[2]}),
+                                    b.wide(1), 1)[0];
+                                if (!statistics)
+                                  return {b.plus(known[0], sum), zero};
+                                Values own = readStatistics(part);
+                                Value weight = decay(own[0], peak);
+                                return {b.fma(sum, weight, known[0]),
+                                        b.fma(own[1], weight, known[1])};
+                              });
 
     Run run{frame.origin, &frame.n, 1};
     frame.batch.place(at[0].narrow(), run.point);
@@ -140,10 +161,13 @@ WorkOp Kernel::merge(WorkOp parts, ValueRange extents) {
     frame.n.place(at[2].narrow(), run.point);
     Known known;
     known[roles.getChain().stages[roles.last].result] = {
-        statistics ? b.times(merged[0], invert(merged[1], frame.l.extent)) : merged[0]};
+        statistics ? b.times(merged[0], invert(merged[1], frame.l.extent))
+                   : merged[0]};
     for (auto [number, array] : llvm::enumerate(frame.results)) {
       auto [offset, step] = frame.locateResult(number, run);
-      array->write(b, offset, step, frame.evaluate(roles.getChain().results[number], run, known), b.truth(true));
+      array->write(b, offset, step,
+                   frame.evaluate(roles.getChain().results[number], run, known),
+                   b.truth(true));
     }
   });
   return op;

@@ -19,7 +19,9 @@ constexpr double kMostPositions = 1 << 30;
 /// The segments that a batch is taken to have, as its size is run-time data.
 constexpr int64_t kTypicalSegments = 64;
 
-static Error refuse(const Twine &reason) { return llvm::createStringError(reason); }
+static Error refuse(const Twine &reason) {
+  return llvm::createStringError(reason);
+}
 
 ArrayRef<GpuOperand> Roles::getOperands() const {
   static constexpr GpuOperand kAll[] = {kA, kB, kD};
@@ -31,7 +33,8 @@ const LoopGroup &Roles::getParallel(GpuOperand operand) const {
 }
 
 static bool moves(const Access &access, LoopId loop) {
-  return llvm::any_of(access.indices, [&](const Index &index) { return index.stepOf(loop); });
+  return llvm::any_of(access.indices,
+                      [&](const Index &index) { return index.stepOf(loop); });
 }
 
 /// The stages that need the result of `source`, itself included.
@@ -40,7 +43,8 @@ static llvm::SmallBitVector findDependents(const Chain &chain, StageId source) {
   found.set(source);
   for (auto [id, stage] : llvm::enumerate(chain.stages))
     for (const Access &input : stage.inputs)
-      if (std::optional<StageId> producer = chain.tensors[input.tensor].producer)
+      if (std::optional<StageId> producer =
+              chain.tensors[input.tensor].producer)
         found[id] = found[id] || found[*producer];
   return found;
 }
@@ -48,7 +52,8 @@ static llvm::SmallBitVector findDependents(const Chain &chain, StageId source) {
 static bool haveSameLoops(const Chain &chain, const Stage &x, const Stage &y) {
   auto covers = [&](const Stage &outer, const Stage &inner) {
     return llvm::all_of(inner.loops, [&](LoopId loop) {
-      return chain.loops[loop].extent == 1 || llvm::is_contained(outer.loops, loop);
+      return chain.loops[loop].extent == 1 ||
+             llvm::is_contained(outer.loops, loop);
     });
   };
   return covers(x, y) && covers(y, x);
@@ -61,14 +66,18 @@ static Error checkStages(const Roles &roles) {
   llvm::SmallBitVector afterLast = findDependents(chain, roles.last);
   for (auto [id, stage] : llvm::enumerate(chain.stages)) {
     if (afterFirst[id] &&
-        !haveSameLoops(chain, stage, chain.stages[afterLast[id] ? roles.last : roles.first]))
+        !haveSameLoops(chain, stage,
+                       chain.stages[afterLast[id] ? roles.last : roles.first]))
       return refuse("a stage broadcasts the result of a product");
-    if (stage.kind == Stage::Kind::Softmax && (afterLast[id] || !afterFirst[id] || id != roles.softmax))
+    if (stage.kind == Stage::Kind::Softmax &&
+        (afterLast[id] || !afterFirst[id] || id != roles.softmax))
       return refuse("a softmax must stand between two products");
     for (const Access &input : stage.inputs) {
       std::optional<StageId> from = chain.tensors[input.tensor].producer;
-      if (from && id != roles.last && afterLast[id] && afterFirst[*from] && !afterLast[*from])
-        return refuse("the intermediate is needed again after the second product");
+      if (from && id != roles.last && afterLast[id] && afterFirst[*from] &&
+          !afterLast[*from])
+        return refuse(
+            "the intermediate is needed again after the second product");
     }
   }
   for (TensorId result : chain.results)
@@ -76,33 +85,44 @@ static Error checkStages(const Roles &roles) {
       return refuse("the intermediate is needed in memory");
   for (const Loop &loop : chain.loops)
     if (loop.window)
-      return refuse("the second product reads a window of the intermediate, which registers cannot share");
+      return refuse("the second product reads a window of the intermediate, "
+                    "which registers cannot share");
   return Error::success();
 }
 
-/// Finds what the second product reads of the first, and the type of its factors.
+/// Finds what the second product reads of the first, and the type of its
+/// factors.
 static Error findMiddle(Roles &roles, const Access &weights) {
   const Chain &chain = roles.getChain();
-  auto typeOf = [&](TensorId id) { return getElementTypeOrSelf(roles.analyzed->tensors[id]); };
+  auto typeOf = [&](TensorId id) {
+    return getElementTypeOrSelf(roles.analyzed->tensors[id]);
+  };
   roles.middle = weights.tensor;
   bool isRounded = typeOf(weights.tensor) == roles.factor;
   if (roles.softmax) {
-    for (StageId id; (id = *chain.tensors[roles.middle].producer) != *roles.softmax;) {
+    for (StageId id;
+         (id = *chain.tensors[roles.middle].producer) != *roles.softmax;) {
       Block &body = roles.analyzed->stages[id]->getRegion(0).front();
-      if (chain.stages[id].kind != Stage::Kind::Pointwise || chain.stages[id].inputs.size() != 1 ||
+      if (chain.stages[id].kind != Stage::Kind::Pointwise ||
+          chain.stages[id].inputs.size() != 1 ||
           !chain.tensors[chain.stages[id].inputs[0].tensor].producer ||
-          !llvm::all_of(body.without_terminator(), llvm::IsaPred<arith::ExtFOp, arith::TruncFOp>))
-        return refuse("more than a cast stands between the softmax and the second product");
+          !llvm::all_of(body.without_terminator(),
+                        llvm::IsaPred<arith::ExtFOp, arith::TruncFOp>))
+        return refuse("more than a cast stands between the softmax and the "
+                      "second product");
       roles.middle = chain.stages[id].inputs[0].tensor;
       isRounded |= typeOf(roles.middle) == roles.factor;
     }
     const Stage &softmax = chain.stages[*roles.softmax];
     roles.middle = softmax.inputs[0].tensor;
     // Rounding the weights is no worse than rounding their weighted sum.
-    isRounded |= llvm::all_of(chain.results, [&](TensorId id) { return typeOf(id) == roles.factor; });
-    if (roles.l.size() > 1 || (roles.l.empty() ? chain.loops[softmax.reductions[0]].extent != 1
-                                               : roles.l[0] != softmax.reductions[0]))
-      return refuse("the second product does not sum over just the softmax's loop");
+    isRounded |= llvm::all_of(
+        chain.results, [&](TensorId id) { return typeOf(id) == roles.factor; });
+    if (roles.l.size() > 1 ||
+        (roles.l.empty() ? chain.loops[softmax.reductions[0]].extent != 1
+                         : roles.l[0] != softmax.reductions[0]))
+      return refuse(
+          "the second product does not sum over just the softmax's loop");
   }
   if (!isRounded)
     roles.factor = roles.analyzed->computeType;
@@ -110,14 +130,18 @@ static Error findMiddle(Roles &roles, const Access &weights) {
 }
 
 static LoopGroup withoutUnitLoops(const Chain &chain, ArrayRef<LoopId> loops) {
-  return LoopGroup(llvm::make_filter_range(loops, [&](LoopId loop) { return chain.loops[loop].extent != 1; }));
+  return LoopGroup(llvm::make_filter_range(
+      loops, [&](LoopId loop) { return chain.loops[loop].extent != 1; }));
 }
 
-/// Calls `visit` with the layout of each operand, in a block that is thrown away.
-static void forEachLayout(const Roles &roles,
-                          function_ref<void(GpuOperand, const Array &, const Layout &)> visit) {
+/// Calls `visit` with the layout of each operand, in a block that is thrown
+/// away.
+static void forEachLayout(
+    const Roles &roles,
+    function_ref<void(GpuOperand, const Array &, const Layout &)> visit) {
   Block scratch;
-  DeviceBuilder b(roles.analyzed->op->getLoc(), roles.analyzed->op->getContext());
+  DeviceBuilder b(roles.analyzed->op->getLoc(),
+                  roles.analyzed->op->getContext());
   b.setInsertionPointToEnd(&scratch);
   for (GpuOperand operand : roles.getOperands()) {
     Array array = Array::of(b, roles.getTensor(operand));
@@ -135,12 +159,14 @@ static void orderLoops(Roles &roles) {
   // Masks are proved for ranges of the slowest loop.
   if (roles.softmax)
     llvm::sort(roles.m, [&](LoopId x, LoopId y) {
-      return std::pair(getLength(roles.getChain(), x), y) > std::pair(getLength(roles.getChain(), y), x);
+      return std::pair(getLength(roles.getChain(), x), y) >
+             std::pair(getLength(roles.getChain(), y), x);
     });
   llvm::SmallPtrSet<LoopGroup *, 4> settled;
   forEachLayout(roles, [&](GpuOperand, const Array &, const Layout &layout) {
     for (LoopGroup *role : {&roles.k, &roles.l, &roles.m, &roles.n}) {
-      auto *found = llvm::find_if(*role, [&](LoopId loop) { return layout.strides[loop].is(1); });
+      auto *found = llvm::find_if(
+          *role, [&](LoopId loop) { return layout.strides[loop].is(1); });
       if (found != role->end() && settled.insert(role).second)
         std::rotate(found, found + 1, role->end());
     }
@@ -161,8 +187,11 @@ llvm::Expected<Roles> device::findRoles(const AnalyzedChain &analyzed) {
       roles.softmax = id;
 
   // 1. Tell the operands apart.
-  const Stage &first = chain.stages[roles.first], &last = chain.stages[roles.last];
-  auto isComputed = [&](const Access &access) { return chain.tensors[access.tensor].producer.has_value(); };
+  const Stage &first = chain.stages[roles.first],
+              &last = chain.stages[roles.last];
+  auto isComputed = [&](const Access &access) {
+    return chain.tensors[access.tensor].producer.has_value();
+  };
   roles.operands = {&first.inputs[0], &first.inputs[1], nullptr};
   roles.k = withoutUnitLoops(chain, first.reductions);
   const Access *weights = nullptr;
@@ -172,19 +201,26 @@ llvm::Expected<Roles> device::findRoles(const AnalyzedChain &analyzed) {
     roles.operands[kD] = &last.inputs[!side];
     roles.l = withoutUnitLoops(chain, last.reductions);
     if (!isComputed(*weights) ||
-        !findDependents(chain, roles.first)[*chain.tensors[weights->tensor].producer])
+        !findDependents(chain,
+                        roles.first)[*chain.tensors[weights->tensor].producer])
       return refuse("a GPU kernel holds no two products side by side");
   }
   auto movesAny = [&](GpuOperand operand, ArrayRef<LoopId> loops) {
-    return llvm::any_of(loops, [&](LoopId loop) { return moves(*roles.operands[operand], loop); });
+    return llvm::any_of(loops, [&](LoopId loop) {
+      return moves(*roles.operands[operand], loop);
+    });
   };
-  // A thread holds neighbouring columns, which should be neighbours in the result.
+  // A thread holds neighbouring columns, which should be neighbours in the
+  // result.
   LoopGroup stored = withoutUnitLoops(chain, chain.stages.back().loops);
-  ArrayRef<LoopId> columns = roles.isChain() ? ArrayRef<LoopId>(roles.l) : ArrayRef<LoopId>(stored).take_back();
+  ArrayRef<LoopId> columns = roles.isChain()
+                                 ? ArrayRef<LoopId>(roles.l)
+                                 : ArrayRef<LoopId>(stored).take_back();
   if (movesAny(kA, columns) && !movesAny(kB, columns))
     std::swap(roles.operands[kA], roles.operands[kB]);
   if (roles.isChain() && movesAny(kA, roles.l))
-    return refuse("both operands of the first product move with the second's sum");
+    return refuse(
+        "both operands of the first product move with the second's sum");
   for (GpuOperand operand : roles.getOperands())
     if (isComputed(*roles.operands[operand]))
       return refuse("a product's operands must come from memory");
@@ -193,7 +229,8 @@ llvm::Expected<Roles> device::findRoles(const AnalyzedChain &analyzed) {
 
   // 2. Give each loop of the result its role.
   for (LoopId loop : stored) {
-    bool inRows = movesAny(kA, loop), inColumns = movesAny(roles.isChain() ? kD : kB, loop);
+    bool inRows = movesAny(kA, loop),
+         inColumns = movesAny(roles.isChain() ? kD : kB, loop);
     if (inRows && !inColumns && !movesAny(kB, loop))
       roles.m.push_back(loop);
     else if (inColumns && !(weights ? moves(*weights, loop) : inRows))
@@ -202,9 +239,12 @@ llvm::Expected<Roles> device::findRoles(const AnalyzedChain &analyzed) {
       roles.batch.push_back(loop);
   }
   if (!roles.isChain() && (roles.m.empty() || roles.n.empty()) &&
-      (roles.m.empty() == roles.n.empty() || llvm::is_contained(roles.batch, stored.back())))
-    return refuse("it is no matrix product, as both operands move with its fastest loop");
-  for (const LoopGroup *role : {&roles.batch, &roles.m, &roles.n, &roles.k, &roles.l}) {
+      (roles.m.empty() == roles.n.empty() ||
+       llvm::is_contained(roles.batch, stored.back())))
+    return refuse(
+        "it is no matrix product, as both operands move with its fastest loop");
+  for (const LoopGroup *role :
+       {&roles.batch, &roles.m, &roles.n, &roles.k, &roles.l}) {
     double positions = 1;
     for (LoopId loop : *role)
       positions *= std::max<int64_t>(chain.loops[loop].extent, 1);
@@ -234,7 +274,8 @@ llvm::Expected<Roles> device::findWgmmaRoles(Roles roles) {
       (roles.isChain() && roles.l.size() != 1))
     return refuse("wgmma takes matrices, and sums over one loop");
 
-  // Of several loops, all but the contiguous or else the longest join the batch.
+  // Of several loops, all but the contiguous or else the longest join the
+  // batch.
   llvm::SmallBitVector contiguous(chain.loops.size());
   forEachLayout(roles, [&](GpuOperand, const Array &, const Layout &layout) {
     if (layout.along)
@@ -250,8 +291,10 @@ llvm::Expected<Roles> device::findWgmmaRoles(Roles roles) {
   }
 
   const char *fault = nullptr;
-  forEachLayout(roles, [&](GpuOperand operand, const Array &, const Layout &layout) {
-    LoopId rows = (layout.transposed ? roles.getSummed(operand) : roles.getParallel(operand))[0];
+  forEachLayout(roles, [&](GpuOperand operand, const Array &,
+                           const Layout &layout) {
+    LoopId rows = (layout.transposed ? roles.getSummed(operand)
+                                     : roles.getParallel(operand))[0];
     if (roles.operands[operand]->padded)
       fault = "the copy engine is not given padded operands";
     else if (!layout.along || chain.loops[*layout.along].extent == kDynamic ||
@@ -277,9 +320,13 @@ Layout::Layout(const Roles &roles, GpuOperand operand, const Array &array) {
         strides[term.loop] = strides[term.loop] + stride * term.step;
   }
 
-  auto isContiguous = [&](const LoopGroup &role) { return !role.empty() && strides[role.back()].is(1); };
-  transposed = isContiguous(roles.getParallel(operand)) && !isContiguous(roles.getSummed(operand));
-  const LoopGroup &role = transposed ? roles.getParallel(operand) : roles.getSummed(operand);
+  auto isContiguous = [&](const LoopGroup &role) {
+    return !role.empty() && strides[role.back()].is(1);
+  };
+  transposed = isContiguous(roles.getParallel(operand)) &&
+               !isContiguous(roles.getSummed(operand));
+  const LoopGroup &role =
+      transposed ? roles.getParallel(operand) : roles.getSummed(operand);
   if (!isContiguous(role) || array.element != roles.factor ||
       llvm::any_of(access.padding, [&](auto padded) {
         return access.indices[padded.first].stepOf(role.back());
@@ -293,14 +340,17 @@ Layout::Layout(const Roles &roles, GpuOperand operand, const Array &array) {
   for (auto [loop, stride] : llvm::enumerate(strides))
     if (loop != *along)
       multiples.push_back(stride);
-  for (int64_t wider = 2; wider * getStoredBytes(array.element) <= kVectorBytes; wider *= 2) {
-    if ((extent != kDynamic && extent % wider) || llvm::any_of(multiples, [&](Int value) {
+  for (int64_t wider = 2; wider * getStoredBytes(array.element) <= kVectorBytes;
+       wider *= 2) {
+    if ((extent != kDynamic && extent % wider) ||
+        llvm::any_of(multiples, [&](Int value) {
           return value.getConstant().value_or(0) % wider;
         }))
       break;
     bestWidth = wider;
-    if (extent != kDynamic &&
-        llvm::all_of(multiples, [&](Int value) { return array.isAligned(value, wider); }))
+    if (extent != kDynamic && llvm::all_of(multiples, [&](Int value) {
+          return array.isAligned(value, wider);
+        }))
       width = wider;
   }
 }
@@ -314,7 +364,9 @@ GpuProblem device::describeProblem(const Roles &roles, const Chain &sized) {
     return total;
   };
   auto isKnown = [&](const LoopGroup &role) {
-    return llvm::none_of(role, [&](LoopId loop) { return chain.loops[loop].extent == kDynamic; });
+    return llvm::none_of(role, [&](LoopId loop) {
+      return chain.loops[loop].extent == kDynamic;
+    });
   };
   int64_t copies = chain.perSegment ? kTypicalSegments : 1;
   GpuProblem p;
@@ -330,9 +382,12 @@ GpuProblem device::describeProblem(const Roles &roles, const Chain &sized) {
   p.elementBytes = getStoredBytes(roles.factor);
   p.softmax = roles.softmax.has_value();
   p.masked = p.softmax && chain.stages[*roles.softmax].masked;
-  forEachLayout(roles, [&](GpuOperand operand, const Array &, const Layout &layout) {
-    p.operands[operand] = {layout.transposed, layout.bestWidth * p.elementBytes < 4,
-                           roles.getParallel(operand).size() + roles.getSummed(operand).size() > 2};
+  forEachLayout(roles, [&](GpuOperand operand, const Array &,
+                           const Layout &layout) {
+    p.operands[operand] = {
+        layout.transposed, layout.bestWidth * p.elementBytes < 4,
+        roles.getParallel(operand).size() + roles.getSummed(operand).size() >
+            2};
   });
 
   llvm::SmallBitVector afterLast = findDependents(chain, roles.last);
@@ -347,7 +402,11 @@ GpuProblem device::describeProblem(const Roles &roles, const Chain &sized) {
       continue;
     }
     // Scales and masks mostly fold into the softmax.
-    p.middleInstructions += std::max<int64_t>(stage.instructions - (p.masked ? 6 : p.softmax ? 2 : 0), 0);
+    p.middleInstructions +=
+        std::max<int64_t>(stage.instructions - (p.masked    ? 6
+                                                : p.softmax ? 2
+                                                            : 0),
+                          0);
     p.middleLoads += loads;
   }
   for (auto [id, tensor] : llvm::enumerate(sized.tensors)) {

@@ -16,8 +16,8 @@ namespace braid::device {
 using LoopGroup = llvm::SmallVector<model::LoopId, 4>;
 
 /// What each part of a chain is in `A[m, k] B[k, n]`, or in
-/// `f(A[m, k] B[k, l]) D[l, n]`. A convolution's pixels make up m and its window
-/// is part of k, so it needs no form of its own.
+/// `f(A[m, k] B[k, l]) D[l, n]`. A convolution's pixels make up m and its
+/// window is part of k, so it needs no form of its own.
 struct Roles {
   bool isChain() const { return first != last; }
   const model::Chain &getChain() const { return analyzed->chain; }
@@ -27,7 +27,9 @@ struct Roles {
   llvm::ArrayRef<model::GpuOperand> getOperands() const;
   /// The loops of an operand that are not summed over, and those that are.
   const LoopGroup &getParallel(model::GpuOperand operand) const;
-  const LoopGroup &getSummed(model::GpuOperand operand) const { return operand == model::kD ? l : k; }
+  const LoopGroup &getSummed(model::GpuOperand operand) const {
+    return operand == model::kD ? l : k;
+  }
 
   const AnalyzedChain *analyzed = nullptr;
   model::StageId first = 0, last = 0;
@@ -63,7 +65,8 @@ struct Layout {
 };
 
 /// The problem for the model, with `sized` in place of dynamic sizes.
-model::GpuProblem describeProblem(const Roles &roles, const model::Chain &sized);
+model::GpuProblem describeProblem(const Roles &roles,
+                                  const model::Chain &sized);
 
 } // namespace braid::device
 

@@ -16,7 +16,8 @@ struct SharedTile {
   Value at(DeviceBuilder &b, Int parallel, Int summed) const {
     if (transposed)
       std::swap(parallel, summed);
-    return b.shared(start + parallel * pitch + summed * getStoredBytes(element));
+    return b.shared(start + parallel * pitch +
+                    summed * getStoredBytes(element));
   }
 
   Int start;
@@ -26,12 +27,12 @@ struct SharedTile {
 };
 
 /// Adds to `sums` its part of `lhs` times `rhs`, which are `depth` deep.
-void multiply(DeviceBuilder &b, model::Engine engine, Fragment &sums, const SharedTile &lhs,
-              const SharedTile &rhs, int64_t depth);
+void multiply(DeviceBuilder &b, model::Engine engine, Fragment &sums,
+              const SharedTile &lhs, const SharedTile &rhs, int64_t depth);
 
 /// The same on the tensor cores, for an `lhs` that `Fragment::pack` gave.
-void multiply(DeviceBuilder &b, Fragment &sums, mlir::ValueRange lhs, const SharedTile &rhs,
-              int64_t depth);
+void multiply(DeviceBuilder &b, Fragment &sums, mlir::ValueRange lhs,
+              const SharedTile &rhs, int64_t depth);
 
 } // namespace braid::device
 

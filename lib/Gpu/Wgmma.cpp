@@ -5,9 +5,9 @@
 //===----------------------------------------------------------------------===//
 
 // One warp has the copy engine fill rings of tiles, and runs ahead into the
-// block's next item. Each warpgroup multiplies 64 rows. In a chain it starts the
-// next tile's first product and the last tile's second one together, and takes
-// the softmax while those run; warpgroups take turns at the tensor cores.
+// block's next item. Each warpgroup multiplies 64 rows. In a chain it starts
+// the next tile's first product and the last tile's second one together, and
+// takes the softmax while those run; warpgroups take turns at the tensor cores.
 
 #include "Kernel.h"
 
@@ -36,8 +36,8 @@ enum State : uint8_t { kFull, kEmpty };
 class WgmmaEmitter {
 public:
   explicit WgmmaEmitter(Kernel &kernel)
-      : kernel(kernel), b(kernel.b), roles(kernel.roles), t(kernel.tiling), f(kernel.footprint),
-        groups(t.m / kGroupRows) {}
+      : kernel(kernel), b(kernel.b), roles(kernel.roles), t(kernel.tiling),
+        f(kernel.footprint), groups(t.m / kGroupRows) {}
   WorkOp emit();
 
 private:
@@ -47,18 +47,22 @@ private:
   Value getBarrier(GpuOperand operand, State state, Int number);
   void await(GpuOperand operand, State state, Int number);
   void release(GpuOperand operand, Int number, Int condition);
-  void release(GpuOperand operand, Int number) { release(operand, number, b.truth(true)); }
-  void addRole(int64_t threads, int64_t registers, function_ref<void(Int tiles, Int items)> body);
+  void release(GpuOperand operand, Int number) {
+    release(operand, number, b.truth(true));
+  }
+  void addRole(int64_t threads, int64_t registers,
+               function_ref<void(Int tiles, Int items)> body);
 
   void setUp();
   void claim(GpuOperand operand, Int number, int64_t bytes);
-  void copy(GpuOperand operand, Int number, Int parallel, Int summed, GpuOperand signalled);
+  void copy(GpuOperand operand, Int number, Int parallel, Int summed,
+            GpuOperand signalled);
   void produce(Int tiles, Int items);
 
   Value describe(GpuOperand operand, Int number, int64_t k);
   void pin(Values &values);
-  void issue(Fragment &sums, GpuOperand rhs, Int lhsNumber, Int rhsNumber, ValueRange registers,
-             bool accumulates);
+  void issue(Fragment &sums, GpuOperand rhs, Int lhsNumber, Int rhsNumber,
+             ValueRange registers, bool accumulates);
   void complete(int64_t pending, Fragment &sums);
   void takeTurn();
   void passTurn();
@@ -78,7 +82,9 @@ private:
 } // namespace
 
 Int WgmmaEmitter::getAddress(Int bytes) {
-  return b.of(Value(LLVM::PtrToIntOp::create(b, b.getI32Type(), b.shared(b.small(0))))) + bytes;
+  return b.of(Value(LLVM::PtrToIntOp::create(b, b.getI32Type(),
+                                             b.shared(b.small(0))))) +
+         bytes;
 }
 
 Int WgmmaEmitter::getTile(GpuOperand operand, Int number) {
@@ -87,7 +93,8 @@ Int WgmmaEmitter::getTile(GpuOperand operand, Int number) {
 }
 
 Value WgmmaEmitter::getBarrier(GpuOperand operand, State state, Int number) {
-  int64_t first = f.barrierOffset + (2 * operand + state) * t.stages * kBarrierBytes;
+  int64_t first =
+      f.barrierOffset + (2 * operand + state) * t.stages * kBarrierBytes;
   return getAddress(number % f.rings[operand].tiles * kBarrierBytes + first);
 }
 
@@ -95,7 +102,8 @@ void WgmmaEmitter::await(GpuOperand operand, State state, Int number) {
   // Waiting for the phase before the first passes, as a new ring is empty.
   Int parity = (number / f.rings[operand].tiles + int64_t(state == kEmpty)) % 2;
   b.assemble("{\n.reg .pred done;\nagain:\n"
-             "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n@!done bra again;\n}",
+             "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n@!done "
+             "bra again;\n}",
              "r,r", {getBarrier(operand, state, number), parity});
 }
 
@@ -105,15 +113,20 @@ void WgmmaEmitter::release(GpuOperand operand, Int number, Int condition) {
 }
 
 /// `body` receives how many streamed tiles, and items with any, came before.
-void WgmmaEmitter::addRole(int64_t threads, int64_t registers, function_ref<void(Int, Int)> body) {
+void WgmmaEmitter::addRole(int64_t threads, int64_t registers,
+                           function_ref<void(Int, Int)> body) {
   auto role = RoleOp::create(b, b.getI64IntegerAttr(threads),
-                             groups > 1 ? b.getI64IntegerAttr(registers) : IntegerAttr());
+                             groups > 1 ? b.getI64IntegerAttr(registers)
+                                        : IntegerAttr());
   OpBuilder::InsertionGuard guard(b);
-  Block *block = b.createBlock(&role.getRegion(), {}, {b.getI32Type(), b.getI32Type()},
-                               {b.getLoc(), b.getLoc()});
-  Int tiles = b.of(Value(block->getArgument(0))), items = b.of(Value(block->getArgument(1)));
+  Block *block =
+      b.createBlock(&role.getRegion(), {}, {b.getI32Type(), b.getI32Type()},
+                    {b.getLoc(), b.getLoc()});
+  Int tiles = b.of(Value(block->getArgument(0))),
+      items = b.of(Value(block->getArgument(1)));
   body(tiles, items);
-  NextOp::create(b, ValueRange{(tiles + steps) % (2 * t.stages), (items + steps.min(1)) % 2});
+  NextOp::create(b, ValueRange{(tiles + steps) % (2 * t.stages),
+                               (items + steps.min(1)) % 2});
 }
 
 void WgmmaEmitter::setUp() {
@@ -124,7 +137,8 @@ void WgmmaEmitter::setUp() {
       for (int64_t tile = 0; tile < f.rings[operand].tiles; ++tile)
         for (State state : {kFull, kEmpty})
           b.assemble("mbarrier.init.shared::cta.b64 [$0], $1;", "r,r",
-                     {getBarrier(operand, state, b.small(tile)), b.small(state == kFull ? 1 : t.rowWarps)});
+                     {getBarrier(operand, state, b.small(tile)),
+                      b.small(state == kFull ? 1 : t.rowWarps)});
     b.assemble("fence.proxy.async.shared::cta;", "", {});
   });
   group = b.thread() / kGroupThreads;
@@ -138,30 +152,37 @@ void WgmmaEmitter::claim(GpuOperand operand, Int number, int64_t bytes) {
              {getBarrier(operand, kFull, number), b.small(bytes)});
 }
 
-void WgmmaEmitter::copy(GpuOperand operand, Int number, Int parallel, Int summed,
-                        GpuOperand signalled) {
+void WgmmaEmitter::copy(GpuOperand operand, Int number, Int parallel,
+                        Int summed, GpuOperand signalled) {
   const Layout &layout = layouts[operand];
   const SharedRing &ring = f.rings[operand];
   const Array &array = *kernel.arrays[roles.operands[operand]->tensor];
   const Chain &chain = roles.getChain();
-  LoopId rowLoop = (layout.transposed ? roles.getSummed(operand) : roles.getParallel(operand))[0];
-  Int row = layout.transposed ? summed : parallel, column = layout.transposed ? parallel : summed;
+  LoopId rowLoop = (layout.transposed ? roles.getSummed(operand)
+                                      : roles.getParallel(operand))[0];
+  Int row = layout.transposed ? summed : parallel,
+      column = layout.transposed ? parallel : summed;
   Int rows = kernel.count({rowLoop});
   int64_t pitch = *layout.strides[rowLoop].getConstant() * kElementBytes;
   bool isRagged = chain.perSegment && !rows.getConstant();
 
   Type generic = LLVM::LLVMPointerType::get(b.getContext());
-  auto map = TensorMapOp::create(b, generic, array.pointer.getType(), array.buffer,
-                                 isRagged ? Value() : Value(rows), chain.loops[*layout.along].extent,
-                                 pitch, ring.rows);
+  auto map =
+      TensorMapOp::create(b, generic, array.pointer.getType(), array.buffer,
+                          isRagged ? Value() : Value(rows),
+                          chain.loops[*layout.along].extent, pitch, ring.rows);
   auto toInteger = [&](Value pointer) {
     return b.of(Value(arith::IndexCastOp::create(
-        b, b.getIndexType(), LLVM::PtrToIntOp::create(b, b.getI64Type(), pointer))));
+        b, b.getIndexType(),
+        LLVM::PtrToIntOp::create(b, b.getI64Type(), pointer))));
   };
   Int start = layout.start;
   for (LoopId loop : roles.batch)
     start = start + kernel.origin[loop] * layout.strides[loop];
-  start = ((toInteger(array.pointer) - toInteger(map.getOrigin()) + start * kElementBytes) / kUnitBytes).narrow();
+  start = ((toInteger(array.pointer) - toInteger(map.getOrigin()) +
+            start * kElementBytes) /
+           kUnitBytes)
+              .narrow();
   if (isRagged) {
     // The next segment's rows must read as zeros: zero times NaN is NaN.
     Int own = (rows.narrow() - row).min(ring.rows);
@@ -169,10 +190,13 @@ void WgmmaEmitter::copy(GpuOperand operand, Int number, Int parallel, Int summed
     row = b.small(ring.rows) - own;
   }
   for (int64_t panel = 0; panel < ring.columns / kPanelColumns; ++panel)
-    b.assemble("cp.async.bulk.tensor.3d.shared::cluster.global.tile.mbarrier::complete_tx::bytes "
-               "[$0], [$1, {$2, $3, $4}], [$5];", "r,l,r,r,r,r",
-               {getTile(operand, number) + panel * ring.rows * ring.pitch, map.getMap(),
-                column + panel * kPanelColumns, row, start, getBarrier(signalled, kFull, number)});
+    b.assemble("cp.async.bulk.tensor.3d.shared::cluster.global.tile.mbarrier::"
+               "complete_tx::bytes "
+               "[$0], [$1, {$2, $3, $4}], [$5];",
+               "r,l,r,r,r,r",
+               {getTile(operand, number) + panel * ring.rows * ring.pitch,
+                map.getMap(), column + panel * kPanelColumns, row, start,
+                getBarrier(signalled, kFull, number)});
 }
 
 void WgmmaEmitter::produce(Int tiles, Int items) {
@@ -200,19 +224,23 @@ void WgmmaEmitter::produce(Int tiles, Int items) {
 /// The descriptor of the 16 terms from `k` on: of this warpgroup's rows for A,
 /// and of all columns otherwise.
 Value WgmmaEmitter::describe(GpuOperand operand, Int number, int64_t k) {
-  constexpr int64_t kLeadingShift = 16, kStrideShift = 32, kSwizzle128 = int64_t{1} << 62;
+  constexpr int64_t kLeadingShift = 16, kStrideShift = 32,
+                    kSwizzle128 = int64_t{1} << 62;
   constexpr int64_t kAddressMask = 0x3FFF;
   const SharedRing &ring = f.rings[operand];
   bool transposed = layouts[operand].transposed;
   int64_t panelBytes = ring.rows * ring.pitch;
   Int address = getTile(operand, number);
   if (operand == kA)
-    address = address + group * (transposed ? panelBytes : kGroupRows * ring.pitch);
+    address =
+        address + group * (transposed ? panelBytes : kGroupRows * ring.pitch);
   int64_t within = transposed ? k * ring.pitch
-                              : k / kPanelColumns * panelBytes + k % kPanelColumns * kElementBytes;
+                              : k / kPanelColumns * panelBytes +
+                                    k % kPanelColumns * kElementBytes;
   int64_t leading = transposed ? panelBytes / kUnitBytes : 1;
   int64_t stride = kSwizzleRows * ring.pitch / kUnitBytes;
-  Int low = (address / kUnitBytes & kAddressMask) + ((leading << kLeadingShift) + within / kUnitBytes);
+  Int low = (address / kUnitBytes & kAddressMask) +
+            ((leading << kLeadingShift) + within / kUnitBytes);
   Int bits = b.of(Value(arith::ExtUIOp::create(b, b.getI64Type(), Value(low))));
   return bits | (kSwizzle128 | stride << kStrideShift);
 }
@@ -221,20 +249,26 @@ Value WgmmaEmitter::describe(GpuOperand operand, Int number, int64_t k) {
 /// not know that wgmma reads and writes them later.
 void WgmmaEmitter::pin(Values &values) {
   for (Value &value : values)
-    value = b.assemble("", value.getType().isF32() ? "=f,0" : "=r,0", value, value.getType())[0];
+    value = b.assemble("", value.getType().isF32() ? "=f,0" : "=r,0", value,
+                       value.getType())[0];
 }
 
 /// Starts a product, whose left operand is `registers` or else A. The nvvm
 /// dialect has no op for the former.
-void WgmmaEmitter::issue(Fragment &sums, GpuOperand rhs, Int lhsNumber, Int rhsNumber,
-                         ValueRange registers, bool accumulates) {
+void WgmmaEmitter::issue(Fragment &sums, GpuOperand rhs, Int lhsNumber,
+                         Int rhsNumber, ValueRange registers,
+                         bool accumulates) {
   int64_t size = sums.values.size();
   auto list = [](int64_t first, int64_t count) {
     auto name = [](int64_t i) { return "$" + std::to_string(i); };
-    return "{" + llvm::join(llvm::map_range(llvm::seq(first, first + count), name), ", ") + "}";
+    return "{" +
+           llvm::join(llvm::map_range(llvm::seq(first, first + count), name),
+                      ", ") +
+           "}";
   };
   NVVM::WgmmaFenceAlignedOp::create(b);
-  for (int64_t k = 0; k < (rhs == kD ? t.l : t.k); k += kDepth, accumulates = true) {
+  for (int64_t k = 0; k < (rhs == kD ? t.l : t.k);
+       k += kDepth, accumulates = true) {
     SmallVector<std::string> constraints(size, "=f");
     Values operands;
     for (int64_t i = 0; i < size && accumulates; ++i) {
@@ -254,9 +288,10 @@ void WgmmaEmitter::issue(Fragment &sums, GpuOperand rhs, Int lhsNumber, Int rhsN
       llvm::append_range(operands, registers.slice(k / 4, 4));
     }
     std::string text = llvm::formatv(
-        "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, {5}, 1, 1, {6};",
-        sums.columns, roles.factor.isF16() ? "f16" : "bf16", list(0, size), lhs, constraints.size(),
-        int(accumulates), flags);
+        "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, "
+        "{5}, 1, 1, {6};",
+        sums.columns, roles.factor.isF16() ? "f16" : "bf16", list(0, size), lhs,
+        constraints.size(), int(accumulates), flags);
     constraints.push_back("l");
     operands.push_back(describe(rhs, rhsNumber, k));
     sums.values = b.assemble(text, llvm::join(constraints, ","), operands,
@@ -273,16 +308,19 @@ void WgmmaEmitter::complete(int64_t pending, Fragment &sums) {
 
 void WgmmaEmitter::takeTurn() {
   if (groups > 1 && roles.softmax)
-    b.assemble("bar.sync $0, $1;", "r,n", {group + 1, b.small(2 * kGroupThreads)});
+    b.assemble("bar.sync $0, $1;", "r,n",
+               {group + 1, b.small(2 * kGroupThreads)});
 }
 
 void WgmmaEmitter::passTurn() {
   if (groups > 1 && roles.softmax)
-    NVVM::BarrierArriveOp::create(b, Value((group + 1) % groups + 1), Value(b.small(2 * kGroupThreads)));
+    NVVM::BarrierArriveOp::create(b, Value((group + 1) % groups + 1),
+                                  Value(b.small(2 * kGroupThreads)));
 }
 
 Fragment WgmmaEmitter::makeFragment(int64_t columns) {
-  return Fragment(b, b.getF32Type(), b.thread() / kWarpThreads * kWarpRows, b.small(0), kWarpRows, columns);
+  return Fragment(b, b.getF32Type(), b.thread() / kWarpThreads * kWarpRows,
+                  b.small(0), kWarpRows, columns);
 }
 
 void WgmmaEmitter::consumeProduct(Int tiles) {
@@ -290,14 +328,15 @@ void WgmmaEmitter::consumeProduct(Int tiles) {
   pin(sums.values);
   // Adding two rings' worth keeps the number of the tile before from being -1.
   Int before = tiles + (2 * t.stages - 1);
-  sums.values = b.iterate(b.small(0), steps, 1, sums.values, [&](Int step, Values partial) {
-    sums.values = std::move(partial);
-    await(kB, kFull, tiles + step);
-    issue(sums, kB, tiles + step, tiles + step, {}, /*accumulates=*/true);
-    NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
-    release(kB, before + step, step > 0);
-    return sums.values;
-  });
+  sums.values = b.iterate(
+      b.small(0), steps, 1, sums.values, [&](Int step, Values partial) {
+        sums.values = std::move(partial);
+        await(kB, kFull, tiles + step);
+        issue(sums, kB, tiles + step, tiles + step, {}, /*accumulates=*/true);
+        NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
+        release(kB, before + step, step > 0);
+        return sums.values;
+      });
   complete(0, sums);
   release(kB, before + steps, steps > 0);
   kernel.finish(sums, {});
@@ -333,24 +372,25 @@ void WgmmaEmitter::consumeChain(Int tiles, Int items) {
     weigh(b.small(0), 0);
     weights = scores.pack(b, roles.factor);
 
-    restore(b.iterate(b.small(1), steps, 1, save(), [&](Int step, const Values &state) {
-      restore(state);
-      pin(sums.values);
-      pin(weights);
-      await(kB, kFull, tiles + step);
-      takeTurn();
-      issue(scores, kB, items, tiles + step, {}, /*accumulates=*/false);
-      issueSums(step - 1);
-      passTurn();
-      Values decays = weigh(step, 1);
-      if (scores.values.front().getType().isF32())
-        pin(scores.values);
-      complete(0, sums);
-      release(kD, tiles + step - 1);
-      sums.scale(b, decays);
-      weights = scores.pack(b, roles.factor);
-      return save();
-    }));
+    restore(b.iterate(
+        b.small(1), steps, 1, save(), [&](Int step, const Values &state) {
+          restore(state);
+          pin(sums.values);
+          pin(weights);
+          await(kB, kFull, tiles + step);
+          takeTurn();
+          issue(scores, kB, items, tiles + step, {}, /*accumulates=*/false);
+          issueSums(step - 1);
+          passTurn();
+          Values decays = weigh(step, 1);
+          if (scores.values.front().getType().isF32())
+            pin(scores.values);
+          complete(0, sums);
+          release(kD, tiles + step - 1);
+          sums.scale(b, decays);
+          weights = scores.pack(b, roles.factor);
+          return save();
+        }));
 
     pin(sums.values);
     pin(weights);
@@ -367,7 +407,8 @@ void WgmmaEmitter::consumeChain(Int tiles, Int items) {
 WorkOp WgmmaEmitter::emit() {
   WorkOp work = kernel.begin(/*persists=*/true);
   for (GpuOperand operand : roles.getOperands())
-    layouts.emplace_back(roles, operand, *kernel.arrays[roles.operands[operand]->tensor]);
+    layouts.emplace_back(roles, operand,
+                         *kernel.arrays[roles.operands[operand]->tensor]);
   steps = kernel.endStep - kernel.firstStep;
   setUp();
   addRole(groups * kGroupThreads, f.registerBudget, [&](Int tiles, Int items) {

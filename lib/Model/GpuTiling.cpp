@@ -20,8 +20,11 @@ constexpr int64_t kReservedBytes = 1024;
 constexpr int64_t kBarrierBytes = 8, kMostStages = 8;
 /// The limits of one wgmma, and of a box of the copy engine.
 constexpr int64_t kWidest = 256;
+/// One wgmma must fit the registers that a thread has at the kernel's entry.
+constexpr int64_t kWidestOfThreeGroups = 192;
 constexpr int64_t kMostGroups = 3, kMostWarps = 8;
-/// What each thread of two, and of three, warpgroups can have beside a producer.
+/// What each thread of two, and of three, warpgroups can have beside a
+/// producer.
 constexpr int64_t kGroupBudgets[] = {kMostRegisters, 232, 160};
 /// Registers for addresses, counters and operands in flight.
 constexpr int64_t kWgmmaSpare = 32, kMmaSpare = 64, kLoadSpare = 32;
@@ -46,15 +49,18 @@ static SharedRing layOut(int64_t parallel, int64_t summed, bool transposed,
     return ring;
   }
   // The padding spreads the rows that a warp reads at once over the banks.
-  ring.pitch = ring.columns * elementBytes + (transposed && elementBytes > 2 ? 32 : 16);
+  ring.pitch =
+      ring.columns * elementBytes + (transposed && elementBytes > 2 ? 32 : 16);
   ring.tileBytes = ring.rows * ring.pitch;
   return ring;
 }
 
-static void layOutShared(const GpuProblem &p, const GpuTiling &t, GpuFootprint &f) {
+static void layOutShared(const GpuProblem &p, const GpuTiling &t,
+                         GpuFootprint &f) {
   bool isWgmma = t.engine == Engine::Wgmma;
   int64_t kSteps = p.knownK ? divideCeilSigned(p.k, t.k) : 0;
-  auto ring = [&](GpuOperand operand, int64_t parallel, int64_t summed, int64_t tiles) {
+  auto ring = [&](GpuOperand operand, int64_t parallel, int64_t summed,
+                  int64_t tiles) {
     f.rings[operand] = layOut(parallel, summed, p.operands[operand].transposed,
                               tiles, t.engine, p.elementBytes);
   };
@@ -62,14 +68,16 @@ static void layOutShared(const GpuProblem &p, const GpuTiling &t, GpuFootprint &
   ring(kB, p.isChain() ? t.l : t.n, t.k, t.stages);
   if (p.isChain()) {
     // D is fetched with the first step over k, and kept until after the last.
-    int64_t tiles = divideCeilSigned(t.stages - 1, std::max<int64_t>(kSteps, 1)) + 1;
+    int64_t tiles =
+        divideCeilSigned(t.stages - 1, std::max<int64_t>(kSteps, 1)) + 1;
     if (p.knownL && !isWgmma)
       tiles = std::min(tiles, divideCeilSigned(p.l, t.l));
     ring(kD, t.n, t.l, tiles);
     if (t.columnWarps > 1 || p.elementBytes > 2)
       f.middle = layOut(t.m, t.l, false, 1, t.engine, p.elementBytes);
   }
-  for (SharedRing *each : {&f.rings[kA], &f.rings[kB], &f.rings[kD], &f.middle}) {
+  for (SharedRing *each :
+       {&f.rings[kA], &f.rings[kB], &f.rings[kD], &f.middle}) {
     each->offset = f.sharedBytes;
     f.sharedBytes += each->tiles * each->tileBytes;
   }
@@ -85,7 +93,8 @@ GpuFootprint braid::model::getFootprint(const GpuProblem &p, const GpuTiling &t,
   int64_t warps = t.rowWarps * t.columnWarps, workers = warps * kWarpThreads;
   int64_t words = p.elementBytes == 8 ? 2 : 1;
   int64_t middle = words * t.m * t.l / workers;
-  f.registers = words * t.m * t.n / workers + middle + (p.middleLoads ? kLoadSpare : 0);
+  f.registers =
+      words * t.m * t.n / workers + middle + (p.middleLoads ? kLoadSpare : 0);
   f.registerBudget = kMostRegisters;
   f.threads = workers;
   if (t.engine == Engine::Wgmma) {
@@ -98,12 +107,14 @@ GpuFootprint braid::model::getFootprint(const GpuProblem &p, const GpuTiling &t,
   } else {
     // Each copy that a thread makes in a step keeps an address.
     int64_t copied = t.k * (t.m + (p.isChain() ? t.l : t.n)) + t.l * t.n;
-    f.registers += words * kMmaSpare + 2 * copied * p.elementBytes / 16 / workers;
+    f.registers +=
+        words * kMmaSpare + 2 * copied * p.elementBytes / 16 / workers;
     if (t.engine == Engine::Fma)
       f.registers += kLoadSpare;
   }
-  int64_t warpsByRegisters =
-      kSchedulerRegisters / (kWarpThreads * roundUp(f.registers, 8)) * kSchedulers;
+  int64_t warpsByRegisters = kSchedulerRegisters /
+                             (kWarpThreads * roundUp(f.registers, 8)) *
+                             kSchedulers;
   f.resident = std::clamp<int64_t>(
       std::min(gpu.sharedBytesPerProcessor / (f.sharedBytes + kReservedBytes),
                warpsByRegisters * kWarpThreads / f.threads),
@@ -113,22 +124,29 @@ GpuFootprint braid::model::getFootprint(const GpuProblem &p, const GpuTiling &t,
   return f;
 }
 
-static std::optional<std::string> findWgmmaFault(const GpuProblem &p, const GpuTiling &t) {
-  if (t.m % (kGroupWarps * kWarpRows) || t.m > kMostGroups * kGroupWarps * kWarpRows)
+static std::optional<std::string> findWgmmaFault(const GpuProblem &p,
+                                                 const GpuTiling &t) {
+  if (t.m % (kGroupWarps * kWarpRows) ||
+      t.m > kMostGroups * kGroupWarps * kWarpRows)
     return "wgmma takes 64, 128 or 192 rows";
   if (std::max({t.n, t.l, t.k}) > kWidest)
     return "wgmma takes tiles of at most 256";
+  if (t.rowWarps == kMostGroups * kGroupWarps &&
+      std::max(t.n, t.l) > kWidestOfThreeGroups)
+    return "with 192 rows, wgmma takes at most 192 columns";
   if (p.isChain() ? !p.knownK || t.k < p.k : t.k % kPanelColumns)
     return p.isChain() ? "wgmma takes the first reduction of a chain whole"
                        : "wgmma sums a multiple of 64 in each step";
   GpuOperand last = p.isChain() ? kD : kB;
   if ((p.operands[last].transposed && t.n % kPanelColumns) ||
       (p.isChain() && p.operands[kB].transposed && t.l % kPanelColumns))
-    return "wgmma takes a multiple of 64 columns of an operand that is stored row by row";
+    return "wgmma takes a multiple of 64 columns of an operand that is stored "
+           "row by row";
   return std::nullopt;
 }
 
-std::optional<std::string> braid::model::findFault(const GpuProblem &p, const GpuTiling &t,
+std::optional<std::string> braid::model::findFault(const GpuProblem &p,
+                                                   const GpuTiling &t,
                                                    const Gpu &gpu) {
   constexpr int64_t kLargestTile = 1024;
   if (t.stages < 2 || t.stages > kMostStages)
@@ -143,8 +161,8 @@ std::optional<std::string> braid::model::findFault(const GpuProblem &p, const Gp
              t.rowWarps * t.columnWarps > kMostWarps) {
     return "a block has from 1 to 8 warps";
   }
-  if (t.m % (t.rowWarps * kWarpRows) || t.k % 16 || t.n % (t.columnWarps * 16) ||
-      t.l % (t.columnWarps * 16))
+  if (t.m % (t.rowWarps * kWarpRows) || t.k % 16 ||
+      t.n % (t.columnWarps * 16) || t.l % (t.columnWarps * 16))
     return "each warp takes a multiple of 16 of every loop";
   if (p.softmax && t.columnWarps > 1)
     return "a softmax needs its rows in one warp";
@@ -154,18 +172,20 @@ std::optional<std::string> braid::model::findFault(const GpuProblem &p, const Gp
     return "the parts of a reduction must be whole steps";
   GpuFootprint f = getFootprint(p, t, gpu);
   if (f.sharedBytes > gpu.sharedBytesPerBlock)
-    return llvm::formatv("its tiles take {0} bytes of shared memory, but a block has {1}",
-                         f.sharedBytes, gpu.sharedBytesPerBlock);
+    return llvm::formatv(
+        "its tiles take {0} bytes of shared memory, but a block has {1}",
+        f.sharedBytes, gpu.sharedBytesPerBlock);
   if (f.registers > f.registerBudget)
-    return llvm::formatv("its tiles take about {0} registers, but a thread has {1}",
-                         f.registers, f.registerBudget);
+    return llvm::formatv(
+        "its tiles take about {0} registers, but a thread has {1}", f.registers,
+        f.registerBudget);
   return std::nullopt;
 }
 
 /// `sizes` up to the first that covers `extent`, and the least multiple of
 /// `unit` that does, if it is no larger than those.
-static llvm::SmallVector<int64_t> listSizes(std::initializer_list<int64_t> sizes,
-                                            int64_t extent, int64_t unit) {
+static llvm::SmallVector<int64_t>
+listSizes(std::initializer_list<int64_t> sizes, int64_t extent, int64_t unit) {
   llvm::SmallVector<int64_t> list;
   for (int64_t size : sizes) {
     if (size > roundUp(extent, unit))
@@ -181,7 +201,8 @@ static llvm::SmallVector<int64_t> listSizes(std::initializer_list<int64_t> sizes
 static void addSplits(const GpuProblem &p, GpuTiling t, const Gpu &gpu,
                       llvm::SmallVector<GpuTiling> &list) {
   list.push_back(t);
-  int64_t items = p.batch * divideCeilSigned(p.m, t.m) * divideCeilSigned(p.n, t.n);
+  int64_t items =
+      p.batch * divideCeilSigned(p.m, t.m) * divideCeilSigned(p.n, t.n);
   if (!p.maySplit || items >= gpu.processors)
     return;
   int64_t step = p.isChain() ? t.l : t.k;
@@ -192,31 +213,35 @@ static void addSplits(const GpuProblem &p, GpuTiling t, const Gpu &gpu,
     return;
   }
   int64_t steps = divideCeilSigned(p.isChain() ? p.l : p.k, step);
-  for (int64_t parts = 2; parts <= kMostParts && parts * kFewestPartSteps <= steps; parts *= 2) {
+  for (int64_t parts = 2;
+       parts <= kMostParts && parts * kFewestPartSteps <= steps; parts *= 2) {
     t.part = divideCeilSigned(steps, parts) * step;
     list.push_back(t);
   }
 }
 
-llvm::SmallVector<GpuTiling> braid::model::listTilings(const GpuProblem &p, Engine engine,
-                                                       const Gpu &gpu) {
+llvm::SmallVector<GpuTiling>
+braid::model::listTilings(const GpuProblem &p, Engine engine, const Gpu &gpu) {
   bool isWgmma = engine == Engine::Wgmma;
   int64_t wholeK = roundUp(p.k, 16), rowBytes = 128;
   llvm::SmallVector<int64_t> ks = {kPanelColumns};
   if (!isWgmma)
     ks = listSizes({std::max<int64_t>(rowBytes / 2 / p.elementBytes, 16),
-                    rowBytes / p.elementBytes}, p.k, 16);
+                    rowBytes / p.elementBytes},
+                   p.k, 16);
   if (p.isChain() && p.knownK && isWgmma)
     ks = {wholeK};
   else if (p.isChain() && p.knownK && wholeK > ks.back())
     ks.push_back(wholeK);
   llvm::SmallVector<int64_t> ls = {0};
   if (p.isChain())
-    ls = isWgmma ? listSizes({64, 128, 256}, p.l, 16) : listSizes({16, 32, 64, 128, 256}, p.l, 16);
+    ls = isWgmma ? listSizes({64, 128, 256}, p.l, 16)
+                 : listSizes({16, 32, 64, 128, 256}, p.l, 16);
 
   llvm::SmallVector<GpuTiling> list;
   auto addStages = [&](GpuTiling t) {
-    for (t.stages = 2; t.stages <= (isWgmma && !p.isChain() ? 6 : 4); ++t.stages)
+    for (t.stages = 2; t.stages <= (isWgmma && !p.isChain() ? 6 : 4);
+         ++t.stages)
       if (!findFault(p, t, gpu))
         addSplits(p, t, gpu, list);
   };
@@ -226,7 +251,8 @@ llvm::SmallVector<GpuTiling> braid::model::listTilings(const GpuProblem &p, Engi
       return addStages(t);
     }
     for (t.rowWarps = 1; t.rowWarps <= kMostWarps; t.rowWarps *= 2)
-      for (t.columnWarps = 1; t.rowWarps * t.columnWarps <= kMostWarps; t.columnWarps *= 2)
+      for (t.columnWarps = 1; t.rowWarps * t.columnWarps <= kMostWarps;
+           t.columnWarps *= 2)
         addStages(t);
   };
   for (int64_t m : isWgmma ? listSizes({64, 128, 192}, p.m, 64)

@@ -8,9 +8,9 @@
 
 #include "braid/Target/Gpu.h"
 #include "braid/Target/Passes.h"
+#include "mlir/Dialect/DLTI/DLTI.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/Triple.h"
-#include "mlir/Dialect/DLTI/DLTI.h"
 
 using namespace mlir;
 
@@ -34,7 +34,8 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
              << "'" << target << "' is no GPU; use 'sm_80' or 'sm_90a'";
     bool takesDefault = needsGpu && target == "host" && !getGpu(module);
     TargetDescription given;
-    if (failed(attachGpu(module, takesDefault ? "sm_90a" : target.getValue())) ||
+    if (failed(
+            attachGpu(module, takesDefault ? "sm_90a" : target.getValue())) ||
         failed(readTarget(module, given)))
       return failure();
     bool isGpu = getGpu(module).has_value();
@@ -46,7 +47,8 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
     std::string name = given.cpu.empty() ? target : given.cpu;
     // The host only launches kernels, so any CPU of this kind will do.
     if (isGpu && given.cpu.empty())
-      name = llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "cortex-a53";
+      name = llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64"
+                                                                 : "cortex-a53";
     std::optional<TargetDescription> described =
         name == "host" && given.cpu.empty() ? describeHost()
                                             : describeCpu(name, given.features);

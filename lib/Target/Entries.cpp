@@ -12,7 +12,6 @@ using namespace mlir;
 
 namespace braid {
 
-
 const char *decode(Attribute value, std::string &field) {
   auto text = dyn_cast<StringAttr>(value);
   if (!text)
@@ -77,7 +76,8 @@ bool hasKey(DataLayoutEntryInterface entry, StringRef key) {
   return name && name == key;
 }
 
-void setEntries(ModuleOp module, StringRef name, DataLayoutEntryListRef entries) {
+void setEntries(ModuleOp module, StringRef name,
+                DataLayoutEntryListRef entries) {
   MLIRContext *context = module.getContext();
   SmallVector<DataLayoutEntryInterface> devices;
   if (!entries.empty())

@@ -27,7 +27,8 @@ mlir::Attribute encode(mlir::Builder &builder, double field);
 bool hasKey(mlir::DataLayoutEntryInterface entry, llvm::StringRef key);
 
 /// The entries of the device `name`.
-mlir::DataLayoutEntryListRef getEntries(mlir::ModuleOp module, llvm::StringRef name);
+mlir::DataLayoutEntryListRef getEntries(mlir::ModuleOp module,
+                                        llvm::StringRef name);
 
 /// Replaces them, keeping the other devices.
 void setEntries(mlir::ModuleOp module, llvm::StringRef name,

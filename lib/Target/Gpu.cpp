@@ -85,12 +85,14 @@ std::unique_ptr<llvm::TargetMachine> createGpuMachine(const model::Gpu &gpu) {
   if (!backend)
     return nullptr;
   // PTX 8.0 has all that is used, and every driver since CUDA 12.0 reads it.
-  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      llvm::Triple(kTriple), gpu.chip, "+ptx80", llvm::TargetOptions(), std::nullopt));
+  return std::unique_ptr<llvm::TargetMachine>(
+      backend->createTargetMachine(llvm::Triple(kTriple), gpu.chip, "+ptx80",
+                                   llvm::TargetOptions(), std::nullopt));
 }
 
 LogicalResult attachGpu(ModuleOp module, StringRef name) {
-  auto given = dyn_cast_or_null<StringAttr>(getEntry(module, kDevice, kChipKey));
+  auto given =
+      dyn_cast_or_null<StringAttr>(getEntry(module, kDevice, kChipKey));
   bool isOurs = getEntry(module, kDevice, kVersionKey) != nullptr;
   if (!isGpuTarget(name) && !isOurs)
     return success();

@@ -137,7 +137,7 @@ class Faults(unittest.TestCase):
 
     def test_unknown_instructions(self):
         self.expect("unknown instruction 'sad.u32'", "<<sad.u32 %r0, %t, %t, %t;|>>")
-        self.expect("unknown instruction 'add.cc.u32'", "add<<.cc|>>.u32 %r0, %t, %t;")
+        self.expect("unknown instruction 'add.sat.s32'", "add<<.sat|>>.s32 %r0, %t, %t;")
 
 
 class Driver(unittest.TestCase):

@@ -28,7 +28,8 @@ static StringRef claim(StringRef name) {
 CommonOptions::CommonOptions()
     : file(cl::Positional, cl::Required, cl::desc("FILE"), shown),
       target("target", cl::value_desc("NAME"), cl::init("host"), shown,
-             cl::desc("host (default), an LLVM CPU name such as haswell, sm_80 or sm_90a")),
+             cl::desc("host (default), an LLVM CPU name such as haswell, sm_80 "
+                      "or sm_90a")),
       provider("provider", cl::value_desc("NAME"), shown,
                cl::desc("Implement every micro kernel with vector or linalg")),
       threads(claim("threads"), cl::value_desc("N"), shown,

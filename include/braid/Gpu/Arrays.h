@@ -25,12 +25,14 @@ struct Array {
 
   /// How many elements after `pointer` an element is.
   Int locate(llvm::ArrayRef<Int> subscripts) const;
-  /// Whether `count` elements at offset `at` are certainly aligned to their size.
+  /// Whether `count` elements at offset `at` are certainly aligned to their
+  /// size.
   bool isAligned(Int at, int64_t count) const;
   /// The elements from offset `at` on, `step` apart, in the widest loads that
   /// their alignment allows.
   Values read(DeviceBuilder &b, Int at, Int step, int64_t count) const;
-  void write(DeviceBuilder &b, Int at, Int step, mlir::ValueRange elements, Int condition) const;
+  void write(DeviceBuilder &b, Int at, Int step, mlir::ValueRange elements,
+             Int condition) const;
 
   Value stored;
   Type element;
@@ -65,9 +67,10 @@ private:
 
 /// Computes the body of the linalg op `stage` for one `point` of its loops.
 /// `replace` may give the result of an op in it, or null.
-Values evaluateBody(DeviceBuilder &b, mlir::Operation *stage, mlir::ValueRange arguments,
-                    llvm::ArrayRef<Int> point,
-                    llvm::function_ref<Value(mlir::Operation *, mlir::IRMapping &)> replace);
+Values evaluateBody(
+    DeviceBuilder &b, mlir::Operation *stage, mlir::ValueRange arguments,
+    llvm::ArrayRef<Int> point,
+    llvm::function_ref<Value(mlir::Operation *, mlir::IRMapping &)> replace);
 
 /// The coordinates of `index` among `extents`, of which the last is fastest.
 llvm::SmallVector<Int> delinearize(Int index, llvm::ArrayRef<Int> extents);

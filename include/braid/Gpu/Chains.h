@@ -32,18 +32,20 @@ struct PlanOptions {
 };
 
 /// The kernel that the model expects to be fastest, or why there is none.
-llvm::Expected<Plan> planChain(const AnalyzedChain &analyzed, const model::Gpu &gpu,
-                               PlanOptions options);
+llvm::Expected<Plan> planChain(const AnalyzedChain &analyzed,
+                               const model::Gpu &gpu, PlanOptions options);
 
 /// Writes `tiling`, and the loop names that it uses, onto the op.
 void setSchedule(const AnalyzedChain &analyzed, const model::GpuTiling &tiling);
 
 /// Reads the op's schedule, which must be present. Emits a diagnostic and fails
 /// if it cannot run.
-mlir::FailureOr<Plan> getSchedule(const AnalyzedChain &analyzed, const model::Gpu &gpu);
+mlir::FailureOr<Plan> getSchedule(const AnalyzedChain &analyzed,
+                                  const model::Gpu &gpu);
 
 /// Replaces `chain`, which has a schedule, by work ops of device code.
-llvm::LogicalResult tileChain(mlir::RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu);
+llvm::LogicalResult tileChain(mlir::RewriterBase &rewriter, ChainOp chain,
+                              const model::Gpu &gpu);
 
 } // namespace braid::device
 

@@ -45,29 +45,94 @@ public:
   Int wide() const;
   Int narrow() const;
 
-  template <typename T> Int operator+(T y) const { return apply(Add, lift(y)); }
-  template <typename T> Int operator-(T y) const { return apply(Sub, lift(y)); }
-  template <typename T> Int operator*(T y) const { return apply(Mul, lift(y)); }
-  template <typename T> Int operator/(T y) const { return apply(Div, lift(y)); }
-  template <typename T> Int operator%(T y) const { return apply(Rem, lift(y)); }
-  template <typename T> Int operator&(T y) const { return apply(And, lift(y)); }
-  template <typename T> Int operator|(T y) const { return apply(Or, lift(y)); }
-  template <typename T> Int operator<(T y) const { return apply(Less, lift(y)); }
-  template <typename T> Int operator>(T y) const { return lift(y) < *this; }
-  template <typename T> Int operator<=(T y) const { return apply(AtMost, lift(y)); }
-  template <typename T> Int operator>=(T y) const { return lift(y) <= *this; }
-  template <typename T> Int equals(T y) const { return apply(Equal, lift(y)); }
-  template <typename T> Int min(T y) const { return apply(Min, lift(y)); }
-  template <typename T> Int max(T y) const { return apply(Max, lift(y)); }
-  template <typename T> Int ceilDiv(T y) const { return (*this + (y - 1)) / y; }
+  template <typename T>
+  Int operator+(T y) const {
+    return apply(Add, lift(y));
+  }
+  template <typename T>
+  Int operator-(T y) const {
+    return apply(Sub, lift(y));
+  }
+  template <typename T>
+  Int operator*(T y) const {
+    return apply(Mul, lift(y));
+  }
+  template <typename T>
+  Int operator/(T y) const {
+    return apply(Div, lift(y));
+  }
+  template <typename T>
+  Int operator%(T y) const {
+    return apply(Rem, lift(y));
+  }
+  template <typename T>
+  Int operator&(T y) const {
+    return apply(And, lift(y));
+  }
+  template <typename T>
+  Int operator|(T y) const {
+    return apply(Or, lift(y));
+  }
+  template <typename T>
+  Int operator<(T y) const {
+    return apply(Less, lift(y));
+  }
+  template <typename T>
+  Int operator>(T y) const {
+    return lift(y) < *this;
+  }
+  template <typename T>
+  Int operator<=(T y) const {
+    return apply(AtMost, lift(y));
+  }
+  template <typename T>
+  Int operator>=(T y) const {
+    return lift(y) <= *this;
+  }
+  template <typename T>
+  Int equals(T y) const {
+    return apply(Equal, lift(y));
+  }
+  template <typename T>
+  Int min(T y) const {
+    return apply(Min, lift(y));
+  }
+  template <typename T>
+  Int max(T y) const {
+    return apply(Max, lift(y));
+  }
+  template <typename T>
+  Int ceilDiv(T y) const {
+    return (*this + (y - 1)) / y;
+  }
   /// Whether it is from zero to below `y`.
-  template <typename T> Int within(T y) const { return apply(Within, lift(y)); }
+  template <typename T>
+  Int within(T y) const {
+    return apply(Within, lift(y));
+  }
   Int operator!() const { return equals(0); }
   /// `x` if this condition holds, else `y`.
-  template <typename T> Int select(Int x, T y) const { return pick(x, x.lift(y)); }
+  template <typename T>
+  Int select(Int x, T y) const {
+    return pick(x, x.lift(y));
+  }
 
 private:
-  enum Kind : uint8_t { Add, Sub, Mul, Div, Rem, And, Or, Min, Max, Less, AtMost, Equal, Within };
+  enum Kind : uint8_t {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    And,
+    Or,
+    Min,
+    Max,
+    Less,
+    AtMost,
+    Equal,
+    Within
+  };
   Int lift(Int y) const { return y; }
   Int lift(int64_t y) const;
   Int apply(Kind kind, Int y) const;
@@ -96,8 +161,11 @@ public:
   /// A loop that carries `initial`; just its body if it has one trip.
   Values iterate(Int begin, Int end, int64_t step, mlir::ValueRange initial,
                  llvm::function_ref<Values(Int, Values)> body);
-  void repeat(Int begin, Int end, int64_t step, llvm::function_ref<void(Int)> body);
-  void when(Int condition, llvm::function_ref<void()> body) { branch(condition, body); }
+  void repeat(Int begin, Int end, int64_t step,
+              llvm::function_ref<void(Int)> body);
+  void when(Int condition, llvm::function_ref<void()> body) {
+    branch(condition, body);
+  }
   Values choose(Int condition, llvm::function_ref<Values()> ifTrue,
                 llvm::function_ref<Values()> ifFalse);
 
@@ -114,7 +182,8 @@ public:
   Value advance(Value pointer, Type element, Int elements);
   /// `count` elements, which must be aligned to their whole size. They are
   /// `constant` if the kernel never writes them.
-  Values load(Value pointer, Type element, int64_t count = 1, bool constant = false);
+  Values load(Value pointer, Type element, int64_t count = 1,
+              bool constant = false);
   void store(Value pointer, mlir::ValueRange elements);
   /// The same in global memory, without the branch that would keep the loads
   /// around it from overlapping.

@@ -31,8 +31,10 @@ struct PipelineOptions : mlir::PassPipelineOptions<PipelineOptions> {
   Option<std::string> records{
       *this, "records",
       llvm::cl::desc("A file of schedules that braid-tune has measured")};
-  Option<bool> tf32{*this, "tf32",
-      llvm::cl::desc("On a GPU, round f32 factors to TF32 and use the tensor cores")};
+  Option<bool> tf32{
+      *this, "tf32",
+      llvm::cl::desc(
+          "On a GPU, round f32 factors to TF32 and use the tensor cores")};
   Option<bool> explain{*this, "explain", llvm::cl::desc("Print each plan")};
   Option<std::string> prefix{
       *this, "prefix", llvm::cl::init("braid_"),

@@ -7,8 +7,8 @@
 #ifndef BRAID_LIB_CONVERSION_GPU_KERNELS_H
 #define BRAID_LIB_CONVERSION_GPU_KERNELS_H
 
-#include "braid/Gpu/DeviceBuilder.h"
 #include "braid/Dialect/Gpu.h"
+#include "braid/Gpu/DeviceBuilder.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir {
@@ -30,11 +30,12 @@ using DeviceCounts = llvm::DenseMap<mlir::Operation *, mlir::Value>;
 
 /// Moves all that touches device memory into work ops. The host waits for a
 /// value only if it allocates or branches by it.
-mlir::FailureOr<DeviceCounts> offload(RuntimeBuilder &builder, mlir::ModuleOp module,
-                                      const model::Gpu &gpu);
+mlir::FailureOr<DeviceCounts>
+offload(RuntimeBuilder &builder, mlir::ModuleOp module, const model::Gpu &gpu);
 
 /// Replaces each work op by the launch of a kernel.
-llvm::LogicalResult outlineKernels(RuntimeBuilder &builder, mlir::ModuleOp module,
+llvm::LogicalResult outlineKernels(RuntimeBuilder &builder,
+                                   mlir::ModuleOp module,
                                    const DeviceCounts &counts);
 
 /// Emits an error if some work op under `root` is for a GPU.
@@ -50,7 +51,8 @@ bool isBulk(mlir::Operation *op);
 /// The number of those, built before `op`.
 device::Int countElements(device::DeviceBuilder &b, mlir::Operation *op);
 /// Replaces `op` by one thread's share: every `step`th element from `first` on.
-void spreadBulk(device::DeviceBuilder &b, mlir::Operation *op, device::Int first, device::Int step);
+void spreadBulk(device::DeviceBuilder &b, mlir::Operation *op,
+                device::Int first, device::Int step);
 
 /// Has the threads of one block run the ops of `block` together, in order.
 void shareStatements(mlir::Block &block);

@@ -6,9 +6,9 @@
 
 // After bufferisation the host still fills, copies, and builds the tables of
 // ragged maps, in memory that is now the device's. Neighbouring such ops become
-// one kernel. Their results are *device values*, as is all that is computed from
-// them. That arithmetic is repeated wherever it is needed, from a load of a table
-// or of a slot in which the kernel has left the result.
+// one kernel. Their results are *device values*, as is all that is computed
+// from them. That arithmetic is repeated wherever it is needed, from a load of
+// a table or of a slot in which the kernel has left the result.
 
 #include "../Lowering.h"
 #include "../RuntimeBuilder.h"
@@ -31,17 +31,23 @@ constexpr int64_t kResident = 8;
 /// The results that a loop on one thread can hand to the others.
 constexpr size_t kMostResults = 32;
 
-static bool isBuffer(Value value) { return isa<BaseMemRefType>(value.getType()); }
+static bool isBuffer(Value value) {
+  return isa<BaseMemRefType>(value.getType());
+}
 
 static bool holds(Operation *op, function_ref<bool(Operation *)> matches) {
-  return op->walk([&](Operation *inner) {
-    return matches(inner) ? WalkResult::interrupt() : WalkResult::advance();
-  }).wasInterrupted();
+  return op
+      ->walk([&](Operation *inner) {
+        return matches(inner) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 static bool isHostOnly(Operation *op) {
-  return op->hasAttr(kScalarInputAttr) || isa<LLVM::LLVMDialect>(op->getDialect()) ||
-         isa<WorkOp, CallOpInterface, memref::AllocOp, memref::DeallocOp, vector::PrintOp>(op);
+  return op->hasAttr(kScalarInputAttr) ||
+         isa<LLVM::LLVMDialect>(op->getDialect()) ||
+         isa<WorkOp, CallOpInterface, memref::AllocOp, memref::DeallocOp,
+             vector::PrintOp>(op);
 }
 
 static bool touchesMemory(Operation *op) {
@@ -57,18 +63,23 @@ static bool readsFinalTable(memref::LoadOp load) {
       table->getBlock() != block || !isa<func::FuncOp>(block->getParentOp()))
     return false;
   return llvm::all_of(table->getUses(), [&](OpOperand &use) {
-    Operation *user = use.getOwner(), *beside = block->findAncestorOpInBlock(*user);
+    Operation *user = use.getOwner(),
+              *beside = block->findAncestorOpInBlock(*user);
     auto work = dyn_cast<WorkOp>(user);
-    return isa<memref::LoadOp, memref::DeallocOp, memref::DimOp>(user) || (work && !work.isDpsInit(&use)) ||
-           (isa<memref::StoreOp>(user) && beside && beside->isBeforeInBlock(load));
+    return isa<memref::LoadOp, memref::DeallocOp, memref::DimOp>(user) ||
+           (work && !work.isDpsInit(&use)) ||
+           (isa<memref::StoreOp>(user) && beside &&
+            beside->isBeforeInBlock(load));
   });
 }
 
 namespace {
 class Offloader {
 public:
-  Offloader(RuntimeBuilder &host, func::FuncOp function, const model::Gpu &gpu, DeviceCounts &counts)
-      : host(host), function(function), gpu(gpu), counts(counts), b(function.getLoc(), function.getContext()) {}
+  Offloader(RuntimeBuilder &host, func::FuncOp function, const model::Gpu &gpu,
+            DeviceCounts &counts)
+      : host(host), function(function), gpu(gpu), counts(counts),
+        b(function.getLoc(), function.getContext()) {}
   void run();
 
 private:
@@ -79,7 +90,8 @@ private:
   Value obtain(Value value, WorkOp work, IRMapping &known);
   void obtainInputs(Operation *op, WorkOp work, IRMapping &known);
 
-  WorkOp openKernel(Operation *before, Value items, int64_t sharedBytes, unsigned run);
+  WorkOp openKernel(Operation *before, Value items, int64_t sharedBytes,
+                    unsigned run);
   void delayOpenKernel(Operation *to);
   void closeKernel();
   void addStatement(Operation *op);
@@ -97,7 +109,8 @@ private:
 
   DenseSet<Value> deviceValues;
   DenseMap<Value, Value> slots;
-  /// The ops that give device values but stay on the host, until they are erased.
+  /// The ops that give device values but stay on the host, until they are
+  /// erased.
   SmallVector<Operation *> repeated;
   SmallVector<Block *> sequences;
 
@@ -114,7 +127,8 @@ private:
 
 bool Offloader::usesDeviceValue(Operation *op) {
   return holds(op, [&](Operation *inner) {
-    return llvm::any_of(inner->getOperands(), [&](Value x) { return deviceValues.contains(x); });
+    return llvm::any_of(inner->getOperands(),
+                        [&](Value x) { return deviceValues.contains(x); });
   });
 }
 
@@ -131,14 +145,18 @@ Value Offloader::getSlot(OpResult result) {
 }
 
 Value Offloader::readOnHost(Value buffer, Value position) {
-  Type type = getElementTypeOrSelf(buffer), stored = host.types.convertType(type);
+  Type type = getElementTypeOrSelf(buffer),
+       stored = host.types.convertType(type);
   host.setLoc(b.getLoc());
   host.setInsertionPointToStart(&function.front());
-  Value copy = LLVM::AllocaOp::create(host, host.getPointerType(), stored, host.getInteger(1));
+  Value copy = LLVM::AllocaOp::create(host, host.getPointerType(), stored,
+                                      host.getInteger(1));
   host.restoreInsertionPoint(b.saveInsertionPoint());
-  Value source = LLVM::GEPOp::create(host, host.getPointerType(), stored, host.toPointer(buffer),
-                                     ValueRange(host.convert(position, host.getI64Type())));
-  host.call("braidRtGpuRead", nullptr, {copy, source, host.getInteger(getStoredBytes(type))});
+  Value source = LLVM::GEPOp::create(
+      host, host.getPointerType(), stored, host.toPointer(buffer),
+      ValueRange(host.convert(position, host.getI64Type())));
+  host.call("braidRtGpuRead", nullptr,
+            {copy, source, host.getInteger(getStoredBytes(type))});
   return host.convert(LLVM::LoadOp::create(host, stored, copy), type);
 }
 
@@ -152,8 +170,10 @@ Value Offloader::obtain(Value value, WorkOp work, IRMapping &known) {
   auto load = dyn_cast<memref::LoadOp>(op);
   if (home || load) {
     Value buffer = home ? getSlot(cast<OpResult>(value)) : load.getMemRef();
-    Value position = home ? b.index(0) : obtain(load.getIndices()[0], work, known);
-    known.map(value, work ? memref::LoadOp::create(b, buffer, position) : readOnHost(buffer, position));
+    Value position =
+        home ? b.index(0) : obtain(load.getIndices()[0], work, known);
+    known.map(value, work ? memref::LoadOp::create(b, buffer, position)
+                          : readOnHost(buffer, position));
     return known.lookup(value);
   }
   SetVector<Value> inputs(op->operand_begin(), op->operand_end());
@@ -181,11 +201,13 @@ void Offloader::closeKernel() {
   frees.clear();
 }
 
-WorkOp Offloader::openKernel(Operation *before, Value items, int64_t sharedBytes, unsigned run) {
+WorkOp Offloader::openKernel(Operation *before, Value items,
+                             int64_t sharedBytes, unsigned run) {
   closeKernel();
   b.setInsertionPoint(before);
   open = WorkOp::create(b, items, ValueRange(), ValueRange());
-  open->setAttr(kLaunchName, LaunchAttr::get(b.getContext(), kStatementThreads, sharedBytes, kResident, run));
+  open->setAttr(kLaunchName, LaunchAttr::get(b.getContext(), kStatementThreads,
+                                             sharedBytes, kResident, run));
   return open;
 }
 
@@ -199,7 +221,8 @@ void Offloader::delayOpenKernel(Operation *to) {
 void Offloader::addStatement(Operation *op) {
   if (statements == 0 || statements == kMostStatements) {
     b.setInsertionPoint(op);
-    sequences.push_back(openKernel(op, b.index(1), kStatementBytes, /*run=*/0).getBody());
+    sequences.push_back(
+        openKernel(op, b.index(1), kStatementBytes, /*run=*/0).getBody());
   }
   ++statements;
   delayOpenKernel(op);
@@ -210,15 +233,18 @@ void Offloader::addStatement(Operation *op) {
 }
 
 void Offloader::addBulk(Operation *op) {
-  Value target = getViewedBuffer(cast<linalg::LinalgOp>(op).getDpsInits().front());
+  Value target =
+      getViewedBuffer(cast<linalg::LinalgOp>(op).getDpsInits().front());
   if (op->hasAttr(kIndependentName) && llvm::is_contained(written, target)) {
     // Horizontal fusion: the blocks of the last kernel do this first.
     delayOpenKernel(op);
   } else {
     int64_t most = kResident * gpu.processors;
     b.setInsertionPoint(op);
-    Int blocks = usesDeviceValue(op) ? b.wide(gpu.processors)
-                                     : countElements(b, op).ceilDiv(kStatementThreads).min(most);
+    Int blocks =
+        usesDeviceValue(op)
+            ? b.wide(gpu.processors)
+            : countElements(b, op).ceilDiv(kStatementThreads).min(most);
     openKernel(op, blocks, /*sharedBytes=*/0, /*run=*/0);
     written = {target};
   }
@@ -244,13 +270,15 @@ void Offloader::setItems(WorkOp work, IRMapping &known) {
 
 /// Gives each iteration a block.
 void Offloader::addLoopOfBulk(scf::ForOp loop) {
-  WorkOp work = openKernel(loop, loop.getUpperBound(), kStatementBytes, /*run=*/1);
+  WorkOp work =
+      openKernel(loop, loop.getUpperBound(), kStatementBytes, /*run=*/1);
   closeKernel();
   IRMapping known;
   setItems(work, known);
   Block *body = work.getBody();
   loop.getInductionVar().replaceAllUsesWith(work.getItem());
-  for (Operation &op : llvm::make_early_inc_range(loop.getBody()->without_terminator())) {
+  for (Operation &op :
+       llvm::make_early_inc_range(loop.getBody()->without_terminator())) {
     op.moveBefore(body->getTerminator());
     b.setInsertionPoint(&op);
     obtainInputs(&op, work, known);
@@ -266,7 +294,8 @@ void Offloader::adopt(WorkOp work, IRMapping &onHost) {
     operand.set(obtain(operand.get(), nullptr, onHost));
   // The host builds the tensor maps.
   work.walk([&](TensorMapOp map) {
-    if (map.getRows() && !work->isAncestor(map.getRows().getParentRegion()->getParentOp()))
+    if (map.getRows() &&
+        !work->isAncestor(map.getRows().getParentRegion()->getParentOp()))
       map.getRowsMutable().assign(obtain(map.getRows(), nullptr, onHost));
   });
   IRMapping known;
@@ -286,26 +315,34 @@ void Offloader::visit(Block &block, IRMapping onHost) {
       adopt(work, onHost);
       continue;
     }
-    if ((load && readsFinalTable(load)) || (!isTerminator && isMemoryEffectFree(op) && usesDeviceValue(op))) {
+    if ((load && readsFinalTable(load)) ||
+        (!isTerminator && isMemoryEffectFree(op) && usesDeviceValue(op))) {
       repeated.push_back(op);
       deviceValues.insert_range(op->getResults());
       continue;
     }
 
-    bool canMove = !isTerminator && !holds(op, isHostOnly) && op->getNumResults() <= kMostResults &&
-                   llvm::all_of(op->getResultTypes(), [](Type type) { return type.isIntOrIndexOrFloat(); });
+    bool canMove = !isTerminator && !holds(op, isHostOnly) &&
+                   op->getNumResults() <= kMostResults &&
+                   llvm::all_of(op->getResultTypes(), [](Type type) {
+                     return type.isIntOrIndexOrFloat();
+                   });
     if (canMove && isBulk(op)) {
       addBulk(op);
-    } else if (canMove && loop && loop->hasAttr(kIndependentName) && holds(op, isBulk)) {
+    } else if (canMove && loop && loop->hasAttr(kIndependentName) &&
+               holds(op, isBulk)) {
       addLoopOfBulk(loop);
-    } else if (canMove && !holds(op, isBulk) && (holds(op, touchesMemory) || usesDeviceValue(op))) {
+    } else if (canMove && !holds(op, isBulk) &&
+               (holds(op, touchesMemory) || usesDeviceValue(op))) {
       addStatement(op);
     } else if (isa<memref::DeallocOp>(op) && !usesDeviceValue(op)) {
       frees.push_back(op);
     } else {
       // A kernel may be delayed past whatever does not look at memory.
-      bool waits = llvm::any_of(op->getOperands(), [&](Value x) { return deviceValues.contains(x); });
-      if (waits || isa<func::CallOp>(op) || (op->getNumRegions() && !isMemoryEffectFree(op)))
+      bool waits = llvm::any_of(
+          op->getOperands(), [&](Value x) { return deviceValues.contains(x); });
+      if (waits || isa<func::CallOp>(op) ||
+          (op->getNumRegions() && !isMemoryEffectFree(op)))
         closeKernel();
       b.setInsertionPoint(op);
       for (OpOperand &operand : op->getOpOperands())
@@ -325,7 +362,8 @@ void Offloader::run() {
   for (Operation *op : llvm::reverse(repeated)) {
     // A table that is read later than it seemed is freed with the call.
     if (auto load = dyn_cast<memref::LoadOp>(op))
-      for (Operation *user : llvm::make_early_inc_range(load.getMemRef().getUsers()))
+      for (Operation *user :
+           llvm::make_early_inc_range(load.getMemRef().getUsers()))
         if (isa<memref::DeallocOp>(user))
           user->erase();
     op->erase();
@@ -340,11 +378,13 @@ static void prepare(RuntimeBuilder &host, func::FuncOp function) {
   function.walk([&](Operation *op) {
     rewriter.setInsertionPoint(op);
     if (auto copy = dyn_cast<memref::CopyOp>(op)) {
-      rewriter.replaceOpWithNewOp<linalg::CopyOp>(op, copy.getSource(), copy.getTarget());
+      rewriter.replaceOpWithNewOp<linalg::CopyOp>(op, copy.getSource(),
+                                                  copy.getTarget());
     } else if (auto expand = dyn_cast<memref::ExpandShapeOp>(op)) {
       spellOutExpansion(expand);
     } else if (auto stack = dyn_cast<memref::AllocaOp>(op)) {
-      rewriter.replaceOpWithNewOp<memref::AllocOp>(op, stack.getType(), stack.getDynamicSizes());
+      rewriter.replaceOpWithNewOp<memref::AllocOp>(op, stack.getType(),
+                                                   stack.getDynamicSizes());
     } else if (auto get = dyn_cast<memref::GetGlobalOp>(op)) {
       host.setLoc(op->getLoc());
       host.setInsertionPointToStart(&function.front());
@@ -358,19 +398,33 @@ static void prepare(RuntimeBuilder &host, func::FuncOp function) {
 
 /// Reports what is left on the host although it needs the device's memory.
 static LogicalResult checkHost(RuntimeBuilder &host, func::FuncOp function) {
-  return failure(function.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
-    if (auto work = dyn_cast<WorkOp>(op))
-      return getLaunch(work) ? WalkResult::skip()
-                             : WalkResult(emitError(op->getLoc(), "this work was tiled for a CPU, but the target is a GPU"));
-    auto call = dyn_cast<func::CallOp>(op);
-    bool isForeign = call && host.symbols.lookup<func::FuncOp>(call.getCallee()).isExternal();
-    if (touchesMemory(op) && (isForeign || (!isHostOnly(op) && !isa<RegionBranchOpInterface>(op))))
-      return emitError(op->getLoc()) << "'" << op->getName() << "' cannot run on a GPU, and its operands are in the GPU's memory";
-    return WalkResult::advance();
-  }).wasInterrupted());
+  return failure(
+      function
+          .walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
+            if (auto work = dyn_cast<WorkOp>(op))
+              return getLaunch(work)
+                         ? WalkResult::skip()
+                         : WalkResult(emitError(
+                               op->getLoc(), "this work was tiled for a CPU, "
+                                             "but the target is a GPU"));
+            auto call = dyn_cast<func::CallOp>(op);
+            bool isForeign =
+                call && host.symbols.lookup<func::FuncOp>(call.getCallee())
+                            .isExternal();
+            if (touchesMemory(op) &&
+                (isForeign ||
+                 (!isHostOnly(op) && !isa<RegionBranchOpInterface>(op))))
+              return emitError(op->getLoc())
+                     << "'" << op->getName()
+                     << "' cannot run on a GPU, and its operands are in the "
+                        "GPU's memory";
+            return WalkResult::advance();
+          })
+          .wasInterrupted());
 }
 
-FailureOr<DeviceCounts> braid::offload(RuntimeBuilder &builder, ModuleOp module, const model::Gpu &gpu) {
+FailureOr<DeviceCounts> braid::offload(RuntimeBuilder &builder, ModuleOp module,
+                                       const model::Gpu &gpu) {
   DeviceCounts counts;
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
     if (function.isExternal())
@@ -384,9 +438,13 @@ FailureOr<DeviceCounts> braid::offload(RuntimeBuilder &builder, ModuleOp module,
 }
 
 LogicalResult braid::requireHostWork(Operation *root) {
-  return failure(root->walk([](WorkOp work) -> WalkResult {
-    if (!getLaunch(work))
-      return WalkResult::advance();
-    return emitError(work.getLoc(), "this work was tiled for a GPU, and cannot run on a CPU");
-  }).wasInterrupted());
+  return failure(
+      root->walk([](WorkOp work) -> WalkResult {
+            if (!getLaunch(work))
+              return WalkResult::advance();
+            return emitError(
+                work.getLoc(),
+                "this work was tiled for a GPU, and cannot run on a CPU");
+          })
+          .wasInterrupted());
 }

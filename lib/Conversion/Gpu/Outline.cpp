@@ -42,15 +42,19 @@ public:
   void finish();
 
 private:
-  Value allocate(Operation *user, Type type, int64_t count, unsigned alignment = 0);
+  Value allocate(Operation *user, Type type, int64_t count,
+                 unsigned alignment = 0);
   Value storeAll(Operation *user, ValueRange values);
   Value buildTensorMap(WorkOp work, TensorMapOp map);
-  void launch(WorkOp work, int64_t number, ValueRange maps, ValueRange captured);
+  void launch(WorkOp work, int64_t number, ValueRange maps,
+              ValueRange captured);
 
   Value obtain(WorkOp work, Value value, IRMapping &known);
-  void cloneItem(WorkOp work, RoleOp role, Value item, Values &carried, IRMapping known);
+  void cloneItem(WorkOp work, RoleOp role, Value item, Values &carried,
+                 IRMapping known);
   void loopOverItems(WorkOp work, RoleOp role, IRMapping known);
-  void dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first, Int thread, const IRMapping &known);
+  void dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first, Int thread,
+                const IRMapping &known);
   void fill(WorkOp work, IRMapping known, Value status);
   void lowerAssertion(Operation *op, Value status);
   LogicalResult lowerOps(func::FuncOp kernel, Value status);
@@ -67,7 +71,8 @@ private:
 };
 } // namespace
 
-Outliner::Outliner(RuntimeBuilder &host, ModuleOp module, const DeviceCounts &counts)
+Outliner::Outliner(RuntimeBuilder &host, ModuleOp module,
+                   const DeviceCounts &counts)
     : host(host), counts(counts), b(module.getLoc(), module.getContext()) {
   module.walk([&](Operation *op) {
     mayFail |= isa<cf::AssertOp, AssertOp>(op) && op->getParentOfType<WorkOp>();
@@ -75,26 +80,32 @@ Outliner::Outliner(RuntimeBuilder &host, ModuleOp module, const DeviceCounts &co
   kernels = ModuleOp::create(module.getLoc(), kKernelsName);
   host.symbols.insert(kernels);
   b.setInsertionPointToStart(kernels.getBody());
-  shared = LLVM::GlobalOp::create(b, LLVM::LLVMArrayType::get(b.getI8Type(), 0), /*isConstant=*/false,
-                                  LLVM::Linkage::External, kSharedName, Attribute(), kSharedAlignment,
+  shared = LLVM::GlobalOp::create(b, LLVM::LLVMArrayType::get(b.getI8Type(), 0),
+                                  /*isConstant=*/false, LLVM::Linkage::External,
+                                  kSharedName, Attribute(), kSharedAlignment,
                                   unsigned(NVVM::NVVMMemorySpace::Shared));
-  host.addGlobal(kProgramName, LLVM::LLVMArrayType::get(b.getI8Type(), sizeof(runtime::GpuProgram)),
-                 Attribute(), /*isConstant=*/false)
+  host.addGlobal(
+          kProgramName,
+          LLVM::LLVMArrayType::get(b.getI8Type(), sizeof(runtime::GpuProgram)),
+          Attribute(), /*isConstant=*/false)
       .setLinkage(LLVM::Linkage::External);
 }
 
 void Outliner::finish() {
-  kernels->setAttr(kMessagesName, b.getArrayAttr(llvm::to_vector_of<Attribute>(llvm::make_first_range(messages))));
+  kernels->setAttr(kMessagesName, b.getArrayAttr(llvm::to_vector_of<Attribute>(
+                                      llvm::make_first_range(messages))));
 }
 
 //===----------------------------------------------------------------------===//
 // The host's side
 //===----------------------------------------------------------------------===//
 
-Value Outliner::allocate(Operation *user, Type type, int64_t count, unsigned alignment) {
+Value Outliner::allocate(Operation *user, Type type, int64_t count,
+                         unsigned alignment) {
   OpBuilder::InsertionGuard guard(host);
   host.setInsertionPointToStart(&user->getParentOfType<func::FuncOp>().front());
-  return LLVM::AllocaOp::create(host, host.getPointerType(), type, host.getInteger(count), alignment);
+  return LLVM::AllocaOp::create(host, host.getPointerType(), type,
+                                host.getInteger(count), alignment);
 }
 
 /// An array of `values`, which have one type.
@@ -104,37 +115,44 @@ Value Outliner::storeAll(Operation *user, ValueRange values) {
   Type type = host.types.convertType(values.front().getType());
   Value array = allocate(user, type, values.size());
   for (auto [i, value] : llvm::enumerate(values))
-    LLVM::StoreOp::create(host, host.convert(value, type),
-                          LLVM::GEPOp::create(host, host.getPointerType(), type, array,
-                                              ArrayRef<LLVM::GEPArg>{static_cast<int32_t>(i)}));
+    LLVM::StoreOp::create(
+        host, host.convert(value, type),
+        LLVM::GEPOp::create(host, host.getPointerType(), type, array,
+                            ArrayRef<LLVM::GEPArg>{static_cast<int32_t>(i)}));
   return array;
 }
 
 Value Outliner::buildTensorMap(WorkOp work, TensorMapOp map) {
   auto storage = cast<BlockArgument>(getViewedBuffer(map.getBuffer()));
   b.setInsertionPoint(map);
-  map.getOrigin().replaceAllUsesWith(AddressOp::create(b, map.getOrigin().getType(), storage));
+  map.getOrigin().replaceAllUsesWith(
+      AddressOp::create(b, map.getOrigin().getType(), storage));
 
   Value buffer = work->getOperand(storage.getArgNumber());
   b.setInsertionPoint(work);
   Int pitch = b.wide(map.getPitch()), box = b.wide(map.getBox());
-  Int bytes = b.of(host.getBytes(cast<MemRefType>(buffer.getType()), host.getDynamicSizes(buffer)));
+  Int bytes = b.of(host.getBytes(cast<MemRefType>(buffer.getType()),
+                                 host.getDynamicSizes(buffer)));
   Int units = (bytes + pitch) / kMapUnit + 1, fits = units <= INT32_MAX;
   if (!fits.is(1))
-    cf::AssertOp::create(b, fits, "wgmma takes operands of under 32 GiB; compile for sm_90 instead");
+    cf::AssertOp::create(
+        b, fits,
+        "wgmma takes operands of under 32 GiB; compile for sm_90 instead");
   Value base = host.toPointer(buffer), rows = map.getRows();
   if (!rows)
-    base = LLVM::GEPOp::create(host, host.getPointerType(), host.getI8Type(), base,
-                               ValueRange(host.getInteger(-int64_t(map.getBox() * map.getPitch()))));
+    base = LLVM::GEPOp::create(
+        host, host.getPointerType(), host.getI8Type(), base,
+        ValueRange(host.getInteger(-int64_t(map.getBox() * map.getPitch()))));
   else if (std::optional<int64_t> constant = b.of(rows).getConstant())
     rows = b.wide(*constant);
   Value result = allocate(work, host.getI8Type(), kMapBytes, kMapAlignment);
-  Values sizes = {b.wide(map.getColumns()), rows ? rows : box, (!bytes).select(b.wide(0), units)};
+  Values sizes = {b.wide(map.getColumns()), rows ? rows : box,
+                  (!bytes).select(b.wide(0), units)};
   Values strides = {b.wide(0), pitch, b.wide(kMapUnit)};
   Values extents = {b.wide(model::kPanelColumns), box, b.wide(1)};
   host.call("braidRtGpuTensorMap", nullptr,
-            {result, base, host.getInteger(sizes.size()), storeAll(work, sizes), storeAll(work, strides),
-             storeAll(work, extents)});
+            {result, base, host.getInteger(sizes.size()), storeAll(work, sizes),
+             storeAll(work, strides), storeAll(work, extents)});
   return result;
 }
 
@@ -143,13 +161,19 @@ static bool persists(WorkOp work, const DeviceCounts &counts) {
   return getLaunch(work).getRun() || counts.contains(work);
 }
 
-void Outliner::launch(WorkOp work, int64_t number, ValueRange maps, ValueRange captured) {
+void Outliner::launch(WorkOp work, int64_t number, ValueRange maps,
+                      ValueRange captured) {
   LaunchAttr shape = getLaunch(work);
   b.setInsertionPoint(work);
   Int blocks = b.of(work.getItems());
   if (persists(work, counts)) {
-    Int room = b.of(host.call("braidRtGpuProcessors", host.getIndexType(), {})) * shape.getResident();
-    blocks = counts.contains(work) ? room : blocks.ceilDiv(std::max<int64_t>(shape.getRun(), 1)).min(room);
+    Int room =
+        b.of(host.call("braidRtGpuProcessors", host.getIndexType(), {})) *
+        shape.getResident();
+    blocks =
+        counts.contains(work)
+            ? room
+            : blocks.ceilDiv(std::max<int64_t>(shape.getRun(), 1)).min(room);
   } else if (Int fits = blocks <= kMostBlocks; !fits.is(1)) {
     cf::AssertOp::create(b, fits, "a GPU kernel takes at most 2^31 blocks");
   }
@@ -165,12 +189,15 @@ void Outliner::launch(WorkOp work, int64_t number, ValueRange maps, ValueRange c
     if (!type)
       scalars.push_back(value);
     else
-      MemRefDescriptor::unpack(host, host.getLoc(), host.convert(value, host.types.convertType(type)), type, scalars);
+      MemRefDescriptor::unpack(
+          host, host.getLoc(),
+          host.convert(value, host.types.convertType(type)), type, scalars);
   }
   for (Value scalar : scalars)
     parameters.push_back(storeAll(work, scalar));
   host.call("braidRtGpuLaunch", nullptr,
-            {host.getInteger(number), blocks, host.getInteger(shape.getThreads()),
+            {host.getInteger(number), blocks,
+             host.getInteger(shape.getThreads()),
              host.getInteger(shape.getShared()), storeAll(work, parameters)});
 }
 
@@ -191,14 +218,16 @@ Value Outliner::obtain(WorkOp work, Value value, IRMapping &known) {
   return known.lookup(value);
 }
 
-void Outliner::cloneItem(WorkOp work, RoleOp role, Value item, Values &carried, IRMapping known) {
+void Outliner::cloneItem(WorkOp work, RoleOp role, Value item, Values &carried,
+                         IRMapping known) {
   known.map(work.getItem(), item);
   for (Operation &op : work.getBody()->without_terminator()) {
     if (&op == role) {
       known.map(role.getBody()->getArguments(), carried);
       for (Operation &inner : role.getBody()->without_terminator())
         b.clone(inner, known);
-      carried = llvm::map_to_vector(role.getBody()->back().getOperands(), [&](Value x) { return known.lookup(x); });
+      carried = llvm::map_to_vector(role.getBody()->back().getOperands(),
+                                    [&](Value x) { return known.lookup(x); });
     } else if (!isa<OnceOp, RoleOp>(op)) {
       b.clone(op, known);
     }
@@ -210,7 +239,9 @@ void Outliner::loopOverItems(WorkOp work, RoleOp role, IRMapping known) {
   Value count = counts.lookup(work);
   Int items = b.of(obtain(work, count ? count : work.getItems(), known));
   if (!persists(work, counts))
-    return b.when(b.block() < items, [&] { cloneItem(work, role, b.block().wide(), carried, known); });
+    return b.when(b.block() < items, [&] {
+      cloneItem(work, role, b.block().wide(), carried, known);
+    });
 
   // Where items get lighter, every other turn deals them backwards, which evens
   // out the blocks' shares without a counter to contend for.
@@ -225,7 +256,8 @@ void Outliner::loopOverItems(WorkOp work, RoleOp role, IRMapping known) {
   scf::WhileOp::create(
       b, ValueRange(start).getTypes(), start,
       [&](OpBuilder &, Location, ValueRange state) {
-        scf::ConditionOp::create(b, Value(getItem(b.of(state[0])) < items), state);
+        scf::ConditionOp::create(b, Value(getItem(b.of(state[0])) < items),
+                                 state);
       },
       [&](OpBuilder &, Location, ValueRange state) {
         carried = state.drop_front();
@@ -236,32 +268,39 @@ void Outliner::loopOverItems(WorkOp work, RoleOp role, IRMapping known) {
 
 /// The last role's branch also takes the threads that have no role, as their
 /// warpgroup must give up its registers together.
-void Outliner::dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first, Int thread, const IRMapping &known) {
+void Outliner::dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first,
+                        Int thread, const IRMapping &known) {
   RoleOp role = roles.front();
   int64_t end = first + role.getThreads();
   auto play = [&] {
     constexpr int64_t kRegisters = 1 << 16;
     if (std::optional<uint64_t> budget = role.getRegisters())
-      NVVM::SetMaxRegisterOp::create(b, uint32_t(*budget),
-                                     *budget * getLaunch(work).getThreads() > kRegisters
-                                         ? NVVM::SetMaxRegisterAction::increase
-                                         : NVVM::SetMaxRegisterAction::decrease);
-    b.when(roles.size() > 1 ? b.truth(true) : thread < end, [&] { loopOverItems(work, role, known); });
+      NVVM::SetMaxRegisterOp::create(
+          b, uint32_t(*budget),
+          *budget *getLaunch(work).getThreads() > kRegisters
+              ? NVVM::SetMaxRegisterAction::increase
+              : NVVM::SetMaxRegisterAction::decrease);
+    b.when(roles.size() > 1 ? b.truth(true) : thread < end,
+           [&] { loopOverItems(work, role, known); });
   };
   if (roles.size() == 1)
     return play();
-  b.branch(thread < end, play, [&] { dispatch(work, roles.drop_front(), end, thread, known); });
+  b.branch(thread < end, play,
+           [&] { dispatch(work, roles.drop_front(), end, thread, known); });
 }
 
 void Outliner::fill(WorkOp work, IRMapping known, Value status) {
   if (status) {
-    Value word = LLVM::LoadOp::create(b, b.getI64Type(), status, sizeof(int64_t), /*isVolatile=*/true);
+    Value word = LLVM::LoadOp::create(b, b.getI64Type(), status,
+                                      sizeof(int64_t), /*isVolatile=*/true);
     b.when(b.of(word) > 0, [&] { NVVM::Exit::create(b); });
   }
   auto onces = llvm::to_vector(work.getOps<OnceOp>());
   for (OnceOp once : onces) {
     IRMapping own = known;
-    visitUsedValuesDefinedAbove(once->getRegions(), [&](OpOperand *use) { obtain(work, use->get(), own); });
+    visitUsedValuesDefinedAbove(once->getRegions(), [&](OpOperand *use) {
+      obtain(work, use->get(), own);
+    });
     for (Operation &op : *once.getBody())
       b.clone(op, own);
   }
@@ -279,76 +318,105 @@ void Outliner::fill(WorkOp work, IRMapping known, Value status) {
 void Outliner::lowerAssertion(Operation *op, Value status) {
   Values values(op->getOperands().drop_front());
   auto own = dyn_cast<AssertOp>(op);
-  std::string text = locateMessage(op, own ? own.getMessage() : cast<cf::AssertOp>(op).getMsg());
-  int64_t number = messages.try_emplace(b.getStringAttr(text), messages.size()).first->second;
+  std::string text = locateMessage(op, own ? own.getMessage()
+                                           : cast<cf::AssertOp>(op).getMsg());
+  int64_t number = messages.try_emplace(b.getStringAttr(text), messages.size())
+                       .first->second;
   b.when(!b.of(op->getOperand(0)), [&] {
-    auto word = [&](int64_t value) { return arith::ConstantIntOp::create(b, b.getI64Type(), value); };
-    Value exchange = LLVM::AtomicCmpXchgOp::create(b, status, word(0), word(number + 1),
-                                                   LLVM::AtomicOrdering::monotonic,
-                                                   LLVM::AtomicOrdering::monotonic, "device");
+    auto word = [&](int64_t value) {
+      return arith::ConstantIntOp::create(b, b.getI64Type(), value);
+    };
+    Value exchange = LLVM::AtomicCmpXchgOp::create(
+        b, status, word(0), word(number + 1), LLVM::AtomicOrdering::monotonic,
+        LLVM::AtomicOrdering::monotonic, "device");
     b.when(b.of(b.unpack(exchange)[1]), [&] {
       for (auto [i, value] : llvm::enumerate(values))
-        b.store(b.advance(status, value.getType(), b.small(runtime::kGpuFirstValue + i)), value);
+        b.store(b.advance(status, value.getType(),
+                          b.small(runtime::kGpuFirstValue + i)),
+                value);
     });
     NVVM::Exit::create(b);
   });
 }
 
 LogicalResult Outliner::lowerOps(func::FuncOp kernel, Value status) {
-  return failure(kernel.walk([&](Operation *op) -> WalkResult {
-    b.setInsertionPoint(op);
-    b.setLoc(op->getLoc());
-    if (isa<CallOpInterface>(op))
-      return emitError(op->getLoc(), "a GPU kernel cannot call a function that is not inlined");
-    if (isa<cf::AssertOp, AssertOp>(op)) {
-      lowerAssertion(op, status);
-    } else if (auto base = dyn_cast<SharedOp>(op)) {
-      base.replaceAllUsesWith(LLVM::AddressOfOp::create(b, shared).getResult());
-    } else if (auto address = dyn_cast<AddressOp>(op)) {
-      auto type = cast<MemRefType>(address.getBuffer().getType());
-      Value fields = UnrealizedConversionCastOp::create(b, host.types.convertType(type), address.getBuffer()).getResult(0);
-      Value pointer = MemRefDescriptor(fields).bufferPtr(b, b.getLoc(), host.types, type);
-      address.replaceAllUsesWith(LLVM::AddrSpaceCastOp::create(b, address.getType(), pointer).getResult());
-    } else {
-      return WalkResult::advance();
-    }
-    op->erase();
-    return WalkResult::advance();
-  }).wasInterrupted());
+  return failure(
+      kernel
+          .walk([&](Operation *op) -> WalkResult {
+            b.setInsertionPoint(op);
+            b.setLoc(op->getLoc());
+            if (isa<CallOpInterface>(op))
+              return emitError(
+                  op->getLoc(),
+                  "a GPU kernel cannot call a function that is not inlined");
+            if (isa<cf::AssertOp, AssertOp>(op)) {
+              lowerAssertion(op, status);
+            } else if (auto base = dyn_cast<SharedOp>(op)) {
+              base.replaceAllUsesWith(
+                  LLVM::AddressOfOp::create(b, shared).getResult());
+            } else if (auto address = dyn_cast<AddressOp>(op)) {
+              auto type = cast<MemRefType>(address.getBuffer().getType());
+              Value fields =
+                  UnrealizedConversionCastOp::create(
+                      b, host.types.convertType(type), address.getBuffer())
+                      .getResult(0);
+              Value pointer = MemRefDescriptor(fields).bufferPtr(
+                  b, b.getLoc(), host.types, type);
+              address.replaceAllUsesWith(
+                  LLVM::AddrSpaceCastOp::create(b, address.getType(), pointer)
+                      .getResult());
+            } else {
+              return WalkResult::advance();
+            }
+            op->erase();
+            return WalkResult::advance();
+          })
+          .wasInterrupted());
 }
 
 LogicalResult Outliner::outline(WorkOp work) {
-  // 1. Find the parameters: tensor maps, the status record, and what is captured.
+  // 1. Find the parameters: tensor maps, the status record, and what is
+  // captured.
   host.moveTo(work);
   b.setLoc(work.getLoc());
   SmallVector<TensorMapOp> maps;
   work.walk([&](TensorMapOp map) { maps.push_back(map); });
-  Values built = llvm::map_to_vector(maps, [&](TensorMapOp map) { return buildTensorMap(work, map); });
+  Values built = llvm::map_to_vector(
+      maps, [&](TensorMapOp map) { return buildTensorMap(work, map); });
   Values placeholders;
   for (TensorMapOp map : maps) {
-    placeholders.push_back(work.getBody()->addArgument(map.getMap().getType(), map.getLoc()));
+    placeholders.push_back(
+        work.getBody()->addArgument(map.getMap().getType(), map.getLoc()));
     map.getMap().replaceAllUsesWith(placeholders.back());
     map.erase();
   }
-  for (auto [buffer, operand] : llvm::zip(work.getBuffers(), work->getOperands().drop_front()))
+  for (auto [buffer, operand] :
+       llvm::zip(work.getBuffers(), work->getOperands().drop_front()))
     buffer.replaceAllUsesWith(operand);
   SetVector<Value> used;
   used.insert(work.getItems());
   getUsedValuesDefinedAbove(work.getRegion(), used);
-  Values captured = llvm::filter_to_vector(used, [](Value x) { return !matchPattern(x, m_Constant()); });
+  Values captured = llvm::filter_to_vector(
+      used, [](Value x) { return !matchPattern(x, m_Constant()); });
 
   // 2. Build the kernel.
   SmallVector<Type> types(maps.size() + mayFail, host.getPointerType());
   llvm::append_range(types, ValueRange(captured).getTypes());
   b.setInsertionPointToEnd(kernels.getBody());
-  auto kernel = func::FuncOp::create(b, "braid_kernel_" + std::to_string(numbers.size()), b.getFunctionType(types, {}));
-  kernel->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
-                  b.getDenseI32ArrayAttr({int32_t(getLaunch(work).getThreads()), 1, 1}));
-  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  auto kernel =
+      func::FuncOp::create(b, "braid_kernel_" + std::to_string(numbers.size()),
+                           b.getFunctionType(types, {}));
+  kernel->setAttr(
+      NVVM::NVVMDialect::getMaxntidAttrName(),
+      b.getDenseI32ArrayAttr({int32_t(getLaunch(work).getThreads()), 1, 1}));
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  b.getI32IntegerAttr(1));
   for (unsigned i = 0; i < maps.size(); ++i) {
-    kernel.setArgAttr(i, LLVM::LLVMDialect::getByValAttrName(),
-                      TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), kMapBytes)));
-    kernel.setArgAttr(i, LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(kMapAlignment));
+    kernel.setArgAttr(
+        i, LLVM::LLVMDialect::getByValAttrName(),
+        TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), kMapBytes)));
+    kernel.setArgAttr(i, LLVM::LLVMDialect::getAlignAttrName(),
+                      b.getI64IntegerAttr(kMapAlignment));
   }
   b.setInsertionPointToStart(kernel.addEntryBlock());
   IRMapping known;
@@ -374,7 +442,8 @@ LogicalResult Outliner::outline(WorkOp work) {
   return success();
 }
 
-LogicalResult braid::outlineKernels(RuntimeBuilder &builder, ModuleOp module, const DeviceCounts &counts) {
+LogicalResult braid::outlineKernels(RuntimeBuilder &builder, ModuleOp module,
+                                    const DeviceCounts &counts) {
   SmallVector<WorkOp> works;
   module.walk([&](WorkOp work) { works.push_back(work); });
   Outliner outliner(builder, module, counts);

@@ -26,9 +26,11 @@ using model::kWarpThreads;
 
 /// Shared memory holds a word for each op, which is set if it fails, and then
 /// the values that threads exchange.
-constexpr int64_t kFlagBytes = 4, kExchangeOffset = kMostStatements * kFlagBytes;
+constexpr int64_t kFlagBytes = 4,
+                  kExchangeOffset = kMostStatements * kFlagBytes;
 constexpr int64_t kExchangeBytes = kVectorBytes;
-constexpr size_t kMostExchanged = (kStatementBytes - kExchangeOffset) / kExchangeBytes;
+constexpr size_t kMostExchanged =
+    (kStatementBytes - kExchangeOffset) / kExchangeBytes;
 
 /// The loops of `op` in which no two iterations write the same element.
 static SmallVector<unsigned> getSpreadLoops(linalg::LinalgOp op) {
@@ -36,7 +38,8 @@ static SmallVector<unsigned> getSpreadLoops(linalg::LinalgOp op) {
   op.getParallelDims(loops);
   llvm::erase_if(loops, [&](unsigned loop) {
     return llvm::any_of(op.getDpsInitsMutable(), [&](OpOperand &init) {
-      return !op.getMatchingIndexingMap(&init).getResultPosition(getAffineDimExpr(loop, op.getContext()));
+      return !op.getMatchingIndexingMap(&init).getResultPosition(
+          getAffineDimExpr(loop, op.getContext()));
     });
   });
   return loops;
@@ -48,7 +51,8 @@ bool braid::isBulk(Operation *op) {
          !op->walk([&](Operation *inner) {
               return inner == op || isMemoryEffectFree(inner) ||
                              isa<memref::LoadOp, cf::AssertOp>(inner)
-                         ? WalkResult::advance() : WalkResult::interrupt();
+                         ? WalkResult::advance()
+                         : WalkResult::interrupt();
             }).wasInterrupted();
 }
 
@@ -70,11 +74,14 @@ void braid::spreadBulk(DeviceBuilder &b, Operation *op, Int first, Int step) {
   SmallVector<unsigned> spread = getSpreadLoops(cast<linalg::LinalgOp>(op));
   Int total = countElements(b, op);
   SmallVector<Int> extents = getExtents(b, op);
-  auto outer = scf::ForOp::create(b, Value(first.wide()), Value(total), Value(step.wide()));
+  auto outer = scf::ForOp::create(b, Value(first.wide()), Value(total),
+                                  Value(step.wide()));
   b.setInsertionPointToStart(outer.getBody());
   Values point(extents.size());
-  auto sizes = llvm::map_to_vector(spread, [&](unsigned loop) { return extents[loop]; });
-  for (auto [loop, coordinate] : llvm::zip_equal(spread, delinearize(b.of(outer.getInductionVar()), sizes)))
+  auto sizes =
+      llvm::map_to_vector(spread, [&](unsigned loop) { return extents[loop]; });
+  for (auto [loop, coordinate] : llvm::zip_equal(
+           spread, delinearize(b.of(outer.getInductionVar()), sizes)))
     point[loop] = coordinate;
   for (auto [coordinate, extent] : llvm::zip_equal(point, extents)) {
     if (coordinate)
@@ -84,7 +91,8 @@ void braid::spreadBulk(DeviceBuilder &b, Operation *op, Int first, Int step) {
     coordinate = inner.getInductionVar();
   }
   // It fails only on tensors.
-  (void)cast<TilingInterface>(op).generateScalarImplementation(b, op->getLoc(), point);
+  (void)cast<TilingInterface>(op).generateScalarImplementation(b, op->getLoc(),
+                                                               point);
   b.setInsertionPointAfter(outer);
   op->erase();
 }
@@ -98,7 +106,9 @@ static std::pair<Int, Int> scanBlock(DeviceBuilder &b, Int value) {
     total = total + other;
   }
   Int warp = b.thread() / kWarpThreads, all = b.wide(0);
-  auto slot = [&](Int number) { return b.shared(number * kExchangeBytes + kExchangeOffset); };
+  auto slot = [&](Int number) {
+    return b.shared(number * kExchangeBytes + kExchangeOffset);
+  };
   b.when(!b.lane(), [&] { b.store(slot(warp), Value(total)); });
   b.syncBlock();
   for (int64_t other = 0; other < kStatementThreads / kWarpThreads; ++other) {
@@ -114,24 +124,30 @@ static std::pair<Int, Int> scanBlock(DeviceBuilder &b, Int value) {
 static void scan(DeviceBuilder &b, scf::ForOp loop) {
   Value table = (*loop.getOps<memref::StoreOp>().begin()).getMemRef();
   Int count = b.of(loop.getUpperBound());
-  b.iterate(b.wide(0), count, kStatementThreads, b.index(0), [&](Int first, const Values &before) -> Values {
-    Int position = first + b.thread() + 1;
-    Value own = b.choose(position <= count,
-                         [&]() -> Values { return {memref::LoadOp::create(b, table, Value(position))}; },
-                         [&]() -> Values { return {b.index(0)}; })[0];
-    std::pair<Int, Int> sums = scanBlock(b, b.of(own));
-    b.when(position <= count, [&] {
-      memref::StoreOp::create(b, sums.first + b.of(before[0]), table, Value(position));
-    });
-    return {sums.second + b.of(before[0])};
-  });
+  b.iterate(b.wide(0), count, kStatementThreads, b.index(0),
+            [&](Int first, const Values &before) -> Values {
+              Int position = first + b.thread() + 1;
+              Value own = b.choose(
+                  position <= count,
+                  [&]() -> Values {
+                    return {memref::LoadOp::create(b, table, Value(position))};
+                  },
+                  [&]() -> Values { return {b.index(0)}; })[0];
+              std::pair<Int, Int> sums = scanBlock(b, b.of(own));
+              b.when(position <= count, [&] {
+                memref::StoreOp::create(b, sums.first + b.of(before[0]), table,
+                                        Value(position));
+              });
+              return {sums.second + b.of(before[0])};
+            });
   loop.erase();
 }
 
 static void runOnFirstThread(DeviceBuilder &b, Operation *op) {
   assert(op->getNumResults() <= kMostExchanged);
   auto slot = [&](OpResult result) {
-    return b.shared(b.small(kExchangeOffset + result.getResultNumber() * kExchangeBytes));
+    return b.shared(
+        b.small(kExchangeOffset + result.getResultNumber() * kExchangeBytes));
   };
   Operation *copy = nullptr;
   b.when(!b.thread(), [&] {
@@ -155,7 +171,8 @@ static bool raiseFlag(DeviceBuilder &b, Operation *op, int64_t flag) {
     mayFail = true;
     b.setInsertionPoint(assertion);
     b.when(!b.of(assertion->getOperand(0)), [&] {
-      LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::_or, b.shared(b.small(flag)), Value(b.small(1)),
+      LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::_or,
+                                b.shared(b.small(flag)), Value(b.small(1)),
                                 LLVM::AtomicOrdering::monotonic);
     });
   });
@@ -163,17 +180,22 @@ static bool raiseFlag(DeviceBuilder &b, Operation *op, int64_t flag) {
 }
 
 static bool writes(Operation *op) {
-  std::optional<SmallVector<MemoryEffects::EffectInstance>> effects = getEffectsRecursively(op);
-  return !effects || llvm::any_of(*effects, [](const MemoryEffects::EffectInstance &effect) {
-    return !isa<MemoryEffects::Read>(effect.getEffect());
-  });
+  std::optional<SmallVector<MemoryEffects::EffectInstance>> effects =
+      getEffectsRecursively(op);
+  return !effects ||
+         llvm::any_of(*effects,
+                      [](const MemoryEffects::EffectInstance &effect) {
+                        return !isa<MemoryEffects::Read>(effect.getEffect());
+                      });
 }
 
 void braid::shareStatements(Block &block) {
-  DeviceBuilder b(block.getParentOp()->getLoc(), block.getParentOp()->getContext());
+  DeviceBuilder b(block.getParentOp()->getLoc(),
+                  block.getParentOp()->getContext());
   int64_t flag = 0;
   bool hasRead = false;
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block.without_terminator()))) {
+  for (Operation *op :
+       llvm::to_vector(llvm::make_pointer_range(block.without_terminator()))) {
     // An assertion on its own fails on all threads at once.
     if (isa<cf::AssertOp, AssertOp>(op) || !writes(op)) {
       hasRead |= hasEffect<MemoryEffects::Read>(op) || op->getNumRegions();
@@ -201,7 +223,8 @@ void braid::shareStatements(Block &block) {
     b.syncBlock();
     if (!mayFail)
       continue;
-    b.when(b.of(b.load(b.shared(b.small(flag)), b.getI32Type())[0]) > 0, [&] { NVVM::Exit::create(b); });
+    b.when(b.of(b.load(b.shared(b.small(flag)), b.getI32Type())[0]) > 0,
+           [&] { NVVM::Exit::create(b); });
     flag += kFlagBytes;
   }
   if (!flag)

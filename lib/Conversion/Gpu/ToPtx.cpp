@@ -45,13 +45,16 @@ namespace braid {
 
 constexpr StringLiteral kPtxName = "braid.ptx";
 
-static bool isMath(Operation *op) { return isa<math::MathDialect>(op->getDialect()); }
+static bool isMath(Operation *op) {
+  return isa<math::MathDialect>(op->getDialect());
+}
 
 static bool hasInstruction(Operation *op) {
-  return isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::CountLeadingZerosOp,
-             math::CountTrailingZerosOp, math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
-             math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp, math::RsqrtOp,
-             math::SqrtOp, math::TruncOp>(op);
+  return isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
+             math::CountLeadingZerosOp, math::CountTrailingZerosOp,
+             math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
+             math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
+             math::RsqrtOp, math::SqrtOp, math::TruncOp>(op);
 }
 
 static SmallVector<Operation *> findMath(ModuleOp kernels) {
@@ -66,11 +69,14 @@ static SmallVector<Operation *> findMath(ModuleOp kernels) {
 static LogicalResult expandMath(ModuleOp kernels) {
   RewritePatternSet patterns(kernels.getContext());
   populateDeviceMathPatterns(patterns);
-  (void)applyOpPatternsGreedily(findMath(kernels), std::move(patterns),
-                                GreedyRewriteConfig().setStrictness(GreedyRewriteStrictness::ExistingAndNewOps));
+  (void)applyOpPatternsGreedily(
+      findMath(kernels), std::move(patterns),
+      GreedyRewriteConfig().setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
   for (Operation *op : findMath(kernels))
-    return emitError(op->getLoc()) << "there is no GPU code for '" << op->getName() << "' on "
-                                   << op->getOperand(0).getType();
+    return emitError(op->getLoc())
+           << "there is no GPU code for '" << op->getName() << "' on "
+           << op->getOperand(0).getType();
   return success();
 }
 
@@ -86,7 +92,8 @@ static OpPassManager buildLowering() {
   OpPassManager pm(ModuleOp::getOperationName());
   OpPassManager &functions = pm.nest<func::FuncOp>();
   functions.addPass(createConvertLinalgToLoopsPass());
-  functions.addPass(createConvertVectorToSCFPass(VectorTransferToSCFOptions().enableFullUnroll()));
+  functions.addPass(createConvertVectorToSCFPass(
+      VectorTransferToSCFOptions().enableFullUnroll()));
   functions.addPass(memref::createExpandStridedMetadataPass());
   functions.addPass(createLowerAffinePass());
   functions.addPass(createSCFToControlFlowPass());
@@ -104,7 +111,8 @@ static void markKernels(ModuleOp kernels) {
     function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), unit);
     for (unsigned i = 0; i < function.getNumArguments(); ++i)
       if (function.getArgAttr(i, LLVM::LLVMDialect::getByValAttrName()))
-        function.setArgAttr(i, NVVM::NVVMDialect::getGridConstantAttrName(), unit);
+        function.setArgAttr(i, NVVM::NVVMDialect::getGridConstantAttrName(),
+                            unit);
   }
 }
 
@@ -116,7 +124,8 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       continue;
     function.setConvergent();
     for (llvm::Instruction &instruction : llvm::instructions(function))
-      if (auto *call = dyn_cast<llvm::CallInst>(&instruction); call && call->isInlineAsm())
+      if (auto *call = dyn_cast<llvm::CallInst>(&instruction);
+          call && call->isInlineAsm())
         call->setConvergent();
   }
   llvm::PipelineTuningOptions tuning;
@@ -132,19 +141,24 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, components, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(module, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
+      .run(module, modules);
 }
 
 static FailureOr<std::string> emitPtx(ModuleOp kernels, const model::Gpu &gpu) {
   std::unique_ptr<llvm::TargetMachine> machine = createGpuMachine(gpu);
   if (!machine)
-    return emitError(kernels.getLoc(), "this LLVM was built without its NVPTX back end");
-  kernels->setAttr(LLVM::LLVMDialect::getDataLayoutAttrName(),
-                   StringAttr::get(kernels.getContext(), machine->createDataLayout().getStringRepresentation()));
+    return emitError(kernels.getLoc(),
+                     "this LLVM was built without its NVPTX back end");
+  kernels->setAttr(
+      LLVM::LLVMDialect::getDataLayoutAttrName(),
+      StringAttr::get(kernels.getContext(),
+                      machine->createDataLayout().getStringRepresentation()));
   markKernels(kernels);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
-  std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(kernels, context, "braid");
+  std::unique_ptr<llvm::Module> code =
+      translateModuleToLLVMIR(kernels, context, "braid");
   if (!code)
     return failure();
   code->setTargetTriple(machine->getTargetTriple());
@@ -152,46 +166,61 @@ static FailureOr<std::string> emitPtx(ModuleOp kernels, const model::Gpu &gpu) {
   SmallString<0> ptx;
   llvm::raw_svector_ostream os(ptx);
   llvm::legacy::PassManager passes;
-  if (machine->addPassesToEmitFile(passes, os, nullptr, llvm::CodeGenFileType::AssemblyFile))
+  if (machine->addPassesToEmitFile(passes, os, nullptr,
+                                   llvm::CodeGenFileType::AssemblyFile))
     return emitError(kernels.getLoc(), "LLVM cannot write PTX");
   passes.run(*code);
   return std::string(ptx);
 }
 
 /// Gives `global` the fields that `build` returns as its value.
-static void initialize(RuntimeBuilder &builder, LLVM::GlobalOp global, function_ref<SmallVector<Value>()> build) {
+static void initialize(RuntimeBuilder &builder, LLVM::GlobalOp global,
+                       function_ref<SmallVector<Value>()> build) {
   OpBuilder::InsertionGuard guard(builder);
   builder.createBlock(&global.getInitializerRegion());
   SmallVector<Value> fields = build();
-  global.setGlobalType(LLVM::LLVMStructType::getLiteral(builder.getContext(),
-                                                       llvm::to_vector(ValueRange(fields).getTypes())));
+  global.setGlobalType(LLVM::LLVMStructType::getLiteral(
+      builder.getContext(), llvm::to_vector(ValueRange(fields).getTypes())));
   global.setLinkage(LLVM::Linkage::Private);
   Value record = LLVM::PoisonOp::create(builder, global.getGlobalType());
   for (auto [i, field] : llvm::enumerate(fields))
-    record = LLVM::InsertValueOp::create(builder, record, field, static_cast<int64_t>(i));
+    record = LLVM::InsertValueOp::create(builder, record, field,
+                                         static_cast<int64_t>(i));
   LLVM::ReturnOp::create(builder, record);
 }
 
-static void defineProgram(ModuleOp module, const model::Gpu &gpu, const std::string &ptx,
-                          ArrayRef<std::string> names, ArrayRef<std::string> messages) {
+static void defineProgram(ModuleOp module, const model::Gpu &gpu,
+                          const std::string &ptx, ArrayRef<std::string> names,
+                          ArrayRef<std::string> messages) {
   RuntimeBuilder builder(module);
-  auto integer = [&](int64_t value) -> Value { return LLVM::ConstantOp::create(builder, builder.getI64Type(), value); };
+  auto integer = [&](int64_t value) -> Value {
+    return LLVM::ConstantOp::create(builder, builder.getI64Type(), value);
+  };
   auto list = [&](ArrayRef<std::string> texts) {
-    LLVM::GlobalOp global = builder.addGlobal("braid.texts", builder.getI8Type(), Attribute(), /*isConstant=*/true);
+    LLVM::GlobalOp global = builder.addGlobal(
+        "braid.texts", builder.getI8Type(), Attribute(), /*isConstant=*/true);
     initialize(builder, global, [&] {
-      return llvm::map_to_vector(texts, [&](const std::string &text) { return builder.getString(text); });
+      return llvm::map_to_vector(texts, [&](const std::string &text) {
+        return builder.getString(text);
+      });
     });
     return builder.getAddress(global);
   };
   StringRef chip = gpu.chip, text(ptx.c_str(), ptx.size() + 1);
   int64_t capability = 0;
-  chip.drop_front(std::strlen("sm_")).take_while(llvm::isDigit).getAsInteger(10, capability);
-  LLVM::GlobalOp code = builder.addGlobal(kPtxName, LLVM::LLVMArrayType::get(builder.getI8Type(), text.size()),
-                                          builder.getStringAttr(text), /*isConstant=*/true);
-  initialize(builder, builder.symbols.lookup<LLVM::GlobalOp>(kProgramName), [&]() -> SmallVector<Value> {
-    return {builder.getAddress(code), integer(capability), integer(gpu.hasWgmma()), list(names),
-            integer(names.size()), list(messages), integer(messages.size()), builder.getNull()};
-  });
+  chip.drop_front(std::strlen("sm_"))
+      .take_while(llvm::isDigit)
+      .getAsInteger(10, capability);
+  LLVM::GlobalOp code = builder.addGlobal(
+      kPtxName, LLVM::LLVMArrayType::get(builder.getI8Type(), text.size()),
+      builder.getStringAttr(text), /*isConstant=*/true);
+  initialize(builder, builder.symbols.lookup<LLVM::GlobalOp>(kProgramName),
+             [&]() -> SmallVector<Value> {
+               return {builder.getAddress(code), integer(capability),
+                       integer(gpu.hasWgmma()),  list(names),
+                       integer(names.size()),    list(messages),
+                       integer(messages.size()), builder.getNull()};
+             });
 }
 
 std::optional<StringRef> getPtx(ModuleOp module) {
@@ -225,13 +254,17 @@ struct KernelsToPtx : impl::BraidKernelsToPtxBase<KernelsToPtx> {
     auto texts = kernels->getAttrOfType<ArrayAttr>(kMessagesName);
     if (!gpu || !texts || !llvm::all_of(texts, llvm::IsaPred<StringAttr>) ||
         !module.lookupSymbol<LLVM::GlobalOp>(kProgramName))
-      return emitError(kernels.getLoc(), "these kernels are not as braid-to-runtime leaves them for a GPU");
-    auto messages = llvm::to_vector_of<std::string>(texts.getAsValueRange<StringAttr>());
-    auto names = llvm::map_to_vector(kernels.getOps<func::FuncOp>(),
-                                     [](func::FuncOp kernel) { return kernel.getName().str(); });
+      return emitError(
+          kernels.getLoc(),
+          "these kernels are not as braid-to-runtime leaves them for a GPU");
+    auto messages =
+        llvm::to_vector_of<std::string>(texts.getAsValueRange<StringAttr>());
+    auto names = llvm::map_to_vector(
+        kernels.getOps<func::FuncOp>(),
+        [](func::FuncOp kernel) { return kernel.getName().str(); });
     OpPassManager preparation = buildPreparation(), lowering = buildLowering();
-    if (failed(runPipeline(preparation, kernels)) || failed(expandMath(kernels)) ||
-        failed(runPipeline(lowering, kernels)))
+    if (failed(runPipeline(preparation, kernels)) ||
+        failed(expandMath(kernels)) || failed(runPipeline(lowering, kernels)))
       return failure();
     FailureOr<std::string> ptx = emitPtx(kernels, *gpu);
     if (failed(ptx))

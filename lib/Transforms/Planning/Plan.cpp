@@ -92,7 +92,8 @@ planChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
 FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
                                           ChainOp chain) {
   if (std::optional<model::Gpu> gpu = getGpu(chain))
-    return planForGpu(rewriter, chain, *gpu, {}, Fusing::WhereItGains, /*os=*/nullptr);
+    return planForGpu(rewriter, chain, *gpu, {}, Fusing::WhereItGains,
+                      /*os=*/nullptr);
   FailureOr<model::Machine> machine = getMachine(chain);
   if (failed(machine))
     return failure();
@@ -149,7 +150,8 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     bool ok = true;
     std::optional<model::Gpu> gpu = getGpu(chains.front());
     for (ChainOp chain : chains)
-      ok &= gpu ? succeeded(planForGpu(rewriter, chain, *gpu, {tf32, randomSeed}, fusing, os))
+      ok &= gpu ? succeeded(planForGpu(rewriter, chain, *gpu,
+                                       {tf32, randomSeed}, fusing, os))
             : chain.getSchedule()
                 ? succeeded(keepSchedule(chain, *machine, reporter))
                 : succeeded(

@@ -122,12 +122,13 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
   };
   printChain(analyzed);
   int64_t threads = op.getScheduleAttr().getSerial() ? 1 : machine.threads;
-  printLine("work",
-       formatv("{0} item{1} on {2} thread{3}, the busiest {4:F0} % over the "
-               "mean; {5} of scratch each",
-               cost.items, cost.items == 1 ? "" : "s", threads,
-               threads == 1 ? "" : "s", 100 * cost.imbalance,
-               formatBytes(cost.scratchBytes)));
+  printLine(
+      "work",
+      formatv("{0} item{1} on {2} thread{3}, the busiest {4:F0} % over the "
+              "mean; {5} of scratch each",
+              cost.items, cost.items == 1 ? "" : "s", threads,
+              threads == 1 ? "" : "s", 100 * cost.imbalance,
+              formatBytes(cost.scratchBytes)));
   printLine("predicted", describe(cost));
   if (unfused)
     printLine("unfused", describe(*unfused));
@@ -141,7 +142,8 @@ void Reporter::planned(const AnalyzedChain &analyzed, const device::Plan &plan,
     auto add = [&](StringRef name, double value) {
       remark << remark::metric(name, std::llround(value));
     };
-    remark << remark::metric("Schedule", formatv("{0}", op.getScheduleAttr()).str())
+    remark << remark::metric("Schedule",
+                             formatv("{0}", op.getScheduleAttr()).str())
            << remark::metric("Stages", describeStages(analyzed.chain));
     add("Nanoseconds", cost.cycles / gpu.gigahertz);
     if (unfused)
@@ -149,22 +151,30 @@ void Reporter::planned(const AnalyzedChain &analyzed, const device::Plan &plan,
     add("Flops", 2 * cost.multiplyAdds);
     add("PeakFlopsPerNanosecond", 2 * cost.peakMultiplyAdds * gpu.gigahertz);
     add("BytesIntoShared", cost.bytesFromL2);
-    add("PeakBytesPerNanosecondIntoShared", gpu.l2BytesPerCycle * gpu.gigahertz);
+    add("PeakBytesPerNanosecondIntoShared",
+        gpu.l2BytesPerCycle * gpu.gigahertz);
     add("BytesIntoL2", cost.bytesFromMemory);
-    add("PeakBytesPerNanosecondIntoL2", gpu.memoryBytesPerCycle * gpu.gigahertz);
+    add("PeakBytesPerNanosecondIntoL2",
+        gpu.memoryBytesPerCycle * gpu.gigahertz);
   }
   if (!plan.declined.empty())
-    remark::missed(op.getLoc(), remarkFor(op, "NoWgmma")) << remark::reason("{0}", plan.declined);
+    remark::missed(op.getLoc(), remarkFor(op, "NoWgmma"))
+        << remark::reason("{0}", plan.declined);
   if (!os)
     return;
   printChain(analyzed);
   if (!plan.declined.empty())
     printLine("no wgmma", plan.declined);
-  printLine("work", formatv("{0} item{1} in {2:F2} waves; {3} threads and {4} a block, {5} to a multiprocessor",
-                            cost.items, cost.items == 1 ? "" : "s", cost.waves, plan.footprint.threads,
-                            formatBytes(plan.footprint.sharedBytes), plan.footprint.resident));
-  printLine("predicted", formatv("{0}; {1} into shared memory, {2} into L2", formatTime(cost.cycles, machine),
-                                 formatBytes(cost.bytesFromL2), formatBytes(cost.bytesFromMemory)));
+  printLine("work", formatv("{0} item{1} in {2:F2} waves; {3} threads and {4} "
+                            "a block, {5} to a multiprocessor",
+                            cost.items, cost.items == 1 ? "" : "s", cost.waves,
+                            plan.footprint.threads,
+                            formatBytes(plan.footprint.sharedBytes),
+                            plan.footprint.resident));
+  printLine("predicted", formatv("{0}; {1} into shared memory, {2} into L2",
+                                 formatTime(cost.cycles, machine),
+                                 formatBytes(cost.bytesFromL2),
+                                 formatBytes(cost.bytesFromMemory)));
   if (unfused)
     printLine("unfused", formatTime(*unfused, machine));
 }

@@ -120,7 +120,8 @@ Table TableBuilder::sortByRank(Value count, Entry weight) {
         [&](OpBuilder &, Location, Value j, ValueRange place) {
           Value least = select(atMost(i, j), add(own, one), own);
           Value next = add(place[0], one);
-          scf::YieldOp::create(*this, select(atMost(least, weight(j)), next, place[0]));
+          scf::YieldOp::create(
+              *this, select(atMost(least, weight(j)), next, place[0]));
         });
     set(order, ranking.getResult(0), i);
   });

@@ -5,9 +5,10 @@
 //===----------------------------------------------------------------------===//
 
 // A *team* takes one row, which is a point of the group's shared loops. It is a
-// thread, a warp or a block, by the length of the reductions. What has one value
-// for each row stays in a register, and anything wider is computed again by each
-// of its readers. A thread takes neighbouring elements, to load them at once.
+// thread, a warp or a block, by the length of the reductions. What has one
+// value for each row stays in a register, and anything wider is computed again
+// by each of its readers. A thread takes neighbouring elements, to load them at
+// once.
 
 #include "GpuEmitter.h"
 
@@ -37,10 +38,11 @@ static const Stage *findProducer(const Group &group, Value tensor) {
 }
 
 static bool hasCombiners(const Stage &stage) {
-  return llvm::all_of(llvm::seq(stage.op->getNumResults()), [&](unsigned result) {
-    Operation *combiner = stage.getCombiner(result);
-    return combiner && arith::getNeutralElement(combiner);
-  });
+  return llvm::all_of(llvm::seq(stage.op->getNumResults()),
+                      [&](unsigned result) {
+                        Operation *combiner = stage.getCombiner(result);
+                        return combiner && arith::getNeutralElement(combiner);
+                      });
 }
 
 static bool isOneKernel(const Group &group) {
@@ -49,12 +51,15 @@ static bool isOneKernel(const Group &group) {
   bool reduces = false;
   for (const Stage &stage : group.stages) {
     reduces |= !stage.reductionLoops.empty();
-    if (!stage.reductionLoops.empty() && (stage.parallelLoops.size() != shared || !hasCombiners(stage)))
+    if (!stage.reductionLoops.empty() &&
+        (stage.parallelLoops.size() != shared || !hasCombiners(stage)))
       return false;
     int64_t cost = 1;
     for (const Access &read : stage.reads) {
       const Stage *producer = findProducer(group, read.tensor);
-      if (producer && !llvm::all_of(read.subscripts, llvm::IsaPred<AffineDimExpr, AffineConstantExpr>))
+      if (producer &&
+          !llvm::all_of(read.subscripts,
+                        llvm::IsaPred<AffineDimExpr, AffineConstantExpr>))
         return false;
       cost += costs.lookup(producer);
     }
@@ -72,7 +77,8 @@ std::vector<Group> residual::splitForGpu(const Group &group) {
   for (const Stage &stage : group.stages) {
     singles.emplace_back().stages = {stage};
     // All loops of a pointwise stage are spread over the threads alike.
-    singles.back().tiles.assign(stage.reductionLoops.empty() ? 0 : stage.parallelLoops.size(), 1);
+    singles.back().tiles.assign(
+        stage.reductionLoops.empty() ? 0 : stage.parallelLoops.size(), 1);
   }
   return singles;
 }
@@ -88,8 +94,11 @@ struct Run {
 class GpuEmitter {
 public:
   GpuEmitter(const Group &group, ArrayRef<Values> extents)
-      : group(group), extents(extents), b(group.stages.back().op.getLoc(), group.stages.back().op.getOperation()) {}
-  void emit(const model::Gpu &gpu, SmallVectorImpl<std::pair<Value, Value>> &replacements);
+      : group(group), extents(extents),
+        b(group.stages.back().op.getLoc(),
+          group.stages.back().op.getOperation()) {}
+  void emit(const model::Gpu &gpu,
+            SmallVectorImpl<std::pair<Value, Value>> &replacements);
 
 private:
   SmallVector<Int> getExtents(const Stage &stage, ArrayRef<unsigned> loops);
@@ -99,10 +108,13 @@ private:
 
   Int apply(AffineExpr subscript, ArrayRef<Int> point);
   Values read(const Access &access, const Run &run);
-  void write(const Stage &stage, const Run &run, ArrayRef<Values> results, Int condition);
-  SmallVector<Values> evaluate(const Stage &stage, const Run &run, Values carried = {});
+  void write(const Stage &stage, const Run &run, ArrayRef<Values> results,
+             Int condition);
+  SmallVector<Values> evaluate(const Stage &stage, const Run &run,
+                               Values carried = {});
   Run startRow(const Stage &stage);
-  Run locate(const Stage &stage, ArrayRef<unsigned> loops, Int number, int64_t length);
+  Run locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
+             int64_t length);
   Values sweep(const Stage &stage, ArrayRef<unsigned> loops, Values carried,
                function_ref<Values(const Run &, Values)> body);
   Value combine(Operation *combiner, Value x, Value y);
@@ -120,7 +132,8 @@ private:
 };
 } // namespace
 
-SmallVector<Int> GpuEmitter::getExtents(const Stage &stage, ArrayRef<unsigned> loops) {
+SmallVector<Int> GpuEmitter::getExtents(const Stage &stage,
+                                        ArrayRef<unsigned> loops) {
   return llvm::map_to_vector(loops, [&](unsigned loop) {
     return b.of(extents[&stage - group.stages.begin()][loop]);
   });
@@ -160,14 +173,19 @@ int64_t GpuEmitter::chooseTeam(const model::Gpu &gpu) {
       rows *= stage.estimateExtent(loop);
     length = std::max(length, stage.estimateIterations() / rows);
     for (const Access &read : stage.reads)
-      isContiguous |= read.tensor && getStep(read.subscripts, cast<ShapedType>(read.tensor.getType()).getShape(),
-                                             stage.reductionLoops.back()) == 1;
+      isContiguous |=
+          read.tensor &&
+          getStep(read.subscripts,
+                  cast<ShapedType>(read.tensor.getType()).getShape(),
+                  stage.reductionLoops.back()) == 1;
   }
   // Neighbouring threads should read neighbouring elements, unless too few run.
   double blocks = gpu.processors;
   if (length < kWarpThreads || (!isContiguous && rows >= blocks * kWarpThreads))
     return 1;
-  return length >= kLongLength || (length >= kBlockLength && rows < blocks) ? kThreads : kWarpThreads;
+  return length >= kLongLength || (length >= kBlockLength && rows < blocks)
+             ? kThreads
+             : kWarpThreads;
 }
 
 Int GpuEmitter::apply(AffineExpr subscript, ArrayRef<Int> point) {
@@ -175,15 +193,18 @@ Int GpuEmitter::apply(AffineExpr subscript, ArrayRef<Int> point) {
     return point[dim.getPosition()].wide();
   if (auto constant = dyn_cast<AffineConstantExpr>(subscript))
     return b.wide(constant.getValue());
-  Values loops = llvm::map_to_vector(point, [](Int x) -> Value { return x.wide(); });
+  Values loops =
+      llvm::map_to_vector(point, [](Int x) -> Value { return x.wide(); });
   return b.of(affine::expandAffineExpr(b, b.getLoc(), subscript, loops, {}));
 }
 
 /// How far `run` moves through `array`, if evenly and within its padded bounds.
-static std::optional<Int> getStepOf(const Array &array, const Access &access, const Run &run) {
+static std::optional<Int> getStepOf(const Array &array, const Access &access,
+                                    const Run &run) {
   Int total = array.offset * 0;
   for (auto [dim, subscript] : llvm::enumerate(access.subscripts)) {
-    std::optional<int64_t> step = run.count > 1 ? getStep(subscript, *run.loop) : 0;
+    std::optional<int64_t> step =
+        run.count > 1 ? getStep(subscript, *run.loop) : 0;
     if (!step || (*step && dim < access.padded.size() && access.padded[dim]))
       return std::nullopt;
     total = total + array.strides[dim] * *step;
@@ -202,13 +223,15 @@ Values GpuEmitter::read(const Access &access, const Run &run) {
     return getFiller();
   if (Value value = rowValues.lookup(access.tensor))
     return Values(run.count, value);
-  auto subscripts = llvm::map_to_vector(access.subscripts, [&](AffineExpr x) { return apply(x, run.point); });
+  auto subscripts = llvm::map_to_vector(
+      access.subscripts, [&](AffineExpr x) { return apply(x, run.point); });
 
   if (const Stage *producer = findProducer(group, access.tensor)) {
     unsigned number = cast<OpResult>(access.tensor).getResultNumber();
     Run own = startRow(*producer);
     for (auto [written, given, subscript] :
-         llvm::zip_equal(producer->writes[number].subscripts, access.subscripts, subscripts)) {
+         llvm::zip_equal(producer->writes[number].subscripts, access.subscripts,
+                         subscripts)) {
       auto dim = dyn_cast<AffineDimExpr>(written);
       if (!dim)
         continue;
@@ -229,8 +252,12 @@ Values GpuEmitter::read(const Access &access, const Run &run) {
     Int exists = b.truth(true);
     for (unsigned dim : access.padded.set_bits())
       exists = exists & subscripts[dim].within(array.sizes[dim]);
-    return b.choose(exists, [&] { return array.read(b, array.locate(subscripts), *step, run.count); },
-                    getFiller);
+    return b.choose(
+        exists,
+        [&] {
+          return array.read(b, array.locate(subscripts), *step, run.count);
+        },
+        getFiller);
   }
   Values elements;
   for (int64_t i = 0; i < run.count; ++i) {
@@ -241,19 +268,23 @@ Values GpuEmitter::read(const Access &access, const Run &run) {
   return elements;
 }
 
-void GpuEmitter::write(const Stage &stage, const Run &run, ArrayRef<Values> results, Int condition) {
+void GpuEmitter::write(const Stage &stage, const Run &run,
+                       ArrayRef<Values> results, Int condition) {
   for (auto [access, elements] : llvm::zip_equal(stage.writes, results)) {
     const Array *array = outputs.lookup(access.tensor);
     if (!array)
       continue;
-    auto subscripts = llvm::map_to_vector(access.subscripts, [&](AffineExpr x) { return apply(x, run.point); });
-    array->write(b, array->locate(subscripts), *getStepOf(*array, access, run), elements, condition);
+    auto subscripts = llvm::map_to_vector(
+        access.subscripts, [&](AffineExpr x) { return apply(x, run.point); });
+    array->write(b, array->locate(subscripts), *getStepOf(*array, access, run),
+                 elements, condition);
   }
 }
 
 /// The elements of each result in `run`. A reduction is given what is `carried`
 /// in place of its initial values, and passes that from element to element.
-SmallVector<Values> GpuEmitter::evaluate(const Stage &stage, const Run &run, Values carried) {
+SmallVector<Values> GpuEmitter::evaluate(const Stage &stage, const Run &run,
+                                         Values carried) {
   SmallVector<Values> operands;
   for (const Access &access : ArrayRef(stage.reads).drop_back(carried.size()))
     operands.push_back(read(access, run));
@@ -263,16 +294,22 @@ SmallVector<Values> GpuEmitter::evaluate(const Stage &stage, const Run &run, Val
     SmallVector<Int> point = run.point;
     if (i)
       point[*run.loop] = point[*run.loop] + i;
-    Values arguments = llvm::map_to_vector(operands, [&](const Values &x) { return x[i]; });
+    Values arguments =
+        llvm::map_to_vector(operands, [&](const Values &x) { return x[i]; });
     arguments.append(carried);
-    Values yielded = evaluateBody(b, stage.op, arguments, point, [&](Operation *op, IRMapping &mapping) -> Value {
-      auto extract = dyn_cast<tensor::ExtractOp>(op);
-      if (!extract)
-        return nullptr;
-      const Array &table = *inputs.at(extract.getTensor());
-      auto indices = llvm::map_to_vector(extract.getIndices(), [&](Value x) { return b.of(mapping.lookupOrDefault(x)); });
-      return table.read(b, table.locate(indices), b.wide(0), 1)[0];
-    });
+    Values yielded = evaluateBody(
+        b, stage.op, arguments, point,
+        [&](Operation *op, IRMapping &mapping) -> Value {
+          auto extract = dyn_cast<tensor::ExtractOp>(op);
+          if (!extract)
+            return nullptr;
+          const Array &table = *inputs.at(extract.getTensor());
+          auto indices =
+              llvm::map_to_vector(extract.getIndices(), [&](Value x) {
+                return b.of(mapping.lookupOrDefault(x));
+              });
+          return table.read(b, table.locate(indices), b.wide(0), 1)[0];
+        });
     for (auto [result, value] : llvm::zip_equal(results, yielded))
       result.push_back(value);
     if (!carried.empty())
@@ -290,11 +327,13 @@ Run GpuEmitter::startRow(const Stage &stage) {
 
 /// Narrows `number`, which is below `total`, if that is known to be safe.
 static Int narrowBelow(Int number, Int total) {
-  return total.getConstant().value_or(INT64_MAX) <= INT32_MAX ? number.narrow() : number;
+  return total.getConstant().value_or(INT64_MAX) <= INT32_MAX ? number.narrow()
+                                                              : number;
 }
 
 /// The run of `length` with that `number` among the points of `loops`.
-Run GpuEmitter::locate(const Stage &stage, ArrayRef<unsigned> loops, Int number, int64_t length) {
+Run GpuEmitter::locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
+                       int64_t length) {
   Run run = startRow(stage);
   if (loops.empty())
     return run;
@@ -303,7 +342,8 @@ Run GpuEmitter::locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
   sizes.back() = sizes.back() / length;
   for (Int &size : sizes)
     size = narrowBelow(size, total);
-  for (auto [loop, coordinate] : llvm::zip_equal(loops, delinearize(narrowBelow(number, total), sizes)))
+  for (auto [loop, coordinate] :
+       llvm::zip_equal(loops, delinearize(narrowBelow(number, total), sizes)))
     run.point[loop] = coordinate;
   run.loop = loops.back();
   run.count = length;
@@ -312,7 +352,8 @@ Run GpuEmitter::locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
 }
 
 /// Shares the points of `loops` among the team.
-Values GpuEmitter::sweep(const Stage &stage, ArrayRef<unsigned> loops, Values carried,
+Values GpuEmitter::sweep(const Stage &stage, ArrayRef<unsigned> loops,
+                         Values carried,
                          function_ref<Values(const Run &, Values)> body) {
   int64_t length = getRunLength(stage, loops);
   Int runs = count(stage, loops) / length;
@@ -322,9 +363,10 @@ Values GpuEmitter::sweep(const Stage &stage, ArrayRef<unsigned> loops, Values ca
       carried = body(locate(stage, loops, member + first, length), carried);
     return carried;
   }
-  return b.iterate(member, runs, team, carried, [&](Int number, const Values &values) {
-    return body(locate(stage, loops, number, length), values);
-  });
+  return b.iterate(member, runs, team, carried,
+                   [&](Int number, const Values &values) {
+                     return body(locate(stage, loops, number, length), values);
+                   });
 }
 
 Value GpuEmitter::combine(Operation *combiner, Value x, Value y) {
@@ -338,9 +380,12 @@ Value GpuEmitter::combineTeam(Operation *combiner, Value value) {
     value = combine(combiner, value, b.shuffle(value, distance));
   if (team == kWarpThreads)
     return value;
-  b.when(!b.lane(), [&] { b.store(b.shared(b.thread() / kWarpThreads * kVectorBytes), value); });
+  b.when(!b.lane(), [&] {
+    b.store(b.shared(b.thread() / kWarpThreads * kVectorBytes), value);
+  });
   b.syncBlock();
-  value = b.load(b.shared(b.lane() % kWarps * kVectorBytes), value.getType())[0];
+  value =
+      b.load(b.shared(b.lane() % kWarps * kVectorBytes), value.getType())[0];
   for (int64_t distance = 1; distance < kWarps; distance *= 2)
     value = combine(combiner, value, b.shuffle(value, distance));
   b.syncBlock();
@@ -354,18 +399,26 @@ void GpuEmitter::emitRowStage(const Stage &stage) {
     results = evaluate(stage, run);
   } else {
     Values initial, start;
-    for (auto [number, access] : llvm::enumerate(ArrayRef(stage.reads).take_back(stage.writes.size()))) {
+    for (auto [number, access] : llvm::enumerate(
+             ArrayRef(stage.reads).take_back(stage.writes.size()))) {
       initial.append(read(access, run));
       start.push_back(team == 1 ? initial.back()
-                                : arith::ConstantOp::create(b, *arith::getNeutralElement(stage.getCombiner(number))));
+                                : arith::ConstantOp::create(
+                                      b, *arith::getNeutralElement(
+                                             stage.getCombiner(number))));
     }
-    Values partial = sweep(stage, stage.reductionLoops, start, [&](const Run &own, Values carried) {
-      return llvm::map_to_vector(evaluate(stage, own, std::move(carried)),
-                                 [](const Values &steps) { return steps.back(); });
-    });
+    Values partial =
+        sweep(stage, stage.reductionLoops, start,
+              [&](const Run &own, Values carried) {
+                return llvm::map_to_vector(
+                    evaluate(stage, own, std::move(carried)),
+                    [](const Values &steps) { return steps.back(); });
+              });
     for (auto [number, value] : llvm::enumerate(partial)) {
       Operation *combiner = stage.getCombiner(number);
-      results.push_back({team == 1 ? value : combine(combiner, initial[number], combineTeam(combiner, value))});
+      results.push_back({team == 1 ? value
+                                   : combine(combiner, initial[number],
+                                             combineTeam(combiner, value))});
     }
   }
   write(stage, run, results, !member);
@@ -373,7 +426,8 @@ void GpuEmitter::emitRowStage(const Stage &stage) {
     rowValues[access.tensor] = result[0];
 }
 
-void GpuEmitter::emit(const model::Gpu &gpu, SmallVectorImpl<std::pair<Value, Value>> &replacements) {
+void GpuEmitter::emit(const model::Gpu &gpu,
+                      SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   // 1. Gather the operands.
   WorkBuilder operands(b);
   const Stage &root = group.stages.back();
@@ -387,11 +441,13 @@ void GpuEmitter::emit(const model::Gpu &gpu, SmallVectorImpl<std::pair<Value, Va
     for (const Access &write : stage.writes) {
       if (&stage != &root && !group.escapes(write.tensor))
         continue;
-      auto sizes = llvm::map_to_vector(write.subscripts, [&](AffineExpr subscript) {
-        auto dim = dyn_cast<AffineDimExpr>(subscript);
-        return dim ? getExtents(stage, dim.getPosition())[0] : b.wide(1);
-      });
-      outputs[write.tensor] = &operands.write(cast<RankedTensorType>(write.tensor.getType()), sizes, write.tensor);
+      auto sizes =
+          llvm::map_to_vector(write.subscripts, [&](AffineExpr subscript) {
+            auto dim = dyn_cast<AffineDimExpr>(subscript);
+            return dim ? getExtents(stage, dim.getPosition())[0] : b.wide(1);
+          });
+      outputs[write.tensor] = &operands.write(
+          cast<RankedTensorType>(write.tensor.getType()), sizes, write.tensor);
       replaced.push_back(write.tensor);
     }
   }
@@ -404,12 +460,14 @@ void GpuEmitter::emit(const model::Gpu &gpu, SmallVectorImpl<std::pair<Value, Va
   team = chooseTeam(gpu);
   WorkOp work = operands.create(
       (count(root, shared) / length).ceilDiv(kThreads / team),
-      LaunchAttr::get(b.getContext(), kThreads, team == kThreads ? kWarps * kVectorBytes : 0,
+      LaunchAttr::get(b.getContext(), kThreads,
+                      team == kThreads ? kWarps * kVectorBytes : 0,
                       /*resident=*/kWarps, /*run=*/0));
   for (auto [original, result] : llvm::zip_equal(replaced, work.getResults()))
     replacements.emplace_back(original, result);
   member = b.thread() % team;
-  Int number = b.of(Value(work.getItem())) * (kThreads / team) + b.thread() / team;
+  Int number =
+      b.of(Value(work.getItem())) * (kThreads / team) + b.thread() / team;
 
   // 3. Run the stages.
   b.when(number < count(root, shared) / length, [&] {
@@ -419,10 +477,13 @@ void GpuEmitter::emit(const model::Gpu &gpu, SmallVectorImpl<std::pair<Value, Va
     for (unsigned loop : shared)
       row.push_back(run.point[loop]);
     for (const Stage &stage : group.stages) {
-      ArrayRef<unsigned> rest = ArrayRef(stage.parallelLoops).drop_front(shared.size());
+      ArrayRef<unsigned> rest =
+          ArrayRef(stage.parallelLoops).drop_front(shared.size());
       if (rest.empty())
         emitRowStage(stage);
-      else if (llvm::any_of(stage.op->getResults(), [&](Value result) { return outputs.contains(result); }))
+      else if (llvm::any_of(stage.op->getResults(), [&](Value result) {
+                 return outputs.contains(result);
+               }))
         sweep(stage, rest, {}, [&](const Run &own, const Values &) {
           write(stage, own, evaluate(stage, own), b.truth(true));
           return Values();
@@ -431,7 +492,8 @@ void GpuEmitter::emit(const model::Gpu &gpu, SmallVectorImpl<std::pair<Value, Va
   });
 }
 
-void residual::emitForGpu(const Group &group, ArrayRef<Values> extents, const model::Gpu &gpu,
-                          SmallVectorImpl<std::pair<Value, Value>> &replacements) {
+void residual::emitForGpu(
+    const Group &group, ArrayRef<Values> extents, const model::Gpu &gpu,
+    SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   GpuEmitter(group, extents).emit(gpu, replacements);
 }

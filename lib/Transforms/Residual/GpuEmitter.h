@@ -18,9 +18,10 @@ std::vector<Group> splitForGpu(const Group &group);
 
 /// Adds the work op of a group that `splitForGpu` gave, and pairs each result
 /// that escapes with its replacement. `extents` has each stage's trip counts.
-void emitForGpu(const Group &group, llvm::ArrayRef<llvm::SmallVector<mlir::Value>> extents,
-                const model::Gpu &gpu,
-                llvm::SmallVectorImpl<std::pair<mlir::Value, mlir::Value>> &replacements);
+void emitForGpu(
+    const Group &group, llvm::ArrayRef<llvm::SmallVector<mlir::Value>> extents,
+    const model::Gpu &gpu,
+    llvm::SmallVectorImpl<std::pair<mlir::Value, mlir::Value>> &replacements);
 
 } // namespace braid::residual
 

@@ -267,13 +267,15 @@ void GroupEmitter::emit(
   }
 }
 
-static void emitKernels(const Group &group, const model::Gpu &gpu,
-                        SmallVectorImpl<std::pair<Value, Value>> &replacements) {
+static void
+emitKernels(const Group &group, const model::Gpu &gpu,
+            SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   for (const Group &part : splitForGpu(group)) {
     Operation *root = part.stages.back().op;
     IndexBuilder b(root->getLoc(), root);
-    auto extents = llvm::map_to_vector(
-        part.stages, [&](const Stage &stage) { return checkExtents(b, stage); });
+    auto extents = llvm::map_to_vector(part.stages, [&](const Stage &stage) {
+      return checkExtents(b, stage);
+    });
     emitForGpu(part, extents, gpu, replacements);
   }
 }

@@ -6,8 +6,8 @@
 
 #include "braid/Transforms/Tiling/TileChain.h"
 
-#include "braid/Analysis/Extents.h"
 #include "StepEmitter.h"
+#include "braid/Analysis/Extents.h"
 #include "braid/Dialect/Provenance.h"
 #include "braid/Gpu/Chains.h"
 #include "braid/Target/Gpu.h"
