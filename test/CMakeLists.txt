@@ -28,6 +28,7 @@ add_subdirectory(Emulator)
 add_subdirectory(CAPI)
 add_subdirectory(Model)
 add_subdirectory(Runtime)
+add_subdirectory(Ukernels)
 
 # Runs what the default target has built.
 add_custom_target(check-braid

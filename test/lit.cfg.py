@@ -4,6 +4,7 @@
 import os
 import platform
 import shutil
+from pathlib import Path
 
 import lit.formats
 
@@ -24,6 +25,17 @@ if shutil.which(f"qemu-{platform.machine()}"):
     config.available_features.add("qemu")
 if shutil.which("ptxas"):
     config.available_features.add("ptxas")
+config.environment["BRAID_CC"] = config.cc
+if os.path.exists(os.path.join(config.braid_build, "lib", "aarch64", "libBraidRuntime.a")):
+    config.available_features.add("arm-runtime")
+if shutil.which("qemu-aarch64"):
+    config.available_features.add("arm-emulator")
+if os.path.exists("/usr/lib/libxsmm.a"):
+    config.available_features.add("libxsmm")
+if platform.machine() == "x86_64" and " avx2 " in Path("/proc/cpuinfo").read_text():
+    config.available_features.add("avx2")
+if "clang" in config.cc:
+    config.available_features.add("clang")
 if "slow" in lit_config.params:
     config.available_features.add("slow")
 emulator = f"env LD_LIBRARY_PATH={os.path.join(config.braid_build, 'test', 'Emulator')}"

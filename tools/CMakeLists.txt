@@ -19,13 +19,20 @@ function(add_braid_tool name)
   set_property(GLOBAL APPEND PROPERTY BRAID_TOOLS ${name})
 endfunction()
 
-add_library(BraidToolCommon STATIC common/Common.cpp common/Progress.cpp)
+add_library(BraidToolCommon STATIC common/Common.cpp common/Progress.cpp
+  braid-run/Bench.cpp braid-run/Inputs.cpp braid-run/Layouts.cpp)
 target_link_libraries(BraidToolCommon PUBLIC BraidExecution)
 braid_use_mlir(BraidToolCommon)
 
 add_braid_tool(braid-opt braid-opt.cpp LINK BraidPipelines)
-add_braid_tool(braid-run braid-run.cpp Bench.cpp Inputs.cpp Layouts.cpp LINK BraidToolCommon)
+# A plugin's micro kernel provider uses the tool's copy of the dialect.
+set_target_properties(braid-opt PROPERTIES ENABLE_EXPORTS ON)
+add_braid_tool(braid-run braid-run.cpp LINK BraidToolCommon)
+add_braid_tool(braid-tune braid-tune.cpp Search.cpp Subject.cpp LINK BraidToolCommon)
 add_braid_tool(braid-compile braid-compile.cpp LINK BraidToolCommon)
+if(TARGET BraidArmRuntime)
+  add_dependencies(braid-compile BraidArmRuntime)
+endif()
 
 add_braid_tool(braid-lsp-server braid-lsp-server.cpp LINK BraidPipelines)
 

@@ -9,6 +9,8 @@ sysroot=$build/sysroot
 build_packages=(cmake ninja-build ccache clang-22 lld-22 libmlir-22-dev
   mlir-22-tools llvm-22-dev llvm-22-tools libgomp1 libgtest-dev libzstd-dev
   zlib1g-dev python3 python3-dev python3-pip ca-certificates)
+# With this, the runtime is also built for Arm.
+[[ $HOSTTYPE != x86_64 ]] || build_packages+=(libstdc++-12-dev-arm64-cross)
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {

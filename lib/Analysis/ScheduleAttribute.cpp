@@ -37,7 +37,11 @@ void braid::setSchedule(const AnalyzedChain &analyzed,
         context, tiles(product.nest), name(product.lanes),
         product.rows ? name(*product.rows) : StringAttr(),
         Packing(product.packing[0]), Packing(product.packing[1]),
-        product.keepHalo, /*provider=*/Attribute()));
+        product.keepHalo,
+        product.mostRows || product.mostVectors
+            ? VectorProviderAttr::get(context, product.mostRows,
+                                      product.mostVectors)
+            : Attribute()));
   }
   op.setLoopsAttr(builder.getArrayAttr(loops));
   op.setScheduleAttr(ScheduleAttr::get(context, tiles(schedule.parallel),
@@ -78,6 +82,11 @@ braid::getSchedule(const AnalyzedChain &analyzed,
                                  {model::Packing(product.getPackLhs()),
                                   model::Packing(product.getPackRhs())},
                                  product.getKeepHalo()});
+    if (auto vector =
+            dyn_cast_if_present<VectorProviderAttr>(product.getProvider())) {
+      schedule.products.back().mostRows = vector.getRows();
+      schedule.products.back().mostVectors = vector.getVectors();
+    }
   }
   if (unknown) {
     InFlightDiagnostic error = emitError(op.getLoc())

@@ -2,6 +2,7 @@ add_braid_library(BraidConversion
   Bufferize.cpp
   CheckSizes.cpp
   Decompose.cpp
+  DirectCall.cpp
   EntryPoints.cpp
   FreeBuffers.cpp
   Gpu/Math.cpp

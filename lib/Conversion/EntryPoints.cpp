@@ -246,8 +246,12 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
       arguments.append(2, builder.getNull());
     func::ReturnOp::create(
         builder, builder.call(callee, builder.getI32Type(), arguments));
+    return entry;
   };
-  define(name, program ? "braidRtGpuCall" : "braidRtCall", /*numArguments=*/3);
+  func::FuncOp entry = define(name, program ? "braidRtGpuCall" : "braidRtCall",
+                              /*numArguments=*/3);
+  if (!program)
+    addDirectCall(builder, entry, body, signature);
   define(getSizesName(name), program ? "braidRtGpuSizes" : "braidRtSizes",
          /*numArguments=*/4);
   builder

@@ -77,6 +77,11 @@ mlir::FailureOr<mlir::func::FuncOp> createEntryBody(RuntimeBuilder &builder,
 void createEntryPoints(RuntimeBuilder &builder, llvm::StringRef name,
                        mlir::func::FuncOp body, const Signature &signature);
 
+/// Has `entry`, which calls the runtime to run `body`, run it by itself where
+/// the function is tiny and the arguments need no copy.
+void addDirectCall(RuntimeBuilder &builder, mlir::func::FuncOp entry,
+                   mlir::func::FuncOp body, const Signature &signature);
+
 } // namespace braid
 
 #endif // BRAID_LIB_CONVERSION_LOWERING_H

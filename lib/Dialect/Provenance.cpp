@@ -6,6 +6,8 @@
 
 #include "braid/Dialect/Provenance.h"
 
+#include "braid/Dialect/Braid.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -17,8 +19,9 @@ void braid::inheritAttributes(Operation *from, Operation *to) {
   for (NamedAttribute attribute : from->getDiscardableAttrs()) {
     StringAttr name = attribute.getName();
     // These describe the op itself, or would be taken to.
+    bool isChoice = name == kProviderName && isa<linalg::LinalgOp>(to);
     if (name.strref().starts_with("linalg.") ||
-        name.strref().starts_with("braid.") ||
+        (name.strref().starts_with("braid.") && !isChoice) ||
         llvm::is_contained(to->getName().getAttributeNames(), name))
       continue;
     if (!to->getDiscardableAttr(name))

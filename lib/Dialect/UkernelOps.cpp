@@ -94,8 +94,10 @@ LogicalResult GemmOp::verifyRegions() {
     return emitOpError("'streamed' must be 0 or 1");
 
   Type type = getElementTypeOrSelf(getOut());
-  if (!isa<FloatType>(type) || getElementTypeOrSelf(getLhs()) != type ||
-      getElementTypeOrSelf(getRhs()) != type ||
+  Type factor = getElementTypeOrSelf(getLhs());
+  if (!isa<FloatType>(type) ||
+      (factor != type && !(factor.isBF16() && type.isF32())) ||
+      getElementTypeOrSelf(getRhs()) != factor ||
       (getScale() && getElementTypeOrSelf(getScale()) != type))
     return emitOpError("operands must have the output's float type");
   if (getScale() && !getAccumulate())

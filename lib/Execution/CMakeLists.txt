@@ -6,8 +6,10 @@ add_braid_library(BraidExecution
   DeviceArrays.cpp
   Jit.cpp
   Library.cpp
+  Links.cpp
   Npy.cpp
   OutputFile.cpp
+  Selection.cpp
   Source.cpp
   LINK BraidPipelines
 )

@@ -7,11 +7,15 @@
 #include "braid/Execution/CodeGen.h"
 
 #include "CpuGuard.h"
+#include "Selection.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/CodeGen/MachineModuleInfo.h"
+#include "llvm/CodeGen/Passes.h"
+#include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -136,9 +140,44 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
 }
 
+/// Has LLVM keep vectors of the target's length whole.
+static void setVectorLength(llvm::Function &function,
+                            const model::Machine &machine) {
+  constexpr unsigned kSveGranuleBytes = 16;
+  function.addFnAttr("prefer-vector-width",
+                     std::to_string(8 * machine.vectorBytes));
+  if (unsigned granules = machine.vectorBytes / kSveGranuleBytes;
+      machine.isa == model::Isa::Sve)
+    function.addFnAttr(llvm::Attribute::getWithVScaleRangeArgs(
+        function.getContext(), granules, granules));
+}
+
+/// As `addPassesToEmitFile`, but without the scheduler that runs before
+/// register allocation. Micro kernels arrive in an order that just fits the
+/// registers, and spill their sums in any other.
+static LogicalResult addMachinePasses(llvm::legacy::PassManager &passes,
+                                      llvm::TargetMachine &target,
+                                      llvm::CodeGenFileType type,
+                                      llvm::raw_pwrite_stream &os) {
+  llvm::TargetPassConfig *config = target.createPassConfig(passes);
+  auto *info = new llvm::MachineModuleInfoWrapperPass(&target);
+  config->setDisableVerify(true);
+
+  config->disablePass(&llvm::MachineSchedulerID);
+  passes.add(config);
+  passes.add(info);
+  if (config->addISelPasses())
+    return failure();
+  config->addMachinePasses();
+  config->setInitialized();
+  return failure(target.addAsmPrinter(passes, os, nullptr, type,
+                                      info->getMMI().getContext()));
+}
+
 LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
                        llvm::raw_pwrite_stream &os,
-                       std::vector<GlobalData> *external) {
+                       std::vector<GlobalData> *external,
+                       ArrayRef<Link> links) {
   FailureOr<model::Machine> model = getMachine(module);
   if (failed(model))
     return failure();
@@ -160,12 +199,14 @@ LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
     return failure();
   code->setTargetTriple(target.getTargetTriple());
   code->setPICLevel(llvm::PICLevel::BigPIC);
-  // Some CPUs would otherwise have 512-bit vectors split in two.
   for (llvm::Function &function : *code)
-    function.addFnAttr("prefer-vector-width",
-                       std::to_string(8 * model->vectorBytes));
+    setVectorLength(function, *model);
 
+  if (llvm::Error error = linkBitcode(*code, links))
+    return emitError(UnknownLoc::get(module.getContext()),
+                     toString(std::move(error)));
   optimize(*code, target);
+  prepareForSelection(*code);
   guardEntryPoints(*code, target);
   if (external)
     *external = std::move(*globals);
@@ -173,7 +214,7 @@ LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
     attachGlobals(*code, *globals);
 
   llvm::legacy::PassManager passes;
-  if (target.addPassesToEmitFile(passes, os, nullptr, type))
+  if (failed(addMachinePasses(passes, target, type, os)))
     return emitError(module.getLoc()) << "LLVM cannot write this kind of file";
   passes.run(*code);
   return success();

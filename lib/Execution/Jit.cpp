@@ -76,8 +76,10 @@ static LogicalResult checkRunsHere(ModuleOp module) {
 }
 
 /// Makes sure that the process defines each function that `module` declares,
-/// loading upstream's printing functions if it must.
-static LogicalResult resolveDeclarations(ModuleOp module) {
+/// loading upstream's printing functions if it must. With `links`, that is
+/// known only once they are loaded.
+static LogicalResult resolveDeclarations(ModuleOp module,
+                                         ArrayRef<Link> links) {
   DynamicLibrary::LoadLibraryPermanently(nullptr);
   for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
     std::string name = function.getName().str();
@@ -89,7 +91,7 @@ static LogicalResult resolveDeclarations(ModuleOp module) {
           (Twine(kLlvmLibraryFolder) + "/libmlir_" + library + ".so")
               .str()
               .c_str());
-    if (!DynamicLibrary::SearchForAddressOfSymbol(name))
+    if (links.empty() && !DynamicLibrary::SearchForAddressOfSymbol(name))
       return emitError(function.getLoc())
              << "'" << name << "' is declared, but nothing defines it";
   }
@@ -109,8 +111,22 @@ static Expected<Array> allocateBytes(size_t bytes, StringRef purpose) {
 Executable::Executable() = default;
 Executable::~Executable() = default;
 
+static Error addLink(llvm::orc::LLJIT &jit, const Link &link) {
+  if (link.kind == Link::Kind::SharedLibrary) {
+    auto library = jit.loadPlatformDynamicLibrary(link.path.c_str());
+    if (library)
+      jit.getMainJITDylib().addToLinkOrder(*library);
+    return library.takeError();
+  }
+  if (link.kind != Link::Kind::Object)
+    return Error::success();
+  auto contents = llvm::MemoryBuffer::getFile(link.path);
+  return contents ? jit.addObjectFile(std::move(*contents))
+                  : llvm::errorCodeToError(contents.getError());
+}
+
 Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
-                       StringRef entry) {
+                       StringRef entry, ArrayRef<Link> links) {
   if (Error error = llvm::orc::LLJITBuilder()
                         .setPlatformSetUp(llvm::orc::setUpInactivePlatform)
                         .create()
@@ -125,6 +141,10 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
       return generator.takeError();
     jit->getMainJITDylib().addGenerator(std::move(*generator));
   }
+  for (const Link &link : links)
+    if (Error error = addLink(*jit, link))
+      return llvm::createFileError(link.path, std::move(error));
+
   llvm::orc::SymbolMap symbols;
   auto define = [&](StringRef name, const void *address) {
     symbols[jit->mangleAndIntern(name)] = {
@@ -164,35 +184,37 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
   return Error::success();
 }
 
-FailureOr<ObjectCode> compileForJit(ModuleOp module) {
+FailureOr<ObjectCode> compileForJit(ModuleOp module, ArrayRef<Link> links) {
   SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
   std::vector<GlobalData> globals;
-  if (failed(checkRunsHere(module)) || failed(resolveDeclarations(module)) ||
+  if (failed(checkRunsHere(module)) ||
+      failed(resolveDeclarations(module, links)) ||
       failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, stream,
-                      &globals)))
+                      &globals, links)))
     return failure();
   return ObjectCode{std::string(object), std::move(globals)};
 }
 
 Expected<std::unique_ptr<Executable>>
 Executable::load(StringRef object, ArrayRef<GlobalData> globals,
-                 StringRef entry) {
+                 StringRef entry, ArrayRef<Link> links) {
   [[maybe_unused]] static bool once = llvm::InitializeNativeTarget();
   std::unique_ptr<Executable> executable(new Executable());
-  if (Error error = executable->link(object, globals, entry))
+  if (Error error = executable->link(object, globals, entry, links))
     return error;
   return executable;
 }
 
 std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
-                                             Signature signature) {
-  FailureOr<ObjectCode> code = compileForJit(module);
+                                             Signature signature,
+                                             ArrayRef<Link> links) {
+  FailureOr<ObjectCode> code = compileForJit(module, links);
   if (failed(code))
     return nullptr;
   std::unique_ptr<Executable> executable;
-  if (Error error =
-          load(code->object, code->globals, entry).moveInto(executable)) {
+  if (Error error = load(code->object, code->globals, entry, links)
+                        .moveInto(executable)) {
     emitError(UnknownLoc::get(module.getContext()))
         << "cannot load the compiled code: " << toString(std::move(error));
     return nullptr;

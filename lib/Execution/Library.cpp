@@ -11,6 +11,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
 using namespace llvm;
@@ -41,7 +42,8 @@ void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os) {
 }
 
 Error linkSharedLibrary(StringRef object, StringRef runtime, StringRef command,
-                        raw_ostream &os) {
+                        raw_ostream &os, ArrayRef<Link> links,
+                        StringRef triple) {
   BumpPtrAllocator allocator;
   StringSaver saver(allocator);
   SmallVector<const char *> words;
@@ -63,8 +65,21 @@ Error linkSharedLibrary(StringRef object, StringRef runtime, StringRef command,
                              code.message());
   FileRemover remover(library);
   SmallVector<StringRef> arguments(words.begin(), words.end());
-  arguments.append(
-      {"-shared", "-o", library, object, runtime, "-pthread", "-ldl", "-lm"});
+  if (command.trim().empty() && !triple.empty())
+    arguments.push_back(saver.save("--target=" + triple));
+  arguments.append({"-shared", "-o", library, object});
+  for (const Link &link : links) {
+    if (link.kind != Link::Kind::Bitcode)
+      arguments.push_back(link.path);
+    // Unlike -Wl, this leaves a comma in the name alone.
+    if (link.kind == Link::Kind::SharedLibrary)
+      arguments.append({"-Xlinker", "-rpath", "-Xlinker",
+                        sys::path::parent_path(link.path)});
+  }
+  // Two libraries may each bring a micro kernel of the same name.
+  if (!links.empty())
+    arguments.push_back("-Wl,-Bsymbolic-functions");
+  arguments.append({runtime, "-pthread", "-ldl", "-lm"});
   if (sys::ExecuteAndWait(*program, arguments))
     return createStringError("linking with '" + compiler + "' failed");
   auto contents = MemoryBuffer::getFile(library, /*IsText=*/false,

@@ -10,8 +10,10 @@
 
 using namespace braid::model;
 
-ProductShape::ProductShape(const Chain &chain, const Schedule &all, StageId id,
+ProductShape::ProductShape(const Chain &chain, const Schedule &all,
+                           const Nest &nest, const Step &step,
                            const Block &block, const Machine &machine) {
+  StageId id = step.stage;
   const Stage &stage = chain.stages[id];
   schedule = &all.products[llvm::count_if(
       llvm::ArrayRef(chain.stages).take_front(id),
@@ -30,6 +32,30 @@ ProductShape::ProductShape(const Chain &chain, const Schedule &all, StageId id,
   for (LoopId loop : stage.reductions)
     if (loop != schedule->lanes)
       depth *= block.extent(loop);
+
+  outer = {rows,
+           block.extent(schedule->lanes),
+           machine.vectorBytes / chain.elementBytes,
+           depth,
+           block.extent(stage.reductions.back()),
+           OuterProducts::Scalars::Scattered};
+  outer.limit = {schedule->mostRows, schedule->mostVectors};
+  for (const View &input : step.inputs) {
+    const Buffer &buffer = nest.buffers[input.buffer];
+    outer.pairs = buffer.elementBytes < chain.elementBytes;
+    bool pastRows = false;
+    for (auto [index, size] : llvm::zip(input.indices, buffer.sizes)) {
+      outer.indirectRows |= pastRows && size == kDynamic;
+      pastRows |= schedule->rows && index.stepOf(*schedule->rows);
+    }
+    if (input.indices.empty() || input.indices.back().stepOf(schedule->lanes))
+      continue;
+    if (input.indices.back().stepOf(stage.reductions.back()) == 1)
+      outer.scalars = OuterProducts::Scalars::AlongDepth;
+    else if (schedule->rows &&
+             input.indices.back().stepOf(*schedule->rows) == 1)
+      outer.scalars = OuterProducts::Scalars::AlongRows;
+  }
 }
 
 llvm::SmallVector<int64_t, 4>

@@ -8,6 +8,7 @@
 #define BRAID_LIB_MODEL_BLOCK_H
 
 #include "braid/Model/Nest.h"
+#include "braid/Model/RegisterTile.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -69,8 +70,8 @@ private:
 
 /// A product's block as its micro kernel sees it.
 struct ProductShape {
-  ProductShape(const Chain &chain, const Schedule &schedule, StageId stage,
-               const Block &block, const Machine &machine);
+  ProductShape(const Chain &chain, const Schedule &schedule, const Nest &nest,
+               const Step &step, const Block &block, const Machine &machine);
 
   const ProductSchedule *schedule;
   /// Whether vectors run along a reduction.
@@ -81,6 +82,8 @@ struct ProductShape {
   /// Iterations of the parallel and of the reduction loops that are neither
   /// `lanes` nor `rows`.
   int64_t others = 1, depth = 1;
+  /// Unless `dot`.
+  OuterProducts outer;
 };
 
 /// The allocated sizes of a buffer, with nominal ones for the dynamic.

@@ -49,9 +49,9 @@ struct Work {
 /// The time of steps whose operands are in the nearest cache.
 class ComputeModel {
 public:
-  ComputeModel(const Chain &chain, const Schedule &schedule,
+  ComputeModel(const Chain &chain, const Schedule &schedule, const Nest &nest,
                const Machine &machine)
-      : chain(chain), schedule(schedule), machine(machine),
+      : chain(chain), schedule(schedule), nest(nest), machine(machine),
         lanes(machine.vectorBytes / chain.elementBytes) {}
 
   /// One of the `trips` iterations of a loop over `level`.
@@ -67,6 +67,7 @@ private:
 
   const Chain &chain;
   const Schedule &schedule;
+  const Nest &nest;
   const Machine &machine;
   int64_t lanes;
 };
@@ -113,7 +114,7 @@ Work ComputeModel::loop(const Step &step, const Block &block) const {
 }
 
 Work ComputeModel::product(const Step &step, const Block &block) const {
-  ProductShape shape(chain, schedule, step.stage, block, machine);
+  ProductShape shape(chain, schedule, nest, step, block, machine);
   Work work;
   work.multiplyAdds = static_cast<double>(shape.others) * shape.rows *
                       shape.depth * block.extent(shape.schedule->lanes);
@@ -123,8 +124,7 @@ Work ComputeModel::product(const Step &step, const Block &block) const {
                   dotProductCycles(machine, shape.rows, columns,
                                    shape.vectors * shape.depth);
   } else {
-    work.cycles = shape.others * outerProductCycles(machine, shape.rows,
-                                                    shape.vectors, shape.depth);
+    work.cycles = shape.others * splitBlock(machine, shape.outer).cycles;
   }
   work.cycles += kStepCycles;
   return work;
@@ -345,7 +345,7 @@ static void addMemory(const Chain &chain, const Nest &nest, Cost &cost) {
 
 Cost braid::model::estimateCost(const Chain &chain, const Schedule &schedule,
                                 const Nest &nest, const Machine &machine) {
-  ComputeModel compute(chain, schedule, machine);
+  ComputeModel compute(chain, schedule, nest, machine);
   int64_t threads = schedule.serial ? 1 : machine.threads;
   Cost total;
   for (const Phase &phase : nest.phases) {

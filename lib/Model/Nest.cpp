@@ -201,17 +201,23 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
     for (Tile level : levels)
       scopes.open(level);
     Step product{Kind::Product, id, {}, sum};
-    bool keptHalo = false;
+    bool keptHalo = false, pairs = multipliesPairs(id);
     for (auto [input, packing] : llvm::zip_equal(stage.inputs, own.packing)) {
       const Tensor &tensor = chain.tensors[input.tensor];
       bool keep = own.keepHalo && tensor.producer &&
                   chain.stages[*tensor.producer].kind != Stage::Kind::Softmax;
-      bool copy =
-          packing == Packing::Block || (!tensor.native && !tensor.producer);
+      bool copy = packing == Packing::Block ||
+                  (pairs ? tensor.producer.has_value()
+                         : !tensor.native && !tensor.producer);
+      // The two scalars of a pair must be neighbours.
+      LoopId contiguous = pairs && !moves(input.indices, own.lanes)
+                              ? stage.reductions.back()
+                              : own.lanes;
       keptHalo |= keep;
-      product.inputs.push_back(packing == Packing::Whole
-                                   ? packWhole(id, input)
-                                   : read(input, own.lanes, copy, keep));
+      product.inputs.push_back(
+          packing == Packing::Whole
+              ? packWhole(id, input, pairs)
+              : read(input, contiguous, copy, keep, pairs));
       if (moves(input.indices, own.lanes) &&
           canStream(stage, product.inputs.back()))
         product.streamed = product.inputs.size() - 1;

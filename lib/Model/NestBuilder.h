@@ -52,11 +52,12 @@ public:
   std::variant<Nest, Illegal> build();
 
 private:
-  // Buffers.
+  // Buffers. A `narrow` one keeps its tensor's type.
   View addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
                  const Indices &indices, const NestScopes &block,
-                 std::optional<Tile> slabs = std::nullopt);
-  View place(std::optional<TensorId> tensor, const Indices &indices);
+                 std::optional<Tile> slabs = std::nullopt, bool narrow = false);
+  View place(std::optional<TensorId> tensor, const Indices &indices,
+             bool narrow = false);
   View external(TensorId tensor, const Indices &indices);
   Statistics placeStatistics(StageId softmax, std::optional<LoopId> lanes);
   static Step copyStep(const View &from, const View &to);
@@ -64,8 +65,9 @@ private:
   // Operands.
   Indices layoutOf(StageId id, std::optional<LoopId> lanes) const;
   View read(const Access &access, std::optional<LoopId> lanes, bool copy,
-            bool keepHalo = false);
-  View packWhole(StageId id, const Access &access);
+            bool keepHalo = false, bool narrow = false);
+  View packWhole(StageId id, const Access &access, bool narrow);
+  bool multipliesPairs(StageId id) const;
   bool isReadInOnePass(const Stage &product, const View &view) const;
   bool canStream(const Stage &product, const View &view) const;
   void slide(const Access &access, const View &tile);

@@ -27,9 +27,9 @@ constexpr int64_t kStreamedBlocks = 4;
 
 View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
                             const Indices &indices, const NestScopes &block,
-                            std::optional<Tile> slabs) {
+                            std::optional<Tile> slabs, bool narrow) {
   Buffer buffer{kind, tensor, indices, {}, slabs, chain.elementBytes};
-  if (tensor && !isWidened(chain, *tensor))
+  if (tensor && (narrow || !isWidened(chain, *tensor)))
     buffer.elementBytes = chain.tensors[*tensor].elementBytes;
   for (Index &dim : buffer.dims) {
     // Leave room for the padding around a window's clipped range.
@@ -51,9 +51,10 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
   return {BufferId(nest.buffers.size() - 1), indices};
 }
 
-View NestBuilder::place(std::optional<TensorId> tensor,
-                        const Indices &indices) {
-  View view = addBuffer(Buffer::Kind::Scratch, tensor, indices, scopes);
+View NestBuilder::place(std::optional<TensorId> tensor, const Indices &indices,
+                        bool narrow) {
+  View view = addBuffer(Buffer::Kind::Scratch, tensor, indices, scopes,
+                        std::nullopt, narrow);
   scopes.add({Kind::Place, 0, {}, view});
   return view;
 }
@@ -121,7 +122,7 @@ Indices NestBuilder::layoutOf(StageId id, std::optional<LoopId> lanes) const {
 
 /// A view of `access` that is contiguous along `lanes`, if `lanes` moves it.
 View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
-                       bool copy, bool keepHalo) {
+                       bool copy, bool keepHalo, bool narrow) {
   if (lanes && !moves(access.indices, *lanes))
     lanes.reset();
   std::optional<StageId> producer = chain.tensors[access.tensor].producer;
@@ -152,7 +153,7 @@ View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
     }
     if (!copy && (!lanes || view.indices.back().stepOf(*lanes)))
       return;
-    View packed = place(access.tensor, withLast(view.indices, lanes));
+    View packed = place(access.tensor, withLast(view.indices, lanes), narrow);
     Step step = copyStep(view, packed);
     if (!producer)
       llvm::append_range(step.padded, llvm::make_first_range(access.padding));
@@ -164,8 +165,35 @@ View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
   return view;
 }
 
+/// Whether a product keeps its operands in bf16, for the target's dot products.
+/// Softmax weights are never rounded to that.
+bool NestBuilder::multipliesPairs(StageId id) const {
+  const Stage &stage = chain.stages[id];
+  const ProductSchedule &own = scheduleOf(id);
+  if (!machine.bf16DotProducts || chain.elementBytes != 4 ||
+      !is_contained(stage.loops, own.lanes) ||
+      chain.loops[stage.reductions.back()].extent == 1)
+    return false;
+  unsigned vectors = 0;
+  for (const Access &input : stage.inputs) {
+    const Tensor &tensor = chain.tensors[input.tensor];
+    if (!tensor.isBf16 ||
+        (tensor.producer &&
+         chain.stages[*tensor.producer].kind != Stage::Kind::Pointwise))
+      return false;
+    bool isVector = moves(input.indices, own.lanes);
+    vectors += isVector;
+    if (isVector ? own.rows && moves(input.indices, *own.rows)
+                 : llvm::none_of(input.indices, [&](const Index &index) {
+                     return index.stepOf(stage.reductions.back()) == 1;
+                   }))
+      return false;
+  }
+  return vectors == 1;
+}
+
 /// Adds a phase that lays `access` out in the order its product walks it.
-View NestBuilder::packWhole(StageId id, const Access &access) {
+View NestBuilder::packWhole(StageId id, const Access &access, bool narrow) {
   const Stage &stage = chain.stages[id];
   LoopId lanes = scheduleOf(id).lanes;
   if (chain.tensors[access.tensor].producer || access.padded ||
@@ -200,8 +228,8 @@ View NestBuilder::packWhole(StageId id, const Access &access) {
   }
   if (slabs)
     packing.addParallel(*slabs);
-  View packed =
-      addBuffer(Buffer::Kind::Temporary, access.tensor, layout, packing, slabs);
+  View packed = addBuffer(Buffer::Kind::Temporary, access.tensor, layout,
+                          packing, slabs, narrow);
   if (std::optional<LoopId> outer =
           layout.empty() ? std::nullopt : layout.front().asLoop();
       outer && !slabs)

@@ -1,4 +1,4 @@
-//===- RegisterTile.cpp - Covering a block with registers -----------------===//
+//===- RegisterTile.cpp - The cost of register tiles ----------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -8,101 +8,257 @@
 
 #include "braid/Model/Chain.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
+#include <array>
 
 using namespace braid::model;
+using llvm::divideCeilSigned;
+using Scalars = OuterProducts::Scalars;
 
-/// Each row may need an address register, of which x86 has few.
+/// A taller tile gains nothing, and reads more streams than prefetchers follow.
 constexpr int64_t kMostRows = 14;
-
-/// Loop overhead and imperfect scheduling, for each load beside the FMAs. It
-/// makes the squarer of two tiles win when both could keep the FMA units busy.
+/// Rows whose distance is not a constant each need an address register, of
+/// which x86 has few.
+constexpr int64_t kMostIndirectRows = 8;
+/// Imperfect scheduling and late lines, for each load beside the FMAs. It makes
+/// the squarer of two tiles win when both could keep the FMA units busy.
 constexpr double kLoadDrag = 0.5;
 /// Shuffles and adds that sum the lanes of one accumulator.
 constexpr double kLaneSumCycles = 4;
+/// A longer fold spends on shuffles what it saves in FMAs.
+constexpr int64_t kLongestFold = 4;
+/// Beyond this many vectors, a block is more of its best strip.
+constexpr int64_t kSearchedVectors = 64;
 
 llvm::SmallVector<Run, 2> braid::model::splitEvenly(int64_t extent,
                                                     int64_t limit) {
   if (extent <= 0)
     return {};
-  int64_t pieces = llvm::divideCeilSigned(extent, limit);
+  int64_t pieces = divideCeilSigned(extent, limit);
   int64_t size = extent / pieces, larger = extent % pieces;
   if (larger == 0)
     return {{size, pieces}};
   return {{size + 1, larger}, {size, pieces - larger}};
 }
 
-int64_t braid::model::tallestTile(const Machine &machine, int64_t vectors) {
-  // One register holds a broadcast and `vectors` hold the other operand; a
-  // spare one takes a tail's mask where masks have no registers of their own.
-  int64_t free = machine.vectorRegisters - vectors - 2;
-  return std::clamp<int64_t>(free / vectors, 1, kMostRows);
+//===----------------------------------------------------------------------===//
+// One tile
+//===----------------------------------------------------------------------===//
+
+int64_t braid::model::widestTile(const Machine &machine) {
+  return std::clamp<int64_t>(machine.vectorRegisters / 4, 1, 8);
 }
 
-/// Cycles for one step of the sum.
-static double stepCycles(const Machine &machine, RegisterTile tile) {
-  double loads = (tile.rows + tile.vectors) / machine.loadsPerCycle;
-  return std::max({tile.rows * tile.vectors / machine.fmasPerCycle, loads,
-                   static_cast<double>(machine.fmaLatency)}) +
-         kLoadDrag * loads;
+bool braid::model::multipliesByLane(const Machine &machine,
+                                    const OuterProducts &block) {
+  return machine.isa == Isa::Neon &&
+         (block.scalars == Scalars::AlongDepth ||
+          (block.scalars == Scalars::AlongRows && !block.pairs));
 }
 
-/// Sums `cycles(tile)` over the tiles that cover a block.
-template <typename Cycles>
-static double cover(const Machine &machine, int64_t rows, int64_t vectors,
-                    int64_t widest, Cycles cycles) {
+int64_t braid::model::tallestTile(const Machine &machine,
+                                  const OuterProducts &block, int64_t vectors) {
+  if (block.limit.rows)
+    return block.limit.rows;
+  // Beside the sums, `vectors` registers hold one operand and one a scalar. A
+  // spare one takes a load that runs ahead, or a mask where masks have no
+  // registers of their own.
+  int64_t free =
+      machine.vectorRegisters - vectors - 2 - block.pairs - machine.isArm();
+  int64_t rows = free / vectors;
+  // Each row keeps the scalars of several steps in a register of its own.
+  if (multipliesByLane(machine, block) && block.scalars == Scalars::AlongDepth)
+    rows = free / (vectors + 1);
+  bool fewAddresses = block.indirectRows && !machine.isArm();
+  return std::clamp<int64_t>(rows, 1,
+                             fewAddresses ? kMostIndirectRows : kMostRows);
+}
+
+/// Cycles for one step of a sum, which ends when its busiest unit does.
+static double stepCycles(const Machine &machine, double arithmetic,
+                         double loads, double latency) {
+  return std::max(
+             {arithmetic / machine.fmasPerCycle, loads / machine.loadsPerCycle,
+              (arithmetic + loads) / machine.instructionsPerCycle, latency}) +
+         kLoadDrag * loads / machine.loadsPerCycle;
+}
+
+double braid::model::tileCycles(const Machine &machine,
+                                const OuterProducts &block, RegisterTile tile,
+                                int64_t fold) {
+  double rows = tile.rows, plain = tile.vectors - (fold > 1);
+  double arithmetic = rows * plain, loads = tile.vectors;
+  if (plain > 0)
+    loads += multipliesByLane(machine, block) ? rows / block.lanes : rows;
+  double steps = block.depth, ends = 0;
+  if (block.pairs) {
+    // Each vector is two loads, interleaved.
+    steps /= 2;
+    arithmetic += tile.vectors;
+    loads += tile.vectors;
+  }
+  if (fold > 1) {
+    // One FMA and one load serve `fold` steps of a row, and each step costs a
+    // shuffle. The parts are added up after the innermost loop, and the steps
+    // that remain are plain ones.
+    arithmetic += rows / fold + 1;
+    loads += rows / fold;
+    ends = rows * (2 * llvm::Log2_64(fold) + 1 + block.innerDepth % fold) *
+           block.depth / std::max<int64_t>(block.innerDepth, 1) /
+           machine.fmasPerCycle;
+  }
+  double latency = machine.fmaLatency;
+  // The stores of one tile overlap the first loads of the next.
+  double between =
+      std::max<double>(machine.loadLatency,
+                       latency + rows * tile.vectors / machine.storesPerCycle);
+  return steps * stepCycles(machine, arithmetic, loads,
+                            plain > 0 ? latency : latency / fold) +
+         ends + between;
+}
+
+//===----------------------------------------------------------------------===//
+// A block of tiles
+//===----------------------------------------------------------------------===//
+
+/// A tile's cycles are convex in its rows, and less than those of two tiles
+/// that share them. So no split of a strip beats the even one.
+static double stripCycles(const Machine &machine, const OuterProducts &block,
+                          int64_t vectors, int64_t fold = 1) {
   double total = 0;
-  for (Run panel : splitEvenly(vectors, widest))
-    for (Run run : splitEvenly(rows, tallestTile(machine, panel.size)))
-      total +=
-          cycles(RegisterTile{run.size, panel.size}) * panel.count * run.count;
+  for (Run run : splitEvenly(block.rows == kDynamic ? kTypicalRows : block.rows,
+                             tallestTile(machine, block, vectors)))
+    total += run.count * tileCycles(machine, block, {run.size, vectors}, fold);
   return total;
 }
 
-RegisterTile braid::model::chooseRegisterTile(const Machine &machine,
-                                              int64_t rows, int64_t vectors) {
-  int64_t best = 1;
-  double least = 0;
-  for (int64_t width = 1; width <= machine.vectorRegisters / 4; ++width) {
-    double cycles =
-        cover(machine, rows == kDynamic ? kTypicalRows : rows,
-              vectors == kDynamic ? width : vectors, width,
-              [&](RegisterTile tile) { return stepCycles(machine, tile); }) /
-        (vectors == kDynamic ? width : 1);
-    if (width == 1 || cycles < least) {
-      best = width;
-      least = cycles;
-    }
-  }
-  return {tallestTile(machine, best), best};
+/// The most steps that the last vector of `block` can hold. Their scalars must
+/// be neighbours, which x86 then repeats across a vector as it loads them.
+static int64_t longestFold(const Machine &machine, const OuterProducts &block) {
+  int64_t tail = block.columns % block.lanes;
+  if (machine.isArm() || block.pairs || block.scalars != Scalars::AlongDepth ||
+      tail == 0)
+    return 1;
+  // It loads the block's last `lanes / fold` columns, so they must exist.
+  for (int64_t fold = kLongestFold; fold > 1; fold /= 2)
+    if (tail * fold <= block.lanes && block.columns * fold >= block.lanes &&
+        fold <= block.innerDepth && fold < block.lanes)
+      return fold;
+  return 1;
 }
 
-double braid::model::outerProductCycles(const Machine &machine, int64_t rows,
-                                        int64_t vectors, int64_t depth) {
-  int64_t widest = chooseRegisterTile(machine, rows, vectors).vectors;
-  return cover(machine, rows, vectors, widest, [&](RegisterTile tile) {
-    return depth * stepCycles(machine, tile) + machine.fmaLatency +
-           tile.rows * tile.vectors / machine.storesPerCycle;
-  });
+/// Obeys the user's width.
+static Split splitByLimit(const Machine &machine, const OuterProducts &block) {
+  Split split;
+  for (Run run : splitEvenly(block.columns == kDynamic
+                                 ? block.limit.vectors
+                                 : divideCeilSigned(block.columns, block.lanes),
+                             block.limit.vectors)) {
+    split.strips.push_back({run.size, run.count});
+    split.cycles += run.count * stripCycles(machine, block, run.size);
+  }
+  return split;
 }
+
+Split braid::model::splitBlock(const Machine &machine,
+                               const OuterProducts &block) {
+  if (block.limit.vectors)
+    return splitByLimit(machine, block);
+  int64_t vectors = block.columns == kDynamic
+                        ? widestTile(machine)
+                        : divideCeilSigned(block.columns, block.lanes);
+  if (vectors == 0)
+    return {};
+
+  // 1. Price a strip of each width.
+  int64_t widest = std::min(widestTile(machine), vectors), best = 1;
+  llvm::SmallVector<double, 9> strip(widest + 1);
+  for (int64_t width = 1; width <= widest; ++width) {
+    strip[width] = stripCycles(machine, block, width);
+    if (strip[width] * best < strip[best] * width)
+      best = width;
+  }
+  if (block.columns == kDynamic)
+    return {{{best, 1}}, strip[best]};
+
+  // 2. Find the cheapest cover of each number of vectors, and its last strip.
+  int64_t bulk =
+      divideCeilSigned(std::max<int64_t>(vectors - kSearchedVectors, 0), best);
+  vectors -= bulk * best;
+  std::array<double, kSearchedVectors + 1> least;
+  std::array<int64_t, kSearchedVectors + 1> last;
+  least[0] = bulk * strip[best];
+  for (int64_t covered = 1; covered <= vectors; ++covered) {
+    for (int64_t width = 1; width <= std::min(widest, covered); ++width) {
+      double cycles = least[covered - width] + strip[width];
+      if (width == 1 || cycles < least[covered]) {
+        least[covered] = cycles;
+        last[covered] = width;
+      }
+    }
+  }
+
+  // 3. End in a folded strip, if that is cheaper.
+  Split split{{}, least[vectors]};
+  Strip folded{0, 1, longestFold(machine, block)};
+  for (int64_t width = 1; width <= widest && folded.fold > 1; ++width) {
+    double cycles = least[vectors - width] +
+                    stripCycles(machine, block, width, folded.fold);
+    if (cycles < split.cycles) {
+      split.cycles = cycles;
+      folded.vectors = width;
+    }
+  }
+
+  // 4. Put equal strips together, as they share their code.
+  llvm::SmallVector<int64_t, 9> counts(widest + 1);
+  counts[best] = bulk;
+  for (int64_t left = vectors - folded.vectors; left > 0; left -= last[left])
+    ++counts[last[left]];
+  for (int64_t width = widest; width > 0; --width)
+    if (counts[width])
+      split.strips.push_back({width, counts[width]});
+  if (folded.vectors)
+    split.strips.push_back(folded);
+  return split;
+}
+
+RegisterTile braid::model::chooseRegisterTile(const Machine &machine,
+                                              const OuterProducts &block) {
+  Strip main{1, 0};
+  for (Strip strip : splitBlock(machine, block).strips)
+    if (strip.vectors * strip.count > main.vectors * main.count)
+      main = strip;
+  return {tallestTile(machine, block, main.vectors), main.vectors};
+}
+
+//===----------------------------------------------------------------------===//
+// Dot products
+//===----------------------------------------------------------------------===//
 
 RegisterTile braid::model::chooseDotTile(const Machine &machine, int64_t rows) {
   int64_t most = machine.vectorRegisters / 8 + 1;
   int64_t height = rows < 1 ? most : splitEvenly(rows, most).front().size;
   // Each column is a stream from memory; more than eight outrun prefetchers.
-  return {height, std::min<int64_t>(tallestTile(machine, height), 8)};
+  return {height, std::clamp<int64_t>(
+                      (machine.vectorRegisters - height - 2) / height, 1, 8)};
 }
 
 double braid::model::dotProductCycles(const Machine &machine, int64_t rows,
                                       int64_t columns, int64_t vectors) {
   RegisterTile limit = chooseDotTile(machine, rows);
   double total = 0;
-  for (Run across : splitEvenly(columns, limit.vectors))
-    for (Run down : splitEvenly(rows, limit.rows))
-      total += (vectors * stepCycles(machine, {down.size, across.size}) +
-                kLaneSumCycles * down.size * across.size) *
+  for (Run across : splitEvenly(columns, limit.vectors)) {
+    for (Run down : splitEvenly(rows, limit.rows)) {
+      double sums = down.size * across.size;
+      total += (vectors * stepCycles(machine, sums, down.size + across.size,
+                                     machine.fmaLatency) +
+                kLaneSumCycles * sums) *
                across.count * down.count;
+    }
+  }
   return total;
 }

@@ -139,9 +139,9 @@ SmallVector<Registers> SearchSpace::registerChoices(unsigned product) const {
 /// The width of a product's register tile, in iterations of its lanes.
 int64_t SearchSpace::panel(const Schedule &draft, unsigned product) const {
   const ProductSchedule &own = draft.products[product];
-  return lanes * chooseRegisterTile(machine, own.rows ? extent(*own.rows) : 1,
-                                    ceilDiv(extent(own.lanes), lanes))
-                     .vectors;
+  OuterProducts block{own.rows ? extent(*own.rows) : 1, extent(own.lanes),
+                      lanes};
+  return lanes * chooseRegisterTile(machine, block).vectors;
 }
 
 Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {

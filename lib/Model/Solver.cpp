@@ -14,6 +14,7 @@
 
 #include "Block.h"
 #include "SearchSpace.h"
+#include "braid/Model/RegisterTile.h"
 
 #include <cmath>
 #include <map>
@@ -48,6 +49,11 @@ constexpr double kQuadraticGrowth = 100;
 /// Memory that a call may always take beyond its operands.
 constexpr double kFreeBytes = 32 << 20;
 
+/// The candidates that are also offered with other register tiles, and how many
+/// times the best one's cost puts a schedule beyond the model's error.
+constexpr size_t kRetiled = 4;
+constexpr double kHopeless = 3;
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Score {
@@ -67,6 +73,7 @@ class Solver {
 public:
   Solver(const Chain &chain, const Machine &machine);
   std::variant<Plan, Illegal> run();
+  std::vector<Candidate> rank();
 
 private:
   Score price(const Schedule &schedule);
@@ -87,6 +94,8 @@ private:
   SearchSpace space;
   std::map<SmallVector<int64_t, 32>, Score> priced;
   std::optional<Illegal> refusal;
+  /// Where to note each schedule that is priced, if anywhere.
+  std::vector<Candidate> *log = nullptr;
 };
 
 } // namespace
@@ -153,8 +162,8 @@ Score Solver::price(const Schedule &schedule) {
   return score;
 }
 
-Draft Solver::judge(Schedule draft) {
-  Schedule schedule = space.finish(draft);
+/// What tells apart the schedules that the search makes.
+static SmallVector<int64_t, 32> keyOf(const Schedule &schedule) {
   SmallVector<int64_t, 32> key = {schedule.serial};
   auto addLevels = [&](llvm::ArrayRef<Tile> levels) {
     key.push_back(levels.size());
@@ -168,9 +177,16 @@ Draft Solver::judge(Schedule draft) {
                 int64_t(product.packing[0]), int64_t(product.packing[1]),
                 product.keepHalo});
   }
-  auto [entry, fresh] = priced.try_emplace(std::move(key));
+  return key;
+}
+
+Draft Solver::judge(Schedule draft) {
+  Schedule schedule = space.finish(draft);
+  auto [entry, fresh] = priced.try_emplace(keyOf(schedule));
   if (fresh)
     entry->second = price(schedule);
+  if (fresh && log)
+    log->push_back({schedule, entry->second.time});
   return {std::move(draft), entry->second};
 }
 
@@ -394,6 +410,50 @@ std::variant<Plan, Illegal> Solver::run() {
                            std::get<Nest>(buildNest(chain, schedule, machine)),
                            machine);
   return Plan{std::move(schedule), cost};
+}
+
+std::vector<Candidate> Solver::rank() {
+  std::vector<Candidate> all;
+  log = &all;
+  std::variant<Plan, Illegal> plan = run();
+  if (!std::holds_alternative<Plan>(plan))
+    return {};
+  auto sort = [&](size_t from) {
+    std::stable_sort(all.begin() + from, all.end(),
+                     [](const Candidate &a, const Candidate &b) {
+                       return a.cycles < b.cycles;
+                     });
+  };
+  sort(0);
+  SmallVector<int64_t, 32> chosen = keyOf(std::get<Plan>(plan).schedule);
+  auto first = llvm::find_if(all, [&](const Candidate &candidate) {
+    return keyOf(candidate.schedule) == chosen;
+  });
+  std::rotate(all.begin(), first, first + 1);
+
+  for (size_t i = 0, count = std::min(all.size(), kRetiled); i < count; ++i) {
+    for (unsigned product = 0; product < space.countProducts(); ++product) {
+      Schedule schedule = all[i].schedule;
+      ProductSchedule &own = schedule.products[product];
+      int64_t vectors = ceilDiv(space.extent(own.lanes) * chain.elementBytes,
+                                machine.vectorBytes);
+      for (own.mostVectors = 2;
+           own.mostVectors <= std::min(vectors, widestTile(machine) - 2);
+           ++own.mostVectors)
+        // The model's own width is among these, and is there already.
+        if (double cycles = price(schedule).time; cycles != all[i].cycles)
+          all.push_back({schedule, cycles});
+    }
+  }
+  sort(1);
+  while (all.back().cycles > kHopeless * all.front().cycles)
+    all.pop_back();
+  return all;
+}
+
+std::vector<Candidate> braid::model::rankCandidates(const Chain &chain,
+                                                    const Machine &machine) {
+  return Solver(chain, machine).rank();
 }
 
 std::variant<Plan, Illegal> braid::model::solve(const Chain &chain,

@@ -369,11 +369,10 @@ Part TrafficModel::leaf(const Step &step, const Block &block) const {
 /// A product is itself a nest: other parallel loops, panels of vectors, then
 /// register tiles, each of which runs all the reductions.
 Part TrafficModel::product(const Step &step, const Block &block) const {
-  ProductShape shape(chain, schedule, step.stage, block, machine);
+  ProductShape shape(chain, schedule, nest, step, block, machine);
   const ProductSchedule &own = *shape.schedule;
-  RegisterTile registers =
-      shape.dot ? chooseDotTile(machine, shape.rows)
-                : chooseRegisterTile(machine, shape.rows, shape.vectors);
+  RegisterTile registers = shape.dot ? chooseDotTile(machine, shape.rows)
+                                     : chooseRegisterTile(machine, shape.outer);
   llvm::SmallVector<Tile, 6> tiles;
   for (LoopId loop : chain.stages[step.stage].loops)
     if (loop != own.lanes && loop != own.rows && loop != shape.columns &&

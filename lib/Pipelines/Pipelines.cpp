@@ -37,9 +37,8 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidPrepare());
 }
 
-/// From linalg to work ops of micro kernels. Checks come before any pass that
-/// could assume that sizes agree.
-static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
+/// Checks come before any pass that could assume that sizes agree.
+static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFuseRows());
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
@@ -49,6 +48,11 @@ static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
   planning.tf32 = options.tf32;
   planning.records = options.records;
   pm.addPass(createBraidPlan(planning));
+}
+
+/// From linalg to work ops of micro kernels.
+static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
+  addPlanning(pm, options);
   pm.addPass(createBraidTile());
   pm.addPass(createBraidSelectUkernels());
   pm.addPass(createBraidDecompose());
@@ -109,6 +113,11 @@ void buildGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   target.needsGpu = true;
   pm.addPass(createBraidAttachTarget(target));
   buildCpuPipeline(pm, options);
+}
+
+void buildPlanningPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  addFrontEnd(pm, options);
+  addPlanning(pm, options);
 }
 
 void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {

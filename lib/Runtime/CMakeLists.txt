@@ -20,3 +20,31 @@ target_compile_options(BraidRuntime PRIVATE
 find_package(Threads REQUIRED)
 target_link_libraries(BraidRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 braid_install(BraidRuntime)
+
+# The same for AArch64, where Clang finds that architecture's headers, so that
+# braid-compile can link libraries for it.
+separate_arguments(cross UNIX_COMMAND "${sysroot}")
+list(PREPEND cross ${CMAKE_CXX_COMPILER} --target=aarch64-linux-gnu)
+execute_process(COMMAND ${cross} -print-file-name=libstdc++.a
+  OUTPUT_VARIABLE cross_library ERROR_QUIET OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(cross_library MATCHES "^/.*aarch64" AND NOT CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  get_target_property(sources BraidRuntime SOURCES)
+  get_target_property(options BraidRuntime COMPILE_OPTIONS)
+  set(objects)
+  foreach(source ${sources})
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${source}.aarch64.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d
+      COMMAND ${cross} -std=c++17 -fPIC ${options} -I${PROJECT_SOURCE_DIR}/include
+              -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}
+      VERBATIM)
+    list(APPEND objects ${object})
+  endforeach()
+  set(archive ${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/aarch64/libBraidRuntime.a)
+  file(MAKE_DIRECTORY ${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/aarch64)
+  add_custom_command(OUTPUT ${archive} DEPENDS ${objects}
+    COMMAND ${CMAKE_COMMAND} -E rm -f ${archive}
+    COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-ar rcs ${archive} ${objects}
+    VERBATIM)
+  add_custom_target(BraidArmRuntime ALL DEPENDS ${archive})
+  install(FILES ${archive} DESTINATION lib/aarch64)
+endif()

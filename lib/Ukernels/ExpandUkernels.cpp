@@ -8,6 +8,7 @@
 #include "braid/Target/Target.h"
 #include "braid/Ukernels/Passes.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -37,54 +38,89 @@ struct LinalgModel : Provider::ExternalModel<LinalgModel, LinalgProviderAttr> {
   }
 };
 
+struct CallModel : Provider::ExternalModel<CallModel, CallProviderAttr> {
+  LogicalResult expand(Attribute attr, OpBuilder &builder, Operation *ukernel,
+                       const model::Machine &machine) const {
+    return expandToCall(builder, ukernel, machine,
+                        cast<CallProviderAttr>(attr));
+  }
+};
+
 struct ExpandUkernelsPass
     : braid::impl::BraidExpandUkernelsBase<ExpandUkernelsPass> {
   using Base::Base;
 
+  LogicalResult initialize(MLIRContext *context) override {
+    auto refuse = [&] { return emitError(UnknownLoc::get(context)); };
+    StringRef name = provider;
+    if (name == "vector")
+      chosen = VectorProviderAttr::get(context, 0, 0);
+    else if (name == "linalg")
+      chosen = LinalgProviderAttr::get(context);
+    else if (name.consume_front("call:"))
+      chosen = CallProviderAttr::getChecked(refuse, context,
+                                            StringAttr::get(context, name));
+    else if (name.starts_with("#"))
+      chosen = parseAttribute(name, context);
+    else if (!name.empty())
+      return refuse() << "unknown provider '" << name
+                      << "'; use vector, linalg, call:FUNCTION or an attribute";
+    return success(chosen || provider.empty());
+  }
+
   void runOnOperation() override {
-    if (!provider.empty() && provider != "vector" && provider != "linalg") {
-      emitError(getOperation()->getLoc())
-          << "unknown provider '" << provider << "'; use vector or linalg";
-      return signalPassFailure();
-    }
     SmallVector<Operation *> ukernels;
     getOperation()->walk([&](Operation *op) {
       if (isa<GemmOp, MapOp, PackOp, SoftmaxStepOp>(op))
         ukernels.push_back(op);
     });
-    for (Operation *ukernel : ukernels)
+    for (Operation *ukernel : ukernels) {
       if (failed(expand(ukernel)))
         return signalPassFailure();
+      ukernel->erase();
+    }
   }
 
   LogicalResult expand(Operation *ukernel) {
     OpBuilder builder(ukernel);
-    bool done = false;
-    if (provider != "linalg") {
-      FailureOr<model::Machine> machine = getMachine(ukernel);
-      if (failed(machine))
-        return failure();
-      Attribute own = provider.empty() ? ukernel->getAttr("provider") : nullptr;
-      if (own && !isa<Provider>(own))
-        return emitError(ukernel->getLoc())
-               << own << " is not a micro kernel provider";
-      done = (own && succeeded(cast<Provider>(own).expand(builder, ukernel,
-                                                          *machine))) ||
-             succeeded(
-                 expandToVector(builder, ukernel, *machine,
-                                VectorProviderAttr::get(&getContext(), 0, 0)));
-    }
-    if (!done)
+    // This one needs no target.
+    if (isa_and_present<LinalgProviderAttr>(chosen)) {
       expandToLinalg(builder, ukernel);
-    ukernel->erase();
+      return success();
+    }
+    FailureOr<model::Machine> machine = getMachine(ukernel);
+    if (failed(machine))
+      return failure();
+    Attribute own = chosen ? chosen : ukernel->getAttr("provider");
+    if (own && !isa<Provider>(own))
+      return emitError(ukernel->getLoc())
+             << own << " is not a micro kernel provider";
+    if (auto call = dyn_cast_if_present<CallProviderAttr>(own);
+        call && isa<GemmOp>(ukernel) &&
+        failed(declareKernel(getOperation(), ukernel, call)))
+      return failure();
+    if (!own || failed(cast<Provider>(own).expand(builder, ukernel, *machine)))
+      expandByDefault(builder, ukernel, *machine);
     return success();
   }
+
+  /// What the option names, if anything.
+  Attribute chosen;
 };
 } // namespace
+
+void braid::expandByDefault(OpBuilder &builder, Operation *ukernel,
+                            const model::Machine &machine) {
+  if (failed(
+          expandToVector(builder, ukernel, machine,
+                         VectorProviderAttr::get(builder.getContext(), 0, 0))))
+    expandToLinalg(builder, ukernel);
+}
 
 void braid::registerProviders(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, BraidDialect *) {
     VectorProviderAttr::attachInterface<VectorModel>(*context);
+    CallProviderAttr::attachInterface<CallModel>(*context);
     LinalgProviderAttr::attachInterface<LinalgModel>(*context);
   });
 }

@@ -22,6 +22,22 @@ mlir::LogicalResult expandToVector(mlir::OpBuilder &builder,
                                    const model::Machine &machine,
                                    VectorProviderAttr options);
 
+/// Builds vector code for `ukernel` if it can, and else linalg ops.
+void expandByDefault(mlir::OpBuilder &builder, mlir::Operation *ukernel,
+                     const model::Machine &machine);
+
+/// Declares the function that `provider` calls in the module of `ukernel`,
+/// which must be within `root`. Emits an error on failure.
+mlir::LogicalResult declareKernel(mlir::Operation *root,
+                                  mlir::Operation *ukernel,
+                                  CallProviderAttr provider);
+
+/// Builds calls of that function for a product, or fails and builds nothing.
+mlir::LogicalResult expandToCall(mlir::OpBuilder &builder,
+                                 mlir::Operation *ukernel,
+                                 const model::Machine &machine,
+                                 CallProviderAttr provider);
+
 } // namespace braid
 
 #endif // BRAID_LIB_UKERNELS_PROVIDERS_H

@@ -219,16 +219,23 @@ static void selectPointwise(RewriterBase &rewriter, LinalgOp op) {
   rewriter.eraseOp(op);
 }
 
-/// Whether the body of `op` is `out + lhs * rhs`.
+/// Whether the body of `op` is `out + lhs * rhs`, perhaps from bf16 to f32.
 static bool isProduct(LinalgOp op) {
   using matchers::m_Val;
   Block *body = op.getBlock();
-  return body->getNumArguments() == 3 &&
-         matchPattern(body->getTerminator()->getOperand(0),
-                      m_Op<arith::AddFOp>(
-                          m_Val(body->getArgument(2)),
-                          m_Op<arith::MulFOp>(m_Val(body->getArgument(0)),
-                                              m_Val(body->getArgument(1)))));
+  if (body->getNumArguments() != 3)
+    return false;
+  Value lhs = body->getArgument(0), rhs = body->getArgument(1);
+  Value out = body->getArgument(2);
+  auto adds = [&](auto one, auto other) {
+    return matchPattern(
+        body->getTerminator()->getOperand(0),
+        m_Op<arith::AddFOp>(m_Val(out), m_Op<arith::MulFOp>(one, other)));
+  };
+  if (lhs.getType().isBF16() && rhs.getType().isBF16() && out.getType().isF32())
+    return adds(m_Op<arith::ExtFOp>(m_Val(lhs)),
+                m_Op<arith::ExtFOp>(m_Val(rhs)));
+  return adds(m_Val(lhs), m_Val(rhs));
 }
 
 namespace {

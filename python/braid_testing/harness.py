@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from braid_testing.arm import is_emulated
 from braid_testing.elements import STORAGE, Array, decode, encode, is_float, relative_error
 from braid_testing.graph import Graph
 from braid_testing.kernel import DEFAULT_TARGET, Kernel
@@ -26,6 +27,8 @@ _TOLERANCES = {"f64": 1e-11, "f32": 3e-5, "f16": 5e-3, "bf16": 4e-2}
 TARGETS = [DEFAULT_TARGET]
 if DEFAULT_TARGET == "host" and " avx2 " in Path("/proc/cpuinfo").read_text():
     TARGETS.append("haswell")
+# Tests take fewer or smaller samples where kernels run a thousand times slower.
+EMULATED = is_emulated(DEFAULT_TARGET)
 
 
 def _protect(pages: Array, protection: int) -> None:

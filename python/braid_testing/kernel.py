@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import hashlib
+import mmap
 import os
 import re
 import shutil
@@ -14,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from braid_testing import cuda
+from braid_testing import arm, cuda
 from braid_testing.elements import STORAGE, Array
 
-# Set to a GPU's name, it moves the tests there.
+# Set to the name of a GPU or an Arm CPU, it moves the tests there.
 DEFAULT_TARGET = os.environ.get("BRAID_TEST_TARGET", "host")
 
 # In the order of BraidType, which counts from 1.
@@ -121,11 +122,15 @@ def assemble(ptx: str, target: str, strict: bool = True) -> None:
 class Kernel:
     """The functions of `source`, which is IR text or a file.
 
-    `passes` are options of braid-opt that run first; braid-compile does the rest.
+    `passes` are options of braid-opt that run first; braid-compile does the rest, with `options`.
     """
 
     def __init__(
-        self, source: str | Path, target: str = DEFAULT_TARGET, passes: Sequence[str] = ()
+        self,
+        source: str | Path,
+        target: str = DEFAULT_TARGET,
+        passes: Sequence[str] = (),
+        options: Sequence[str] = (),
     ):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -137,9 +142,12 @@ class Kernel:
                 attach = f"--braid-attach-target=target={target}"
                 run_tool("braid-opt", source, attach, *passes, "-o", folder / "partial.mlir")
                 source = folder / "partial.mlir"
-            compile_library(source, folder / "kernel.so", "--target", target)
+            compile_library(source, folder / "kernel.so", "--target", target, *options)
             self.compile_seconds = time.perf_counter() - start
-            self._library = ctypes.CDLL(str(folder / "kernel.so"))
+            self._target, library = target, folder / "kernel.so"
+            self._library: ctypes.CDLL | bytes = (
+                library.read_bytes() if arm.is_emulated(target) else ctypes.CDLL(str(library))
+            )
             self.on_gpu = is_gpu(target)
             self.ptx = read_ptx(folder / "kernel.so") if self.on_gpu else ""
         if self.ptx and os.environ.get("BRAID_TEST_PTXAS"):
@@ -153,6 +161,8 @@ class Kernel:
         entry: str = "main",
     ) -> "Call":
         """Prepares a call. `outputs` are the arrays to write, or how many to allocate."""
+        if isinstance(self._library, bytes):
+            return ArmCall(self._library, self._target, entry, inputs, outputs, threads)
         return (GpuCall if self.on_gpu else Call)(self._library, entry, inputs, outputs, threads)
 
 
@@ -168,7 +178,7 @@ class Call:
         threads: int,
     ):
         self.inputs = list(inputs)
-        self._function = library[f"braid_{entry}"]
+        self.function = library[f"braid_{entry}"]
         self._context = _Context(threads=threads)
         context = ctypes.byref(self._context)
         # A scalar stays on the host.
@@ -189,7 +199,7 @@ class Call:
         self._context.scratch = self._place(self.scratch)
         self._context.scratch_bytes = needed.value
         written = _describe(self.outputs, [self._place(x) for x in self.outputs])
-        self._arguments = (described, written, context)
+        self.arguments = (described, written, context)
 
     def _place(self, array: Array) -> int:
         """The address at which the kernel finds `array`."""
@@ -200,7 +210,7 @@ class Call:
             raise BraidError(self._context.message.decode())
 
     def __call__(self) -> list[Array]:
-        self._check(self._function(*self._arguments))
+        self._check(self.function(*self.arguments))
         return self.outputs
 
 
@@ -260,3 +270,34 @@ class GpuCall(Call):
         for number, x in enumerate(self.inputs):
             assert not x.ndim or self._copies[id(x)].is_unchanged(), f"input {number} was written"
         return self.outputs
+
+
+class ArmCall(Call):
+    """The same in an emulator, which copies the operands and guards its copies itself."""
+
+    def __init__(
+        self,
+        library: bytes,
+        target: str,
+        entry: str,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array] | int,
+        threads: int,
+    ):
+        self.inputs, self.scratch = list(inputs), np.empty(0, np.uint8)
+        self.outputs = [] if isinstance(outputs, int) else list(outputs)
+        self._count = outputs if isinstance(outputs, int) else len(outputs)
+        self._code, self._target, self._entry, self._threads = library, target, entry, threads
+
+    def __call__(self) -> list[Array]:
+        at_end = all((x.ctypes.data + x.nbytes) % mmap.PAGESIZE == 0 for x in self.inputs)
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(self._code)
+            where = Path(file.name), self._target, f"braid_{self._entry}"
+            results = arm.call(*where, self.inputs, self._count, self._threads, at_end, _DTYPES)
+        if isinstance(results, str):
+            raise BraidError(results)
+        for output, result in zip(self.outputs, results, strict=False):
+            assert output.shape == result.shape, (output.shape, result.shape)
+            output[...] = result
+        return self.outputs or results

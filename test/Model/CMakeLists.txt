@@ -1,1 +1,2 @@
-add_braid_unittest(BraidModelTests CostTest.cpp SolverTest.cpp LINK BraidModel)
+add_braid_unittest(BraidModelTests CostTest.cpp RegisterTileTest.cpp SolverTest.cpp
+  LINK BraidModel)

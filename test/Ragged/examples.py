@@ -5,7 +5,7 @@ import unittest
 
 import numpy as np
 
-from braid_testing.harness import TARGETS, check_call, random_array
+from braid_testing.harness import EMULATED, TARGETS, check_call, random_array
 from braid_testing.kernel import Kernel
 from braid_testing.sequences import (
     EXAMPLES,
@@ -24,14 +24,16 @@ class Examples(unittest.TestCase):
         self.random = np.random.default_rng(0)
         for target in TARGETS:
             kernel = Kernel(EXAMPLES / f"{name}.mlir", target)
-            for _ in range(rounds):
+            for _ in range(3 if EMULATED else rounds):
                 yield lambda inputs, expected, kernel=kernel: check_call(
                     kernel, inputs, [expected], entry=entry or name
                 )
 
     def lengths(self, count=None, longest=150):
         count = self.random.integers(0, 7) if count is None else count
-        limits = self.random.choice([1, 3, 20, longest], count)
+        limits = self.random.choice(
+            [3, 20, longest // 6] if EMULATED else [1, 3, 20, longest], count
+        )
         return self.random.integers(0, limits).astype(np.int32)
 
     def cut(self, lengths, dtype=np.int32):

@@ -81,19 +81,22 @@ static LogicalResult emitShared(ModuleOp module, const Options &options,
   auto machine = createTargetMachine(module);
   if (failed(machine))
     return failure();
-  if ((*machine)->getTargetTriple().getArch() !=
-          llvm::Triple(llvm::sys::getProcessTriple()).getArch() &&
-      (options.compiler.empty() || options.runtime.empty()))
-    return reject(
-        "a shared library for another architecture needs that architecture's "
-        "--cc and --runtime; --emit=object and --emit=asm do not");
+  const llvm::Triple &triple = (*machine)->getTargetTriple();
+  bool isForeign =
+      triple.getArch() != llvm::Triple(llvm::sys::getProcessTriple()).getArch();
 
   SmallString<128> runtime(options.runtime), object;
   if (runtime.empty()) {
     std::string self = llvm::sys::fs::getMainExecutable(
         argv0, reinterpret_cast<void *>(&report));
     runtime = llvm::sys::path::parent_path(llvm::sys::path::parent_path(self));
-    llvm::sys::path::append(runtime, "lib", "libBraidRuntime.a");
+    llvm::sys::path::append(runtime, "lib",
+                            isForeign ? triple.getArchName() : "",
+                            "libBraidRuntime.a");
+    if (isForeign && !llvm::sys::fs::exists(runtime))
+      return reject("this Braid has no runtime for " + triple.getArchName() +
+                    ", so a shared library needs that architecture's --cc and "
+                    "--runtime; --emit=object and --emit=asm do not");
   }
   if (std::error_code code =
           llvm::sys::fs::createTemporaryFile("braid", "o", object))
@@ -101,10 +104,13 @@ static LogicalResult emitShared(ModuleOp module, const Options &options,
   llvm::FileRemover remover(object);
   std::unique_ptr<OutputFile> file;
   if (failed(report(OutputFile::open(object).moveInto(file))) ||
-      failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, file->os())) ||
+      failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, file->os(),
+                      nullptr, options.links)) ||
       failed(report(file->commit())))
     return failure();
-  return report(linkSharedLibrary(object, runtime, options.compiler, os));
+  return report(linkSharedLibrary(object, runtime, options.compiler, os,
+                                  options.links,
+                                  isForeign ? triple.str() : ""));
 }
 
 /// Empty if no header is wanted.
@@ -130,6 +136,14 @@ static LogicalResult compile(const Options &options, const char *argv0) {
       llvm::sys::fs::equivalent(options.file, options.output) ||
       llvm::sys::fs::equivalent(options.file, *headerPath))
     return reject("the source, the output and the header must be three files");
+  for (const Link &link : options.links) {
+    if (llvm::sys::fs::equivalent(link.path, options.output))
+      return reject("the output '" + options.output + "' is also linked in");
+    if (link.kind != Link::Kind::Bitcode && options.emit != Emit::Shared)
+      return reject("only bitcode can become part of an object or of assembly; "
+                    "give '" +
+                    link.path + "' to your linker");
+  }
   std::unique_ptr<OutputFile> output, header;
   if (failed(report(OutputFile::open(options.output).moveInto(output))) ||
       (!headerPath->empty() &&
@@ -157,13 +171,14 @@ static LogicalResult compile(const Options &options, const char *argv0) {
       return failure();
   } else if (options.emit == Emit::Object && !output->os().supportsSeeking()) {
     llvm::buffer_ostream seekable(output->os());
-    if (failed(emitCode(*module, llvm::CodeGenFileType::ObjectFile, seekable)))
+    if (failed(emitCode(*module, llvm::CodeGenFileType::ObjectFile, seekable,
+                        nullptr, options.links)))
       return failure();
   } else if (failed(emitCode(*module,
                              options.emit == Emit::Object
                                  ? llvm::CodeGenFileType::ObjectFile
                                  : llvm::CodeGenFileType::AssemblyFile,
-                             output->os()))) {
+                             output->os(), nullptr, options.links))) {
     return failure();
   }
   if (failed(report(output->finish())))

@@ -159,7 +159,7 @@ std::unique_ptr<Executable> Runner::compile(ModuleOp source, bool isReference) {
   Progress progress(isReference ? "compiling the reference" : "compiling");
   if (failed(options.lower(source, kPrefix, isReference)))
     return nullptr;
-  return Executable::load(source, entry, signature);
+  return Executable::load(source, entry, signature, options.links);
 }
 
 LogicalResult Runner::check() {

@@ -31,7 +31,12 @@ CommonOptions::CommonOptions()
              cl::desc("host (default), an LLVM CPU name such as haswell, sm_80 "
                       "or sm_90a")),
       provider("provider", cl::value_desc("NAME"), shown,
-               cl::desc("Implement every micro kernel with vector or linalg")),
+               cl::desc("Implement the micro kernels with vector, linalg or "
+                        "call:FUNCTION")),
+      records("records", cl::value_desc("FILE"), shown,
+              cl::desc("Use the schedules that braid-tune has recorded")),
+      linkPaths("link", cl::value_desc("FILE"), shown,
+                cl::desc("An object, shared library or bitcode to link in")),
       threads(claim("threads"), cl::value_desc("N"), shown,
               cl::desc("The number of threads (default: the target's)")),
       explain("explain", cl::desc("Print the plan"), shown),
@@ -50,17 +55,25 @@ LogicalResult CommonOptions::parse(int argc, char **argv, StringRef overview) {
   if (threads > runtime::kMaxThreads ||
       (threads.getNumOccurrences() && threads == 0))
     return reject("--threads must be from 1 to " + Twine(runtime::kMaxThreads));
+  for (const std::string &path : linkPaths)
+    if (failed(report(Link::open(path).moveInto(links.emplace_back()))))
+      return failure();
   return success();
 }
 
-LogicalResult CommonOptions::lower(ModuleOp module, StringRef prefix,
-                                   bool isReference) const {
-  PipelineOptions options;
+void CommonOptions::fill(PipelineOptions &options) const {
   options.target = target.getValue();
   options.threads = threads.getValue();
   options.provider = provider.getValue();
   options.explain = explain.getValue();
   options.tf32 = tf32.getValue();
+  options.records = records.getValue();
+}
+
+LogicalResult CommonOptions::lower(ModuleOp module, StringRef prefix,
+                                   bool isReference) const {
+  PipelineOptions options;
+  fill(options);
   options.prefix = prefix.str();
   PassManager pm(module.getContext());
   (isReference ? buildReferencePipeline : buildCpuPipeline)(pm, options);

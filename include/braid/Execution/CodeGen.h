@@ -7,6 +7,7 @@
 #ifndef BRAID_EXECUTION_CODEGEN_H
 #define BRAID_EXECUTION_CODEGEN_H
 
+#include "braid/Execution/Links.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/CodeGen.h"
 #include "llvm/Support/raw_ostream.h"
@@ -31,10 +32,11 @@ struct GlobalData {
 
 /// Writes an object or assembly for `module`, which is in the LLVM dialect and
 /// is consumed. If `external` is given, large globals are left undefined and
-/// listed there.
+/// listed there. The bitcode among `links` becomes part of the result.
 llvm::LogicalResult emitCode(mlir::ModuleOp module, llvm::CodeGenFileType type,
                              llvm::raw_pwrite_stream &os,
-                             std::vector<GlobalData> *external = nullptr);
+                             std::vector<GlobalData> *external = nullptr,
+                             llvm::ArrayRef<Link> links = {});
 
 } // namespace braid
 

@@ -30,7 +30,8 @@ struct ObjectCode {
 
 /// Compiles `module`, the result of a pipeline, for this process. Emits an
 /// error if it could not run here.
-mlir::FailureOr<ObjectCode> compileForJit(mlir::ModuleOp module);
+mlir::FailureOr<ObjectCode> compileForJit(mlir::ModuleOp module,
+                                          llvm::ArrayRef<Link> links = {});
 
 /// Loaded code. It reads constant globals where they are, so what holds them,
 /// such as the MLIR context, must outlive it.
@@ -38,12 +39,14 @@ class Executable {
 public:
   /// Compiles `module`, the result of a pipeline, and finds `entry` in it.
   /// Emits an error and returns null on failure.
-  static std::unique_ptr<Executable>
-  load(mlir::ModuleOp module, llvm::StringRef entry, Signature signature);
+  static std::unique_ptr<Executable> load(mlir::ModuleOp module,
+                                          llvm::StringRef entry,
+                                          Signature signature,
+                                          llvm::ArrayRef<Link> links = {});
   /// Finds `entry` in code that `compileForJit` gave, in any process.
   static llvm::Expected<std::unique_ptr<Executable>>
   load(llvm::StringRef object, llvm::ArrayRef<GlobalData> globals,
-       llvm::StringRef entry);
+       llvm::StringRef entry, llvm::ArrayRef<Link> links = {});
   ~Executable();
 
   BraidFunction *getFunction() const { return function; }
@@ -53,7 +56,7 @@ private:
   friend class Invocation;
   Executable();
   llvm::Error link(llvm::StringRef object, llvm::ArrayRef<GlobalData> globals,
-                   llvm::StringRef entry);
+                   llvm::StringRef entry, llvm::ArrayRef<Link> links);
 
   Signature signature;
   std::vector<Array> ownGlobals;

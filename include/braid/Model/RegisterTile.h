@@ -1,4 +1,4 @@
-//===- RegisterTile.h - Covering a block with registers ---------*- C++ -*-===//
+//===- RegisterTile.h - The cost of register tiles --------------*- C++ -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -7,11 +7,16 @@
 #ifndef BRAID_MODEL_REGISTERTILE_H
 #define BRAID_MODEL_REGISTERTILE_H
 
+// After autoGEMM (Wu et al., SC 2024): a tile's cycles follow from the target's
+// latencies and issue rates, and a block is split into the tiles that cover it
+// in the fewest. The planner prices that split, and the vector provider emits
+// it.
+
 #include "braid/Model/Machine.h"
 
 namespace braid::model {
 
-/// Stands in for a number of rows that is known only at run time.
+/// Stands in for a number of rows, or of steps, that is known only at run time.
 constexpr int64_t kTypicalRows = 64;
 
 /// Accumulators that stay in registers for a whole sum.
@@ -26,22 +31,68 @@ struct Run {
   int64_t count;
 };
 
+/// A block of outer products. Each step of its sum multiplies vectors of one
+/// operand by a scalar of the other for each row.
+struct OuterProducts {
+  /// How the scalars lie in memory.
+  enum class Scalars { AlongDepth, AlongRows, Scattered };
+
+  /// Either may be kDynamic.
+  int64_t rows = 1, columns = 1;
+  /// The elements of one vector.
+  int64_t lanes = 1;
+  /// The steps of the whole sum, and of its innermost loop.
+  int64_t depth = kTypicalRows, innerDepth = kTypicalRows;
+  Scalars scalars = Scalars::AlongDepth;
+  /// Whether the distance between rows is known only at run time.
+  bool indirectRows = false;
+  /// Whether the operands are bf16, and one instruction takes two steps.
+  bool pairs = false;
+  /// What the user asks for; 0 leaves a side to the model.
+  RegisterTile limit = {0, 0};
+};
+
+/// `count` neighbouring columns of tiles, each `vectors` wide.
+struct Strip {
+  int64_t vectors;
+  int64_t count;
+  /// If more than 1, the block ends in so few columns that the last vector
+  /// holds this many steps of the sum for each of them.
+  int64_t fold = 1;
+};
+
+struct Split {
+  /// From the first column to the last.
+  llvm::SmallVector<Strip, 3> strips;
+  /// With the operands in the nearest cache.
+  double cycles = 0;
+};
+
 /// Covers `extent` with the fewest pieces of at most `limit`, as equal as they
 /// can be, so that no thin remainder is left: 7 by 6 is 4 + 3, not 6 + 1.
 llvm::SmallVector<Run, 2> splitEvenly(int64_t extent, int64_t limit);
 
+/// The widest tile that the model considers.
+int64_t widestTile(const Machine &machine);
+
 /// The most rows that a tile `vectors` wide can have.
-int64_t tallestTile(const Machine &machine, int64_t vectors);
+int64_t tallestTile(const Machine &machine, const OuterProducts &block,
+                    int64_t vectors);
 
-/// The tile that covers `rows` by `vectors` in the fewest cycles, when both are
-/// split evenly by it. Either may be kDynamic.
-RegisterTile chooseRegisterTile(const Machine &machine, int64_t rows,
-                                int64_t vectors);
+/// Whether one load brings a vector of scalars, to be multiplied by lane.
+bool multipliesByLane(const Machine &machine, const OuterProducts &block);
 
-/// Cycles for a block of `rows` by `vectors` summed over `depth` steps, with
-/// operands in the nearest cache.
-double outerProductCycles(const Machine &machine, int64_t rows, int64_t vectors,
-                          int64_t depth);
+/// Cycles for the whole sum of one tile of `block`.
+double tileCycles(const Machine &machine, const OuterProducts &block,
+                  RegisterTile tile, int64_t fold = 1);
+
+/// The strips that cover `block` in the fewest cycles, with the rows of each
+/// split evenly by its tallest tile. Dynamic columns give the one best strip.
+Split splitBlock(const Machine &machine, const OuterProducts &block);
+
+/// The tile that covers most of `block`.
+RegisterTile chooseRegisterTile(const Machine &machine,
+                                const OuterProducts &block);
 
 /// The tile of dot products, `vectors` counting its columns.
 RegisterTile chooseDotTile(const Machine &machine, int64_t rows);

@@ -49,8 +49,13 @@ void buildGpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
 /// the module's target, so this compiles for a GPU that is given, too.
 void buildCpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
 
-/// The same without forming, planning, tiling or vector code: each op becomes a
-/// plain loop nest on one thread, with narrow accumulators widened to f32.
+/// The first steps of that, which leave each chain with its schedule.
+void buildPlanningPipeline(mlir::OpPassManager &pm,
+                           const PipelineOptions &options);
+
+/// As the CPU pipeline, but without forming, planning, tiling or vector code:
+/// each op becomes a plain loop nest on one thread, with narrow accumulators
+/// widened to f32.
 void buildReferencePipeline(mlir::OpPassManager &pm,
                             const PipelineOptions &options);
 

@@ -3,6 +3,7 @@ add_braid_library(BraidPlanning
   Partition.cpp
   Plan.cpp
   Planner.cpp
+  Records.cpp
   Report.cpp
   Split.cpp
   LINK BraidAnalysis BraidGpu BraidTarget

@@ -12,6 +12,7 @@
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Planning/PlanChain.h"
+#include "braid/Transforms/Planning/Records.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/PatternMatch.h"
@@ -65,7 +66,7 @@ static LogicalResult keepSchedule(ChainOp chain, const model::Machine &machine,
 /// Replaces `chain` by the parts that the model prefers, each with a schedule.
 static FailureOr<SmallVector<ChainOp>>
 planChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
-          Fusing fusing, Reporter &reporter) {
+          Fusing fusing, Reporter &reporter, const Records *records = nullptr) {
   Partition partition = partitionChain(chain, planner, fusing);
   for (const Cut &cut : partition.cuts)
     reporter.notFused(chain, cut.stage, cut.reason);
@@ -81,12 +82,28 @@ planChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
     if (!analyzed)
       return emitError(op.getLoc(), llvm::toString(analyzed.takeError()));
     setSchedule(*analyzed, part.plan.schedule);
-    reporter.planned(*analyzed, part.plan.cost,
-                     part.plan.schedule.products.size() > 1
-                         ? std::optional(part.unfused)
-                         : std::nullopt);
+    FailureOr<bool> isTuned =
+        records ? records->apply(*analyzed, planner.getMachine()) : false;
+    if (failed(isTuned) ||
+        (*isTuned && failed(keepSchedule(op, planner.getMachine(), reporter))))
+      return failure();
+    if (!*isTuned)
+      reporter.planned(*analyzed, part.plan.cost,
+                       part.plan.schedule.products.size() > 1
+                           ? std::optional(part.unfused)
+                           : std::nullopt);
+    if (records)
+      reporter.lookedUp(*isTuned);
   }
   return chains;
+}
+
+FailureOr<model::Machine> getPlanningMachine(ChainOp chain) {
+  FailureOr<model::Machine> machine = getMachine(chain);
+  if (succeeded(machine) && reducesSegments(chain))
+    machine->threads =
+        llvm::divideCeilSigned(machine->threads, kTypicalSegments);
+  return machine;
 }
 
 FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
@@ -94,12 +111,9 @@ FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
   if (std::optional<model::Gpu> gpu = getGpu(chain))
     return planForGpu(rewriter, chain, *gpu, {}, Fusing::WhereItGains,
                       /*os=*/nullptr);
-  FailureOr<model::Machine> machine = getMachine(chain);
+  FailureOr<model::Machine> machine = getPlanningMachine(chain);
   if (failed(machine))
     return failure();
-  if (reducesSegments(chain))
-    machine->threads =
-        llvm::divideCeilSigned(machine->threads, kTypicalSegments);
   Planner planner(*machine, /*seed=*/0);
   Reporter reporter(*machine, /*os=*/nullptr);
   if (!chain.getSchedule())
@@ -112,6 +126,14 @@ FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
 namespace {
 struct PlanPass : impl::BraidPlanBase<PlanPass> {
   using Base::Base;
+
+  LogicalResult initialize(MLIRContext *context) override {
+    if (records.empty())
+      return success();
+    if (llvm::Error error = Records::read(records).moveInto(measured))
+      return emitError(UnknownLoc::get(context), toString(std::move(error)));
+    return success();
+  }
 
   void runOnOperation() override {
     // Nested modules may have targets of their own.
@@ -150,14 +172,17 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     bool ok = true;
     std::optional<model::Gpu> gpu = getGpu(chains.front());
     for (ChainOp chain : chains)
-      ok &= gpu ? succeeded(planForGpu(rewriter, chain, *gpu,
-                                       {tf32, randomSeed}, fusing, os))
-            : chain.getSchedule()
-                ? succeeded(keepSchedule(chain, *machine, reporter))
-                : succeeded(
-                      planChain(rewriter, chain, planner, fusing, reporter));
+      ok &=
+          gpu ? succeeded(planForGpu(rewriter, chain, *gpu, {tf32, randomSeed},
+                                     fusing, os))
+          : chain.getSchedule()
+              ? succeeded(keepSchedule(chain, *machine, reporter))
+              : succeeded(planChain(rewriter, chain, planner, fusing, reporter,
+                                    measured ? &*measured : nullptr));
     return success(ok);
   }
+
+  std::optional<Records> measured;
 };
 } // namespace
 } // namespace braid

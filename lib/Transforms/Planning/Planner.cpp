@@ -13,8 +13,7 @@
 using namespace mlir;
 using namespace braid;
 
-/// A text that two chains share only if the model cannot tell them apart.
-static std::string fingerprint(const model::Chain &chain) {
+std::string braid::fingerprint(const model::Chain &chain) {
   std::string text;
   llvm::raw_string_ostream os(text);
   auto put = [&](auto... values) { ((os << int64_t(values) << ' '), ...); };
@@ -37,7 +36,8 @@ static std::string fingerprint(const model::Chain &chain) {
   }
   for (const model::Tensor &tensor : chain.tensors) {
     putAll(tensor.shape);
-    put(tensor.elementBytes, tensor.native, tensor.isFloat, tensor.constant);
+    put(tensor.elementBytes, tensor.native, tensor.isFloat, tensor.constant,
+        tensor.isBf16);
   }
   for (const model::Stage &stage : chain.stages) {
     put(stage.kind, stage.result, stage.instructions, stage.masked,

@@ -51,7 +51,7 @@ static std::string formatLocation(Location loc) {
                  file.getLine(), file.getColumn());
 }
 
-static std::string describeStages(const model::Chain &chain) {
+std::string braid::describeStages(const model::Chain &chain) {
   SmallVector<StringRef> names;
   for (const model::Stage &stage : chain.stages)
     names.push_back(stage.kind == model::Stage::Kind::Product   ? "product"
@@ -60,7 +60,7 @@ static std::string describeStages(const model::Chain &chain) {
   return llvm::join(names, ", ");
 }
 
-static std::string describeLoops(const model::Chain &chain) {
+std::string braid::describeLoops(const model::Chain &chain) {
   model::Chain sized = model::withNominalSizes(chain, model::Nominal::Long);
   SmallVector<std::string> loops;
   for (auto [loop, nominal] : llvm::zip_equal(chain.loops, sized.loops))
@@ -189,6 +189,14 @@ void Reporter::printChain(const AnalyzedChain &analyzed) {
       << describeStages(analyzed.chain) << "\n";
   printLine("loops", describeLoops(analyzed.chain));
   printLine("schedule", formatv("{0}", op.getScheduleAttr()));
+}
+
+void Reporter::lookedUp(bool isTuned) {
+  if (os)
+    *os << "  tuned     "
+        << (isTuned
+                ? "yes\n"
+                : "no: no record is for this chain, CPU and thread count\n");
 }
 
 void Reporter::notFused(ChainOp chain, Location at, StringRef reason) {

@@ -14,6 +14,8 @@
 namespace braid {
 
 std::string formatTime(double cycles, const model::Machine &machine);
+std::string describeStages(const model::Chain &chain);
+std::string describeLoops(const model::Chain &chain);
 
 /// Sends plans and reasons to the remark engine, and as text to `os` if given.
 class Reporter {
@@ -29,6 +31,9 @@ public:
   /// The same for a GPU, with `unfused` in cycles.
   void planned(const AnalyzedChain &analyzed, const device::Plan &plan,
                const model::Gpu &gpu, std::optional<double> unfused);
+
+  /// Adds to the last plan whether a tuning record gave it.
+  void lookedUp(bool isTuned);
 
   /// Reports why something in `chain` is not fused.
   void notFused(ChainOp chain, mlir::Location at, llvm::StringRef reason);

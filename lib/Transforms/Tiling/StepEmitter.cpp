@@ -81,13 +81,16 @@ struct StepEmitter {
 };
 } // namespace
 
-/// A stage goes with the product at or before it.
+/// A stage goes with the product at or before it, whose own attribute outranks
+/// the schedule's.
 Attribute StepEmitter::providerOf(model::StageId stage) {
   SmallVector<model::StageId> products = chain.products();
   size_t upTo = llvm::upper_bound(products, stage) - products.begin();
   ChainOp op = analyzed.op;
-  Attribute chosen =
-      op.getScheduleAttr().getProducts()[upTo ? upTo - 1 : 0].getProvider();
+  size_t product = upTo ? upTo - 1 : 0;
+  Attribute chosen = analyzed.stages[products[product]]->getAttr(kProviderName);
+  if (!chosen)
+    chosen = op.getScheduleAttr().getProducts()[product].getProvider();
   return chosen ? chosen : VectorProviderAttr::get(b.getContext(), 0, 0);
 }
 
@@ -203,7 +206,8 @@ void StepEmitter::emitClearPadding(const Step &step) {
          {Span{whole.offset, before}, Span{b.sub(end, after), after}}) {
       span = border;
       b.branch(b.atMost(b.index(1), border.size), [&] {
-        fill(blocks.slice(step.output.buffer, spans), constant(0));
+        Value block = blocks.slice(step.output.buffer, spans);
+        fill(block, convert(constant(0), getElementTypeOrSelf(block)));
       });
     }
     span = whole;
@@ -241,8 +245,10 @@ void StepEmitter::emitProduct(const Step &step) {
   linalg::GenericOp op = generic(
       step.inputs, step.output,
       [&](ValueRange x) -> Value {
+        Value lhs = convert(x[0], x[2].getType());
+        Value rhs = convert(x[1], x[2].getType());
         return arith::AddFOp::create(b, x[2],
-                                     arith::MulFOp::create(b, x[0], x[1]));
+                                     arith::MulFOp::create(b, lhs, rhs));
       },
       reductions);
 

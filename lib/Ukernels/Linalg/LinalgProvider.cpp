@@ -77,8 +77,13 @@ static void expand(ImplicitLocOpBuilder &b, GemmOp op) {
   }
   generic(b, {op.getLhs(), op.getRhs(), out}, ArrayRef(maps).take_front(3),
           [&](ValueRange x) {
+            auto widen = [&](Value factor) {
+              return convertScalarToDtype(b, b.getLoc(), factor, x[2].getType(),
+                                          false);
+            };
+            Value lhs = widen(x[0]), rhs = widen(x[1]);
             return arith::AddFOp::create(b, x[2],
-                                         arith::MulFOp::create(b, x[0], x[1]));
+                                         arith::MulFOp::create(b, lhs, rhs));
           });
   if (!op.getEpilogue().empty())
     applyBody(b, op.getEpilogue().front(), op.getExtras(), others, out);

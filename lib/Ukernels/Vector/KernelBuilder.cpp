@@ -204,9 +204,35 @@ void KernelBuilder::storeVector(Value value, const Cursor &at, Value mask) {
     vector::StoreOp::create(*this, value, at.memory, at.offset);
 }
 
-void KernelBuilder::prefetch(const Cursor &at) {
+Value KernelBuilder::loadElements(const Cursor &at, int64_t count) {
+  return vector::LoadOp::create(
+      *this, VectorType::get(count, getElementTypeOrSelf(at.memory)), at.memory,
+      at.offset);
+}
+
+Value KernelBuilder::repeat(Value vector, int64_t first, int64_t length,
+                            int64_t times) {
+  auto type = cast<VectorType>(vector.getType());
+  int64_t bits = length * type.getElementTypeBitWidth();
+  // Instructions that repeat one lane as they load or multiply are selected
+  // only for lanes of a float type.
+  if (length > 1 && (bits == 32 || bits == 64)) {
+    Type piece = bits == 32 ? getF32Type() : getF64Type();
+    Value pieces = vector::BitCastOp::create(
+        *this, VectorType::get(type.getNumElements() / length, piece), vector);
+    return vector::BitCastOp::create(
+        *this, VectorType::get(length * times, type.getElementType()),
+        repeat(pieces, first / length, 1, times));
+  }
+  SmallVector<int64_t> order;
+  for (int64_t i = 0; i < length * times; ++i)
+    order.push_back(first + i % length);
+  return vector::ShuffleOp::create(*this, vector, vector, order);
+}
+
+void KernelBuilder::prefetch(const Cursor &at, unsigned level) {
   memref::PrefetchOp::create(*this, at.memory, at.offset, /*isWrite=*/false,
-                             /*localityHint=*/2,
+                             /*localityHint=*/4 - level,
                              /*isDataCache=*/true);
 }
 
@@ -280,27 +306,28 @@ void KernelBuilder::forEachChoice(
   branchOnSize(*this, size, *choices, [&](int64_t known) { body(known); });
 }
 
+int64_t
+KernelBuilder::forEachPanelOfRun(int64_t begin, int64_t size, model::Run run,
+                                 function_ref<void(const Panel &)> body) {
+  int64_t width = run.size * lanes, end = begin + width * run.count;
+  bool ragged = end > size;
+  loop(index(begin), index(ragged ? end - width : end), width,
+       [&](Value offset) { body({offset, run.size}); });
+  if (ragged) {
+    Value lastLanes = index(size % lanes);
+    body({index(end - width), run.size, lastLanes, maskOfFirst(lastLanes)});
+  }
+  return end;
+}
+
 void KernelBuilder::forEachPanel(Value size,
                                  function_ref<int64_t(int64_t)> widest,
                                  function_ref<void(const Panel &)> body) {
-  auto whole = [&](Value begin, Value end, int64_t vectors) {
-    loop(begin, end, vectors * lanes,
-         [&](Value offset) { body({offset, vectors}); });
-  };
-  auto partial = [&](Value offset, int64_t vectors, Value lastLanes) {
-    body({offset, vectors, lastLanes, maskOfFirst(lastLanes)});
-  };
   forEachChoice(size, [&](std::optional<int64_t> known) {
     if (known) {
       int64_t vectors = llvm::divideCeilSigned(*known, lanes), begin = 0;
-      for (model::Run run : model::splitEvenly(vectors, widest(vectors))) {
-        int64_t width = run.size * lanes, end = begin + width * run.count;
-        bool ragged = end > *known;
-        whole(index(begin), index(ragged ? end - width : end), run.size);
-        if (ragged)
-          partial(index(end - width), run.size, index(*known % lanes));
-        begin = end;
-      }
+      for (model::Run run : model::splitEvenly(vectors, widest(vectors)))
+        begin = forEachPanelOfRun(begin, *known, run, body);
       return;
     }
     int64_t bound = getSizeBound(size);
@@ -313,25 +340,32 @@ void KernelBuilder::forEachPanel(Value size,
     if (ShapedType::isStatic(most))
       vectors = model::splitEvenly(most, vectors).front().size;
     Value rest = rem(size, index(vectors * lanes)), end = sub(size, rest);
-    whole(index(0), end, vectors);
+    loop(index(0), end, vectors * lanes,
+         [&](Value offset) { body({offset, vectors}); });
     auto counts = llvm::to_vector(llvm::seq(vectors + 1));
     branchOnSize(*this, ceilDiv(rest, lanes), counts, [&](int64_t count) {
-      if (count > 0)
-        partial(end, count, sub(rest, index((count - 1) * lanes)));
+      if (count == 0)
+        return;
+      Value lastLanes = sub(rest, index((count - 1) * lanes));
+      body({end, count, lastLanes, maskOfFirst(lastLanes)});
     });
   });
 }
 
-void KernelBuilder::forEachRowGroup(Value size, int64_t tallest,
-                                    ArrayRef<int64_t> shorter,
-                                    function_ref<void(Value, int64_t)> body) {
+void KernelBuilder::forEachRowGroup(
+    Value size, int64_t tallest, ArrayRef<int64_t> shorter, ValueRange start,
+    function_ref<Values(Value, int64_t, ValueRange)> body) {
   Value begin;
+  Values carried;
   auto cover = [&](Value end, int64_t height) {
-    loop(begin, end, height, [&](Value row) { body(row, height); });
+    carried = fold(begin, end, height, carried, [&](Value row, ValueRange x) {
+      return body(row, height, x);
+    });
     begin = end;
   };
   forEachChoice(size, [&](std::optional<int64_t> known) {
     begin = index(0);
+    carried = start;
     if (known) {
       for (model::Run run : model::splitEvenly(*known, tallest))
         cover(add(begin, index(run.size * run.count)), run.size);

@@ -9,7 +9,7 @@
 
 #include "braid/Analysis/IndexMath.h"
 #include "braid/Dialect/Braid.h"
-#include "braid/Model/Machine.h"
+#include "braid/Model/RegisterTile.h"
 
 namespace braid {
 
@@ -75,9 +75,13 @@ public:
   /// Lanes outside `mask` are zero, and their memory is not touched.
   Value loadVector(const Cursor &at, Value mask);
   void storeVector(Value value, const Cursor &at, Value mask);
-  /// Asks the second cache for the line at `at`, which may be outside its
+  /// Any number of neighbouring elements.
+  Value loadElements(const Cursor &at, int64_t count);
+  /// The `length` elements of `vector` from `first` on, `times` over.
+  Value repeat(Value vector, int64_t first, int64_t length, int64_t times);
+  /// Asks the cache of `level` for the line at `at`, which may be outside its
   /// block.
-  void prefetch(const Cursor &at);
+  void prefetch(const Cursor &at, unsigned level = 2);
   /// A vector if `loop` moves the cursor, else a scalar.
   Value load(const Cursor &at, unsigned loop, Value mask) {
     return at.movesWith(loop) ? loadVector(at, mask) : loadScalar(at);
@@ -99,11 +103,17 @@ public:
                     llvm::function_ref<void(const Panel &)> body) {
     forEachPanel(size, [&](int64_t) { return widest; }, body);
   }
+  /// Covers lanes from `begin` with the panels of `run`, of which the last ends
+  /// at `size` if it would pass that. Returns the lane after them.
+  int64_t forEachPanelOfRun(int64_t begin, int64_t size, model::Run run,
+                            llvm::function_ref<void(const Panel &)> body);
   /// Covers `size` rows with groups of at most `tallest`. If `size` can be
   /// anything, the remainder takes groups of each of `shorter`, ending in 1.
-  void forEachRowGroup(Value size, int64_t tallest,
-                       llvm::ArrayRef<int64_t> shorter,
-                       llvm::function_ref<void(Value, int64_t)> body);
+  /// Each group gets what the one before it returned, or `start`.
+  void forEachRowGroup(
+      Value size, int64_t tallest, llvm::ArrayRef<int64_t> shorter,
+      mlir::ValueRange start,
+      llvm::function_ref<Values(Value, int64_t, mlir::ValueRange)> body);
   /// Loops over `loops`, passing `cursors` moved there and each loop's index.
   void forEachPoint(
       llvm::ArrayRef<unsigned> loops, mlir::ValueRange extents,
@@ -122,6 +132,10 @@ public:
 /// is never slow. If `notPositive`, `x` must be at most 0, or NaN.
 mlir::Value buildExp(mlir::ImplicitLocOpBuilder &b, mlir::Value x,
                      bool notPositive);
+
+/// Adds to each lane of `sum` the products of its two bf16 in `lhs` and `rhs`.
+mlir::Value buildBf16DotProducts(KernelBuilder &b, mlir::Value lhs,
+                                 mlir::Value rhs, mlir::Value sum);
 
 mlir::LogicalResult emitGemm(KernelBuilder &b, GemmOp op,
                              VectorProviderAttr options);

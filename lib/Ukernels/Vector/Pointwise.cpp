@@ -116,8 +116,26 @@ static Value convert(KernelBuilder &b, Value vector, Type element) {
   return arith::ExtFOp::create(b, b.vectorOf(element), vector);
 }
 
+/// Transposes a square of vectors by interleaving its halves again and again,
+/// which is one instruction for each vector on Arm.
+static void transposeByZipping(KernelBuilder &b, MutableArrayRef<Value> rows) {
+  int64_t half = b.lanes / 2;
+  for (int64_t round = half; round > 0; round /= 2) {
+    Values old(rows.begin(), rows.end());
+    for (int64_t row = 0; row < b.lanes; ++row) {
+      SmallVector<int64_t> order;
+      for (int64_t lane = 0; lane < b.lanes; ++lane)
+        order.push_back(lane % 2 * b.lanes + row % 2 * half + lane / 2);
+      rows[row] = vector::ShuffleOp::create(b, old[row / 2],
+                                            old[row / 2 + half], order);
+    }
+  }
+}
+
 /// Transposes a square of vectors by swapping ever smaller off-diagonal blocks.
 static void transpose(KernelBuilder &b, MutableArrayRef<Value> rows) {
+  if (b.machine.isArm())
+    return transposeByZipping(b, rows);
   for (int64_t half = b.lanes / 2; half > 0; half /= 2) {
     SmallVector<int64_t> upper, lower;
     for (int64_t lane = 0; lane < b.lanes; ++lane) {

@@ -1,13 +1,11 @@
 """The ragged workloads whose peer is MKL's own C interface."""
 
 import ctypes
-import importlib.metadata
-import os
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
+from braid_bench.libraries import mkl
 from braid_bench.workload import Contender, Workload
 from braid_testing.elements import Array
 from braid_testing.sequences import EXAMPLES, offsets_of, segments
@@ -16,14 +14,6 @@ from braid_testing.sequences import EXAMPLES, offsets_of, segments
 _ROW_MAJOR, _NO_TRANSPOSE, _LOWER, _NON_UNIT, _LEFT = 101, 111, 122, 131, 141
 # The rows of each band of a triangle.
 _BAND = 96
-
-
-@cache
-def _mkl() -> ctypes.CDLL:
-    # The pool that Braid and PyTorch use.
-    os.environ["MKL_THREADING_LAYER"] = "GNU"
-    files = importlib.metadata.files("mkl") or []
-    return ctypes.CDLL(str(next(x.locate() for x in files if x.name.startswith("libmkl_rt.so"))))
 
 
 def _ints(values: Sequence[int] | Array) -> ctypes.Array[ctypes.c_int]:
@@ -55,10 +45,10 @@ class VariedGemms(Workload):
         m, n, k = map(_ints, self.sizes)
         plain, groups = _ints([_NO_TRANSPOSE] * count), _ints([1] * count)
         ones, zeros = ((ctypes.c_float * count)(*[x] * count) for x in (1, 0))
-        _mkl().MKL_Set_Num_Threads(threads)
+        mkl().MKL_Set_Num_Threads(threads)
 
         def run() -> Array:
-            _mkl().cblas_sgemm_batch(
+            mkl().cblas_sgemm_batch(
                 _ROW_MAJOR, plain, plain, m, n, k, ones, a, k, b, n, zeros, c, n, count, groups
             )
             return result
@@ -88,10 +78,10 @@ class Triangular(Workload):
         result = self.aligned(self.b)
         a, b = (ctypes.c_void_p(x.ctypes.data) for x in (self.triangle, result))
         kind = _ROW_MAJOR, _LEFT, _LOWER, _NO_TRANSPOSE, _NON_UNIT
-        _mkl().MKL_Set_Num_Threads(threads)
+        mkl().MKL_Set_Num_Threads(threads)
 
         def run() -> Array:
-            _mkl().cblas_strmm(*kind, order, columns, ctypes.c_float(1), a, order, b, columns)
+            mkl().cblas_strmm(*kind, order, columns, ctypes.c_float(1), a, order, b, columns)
             return result
 
         return Contender(run, self.expected)

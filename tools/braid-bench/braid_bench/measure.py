@@ -72,5 +72,5 @@ def race(entries: list[tuple[Contender, Measurement]], seconds: float) -> None:
             calls = [_time(contender.run)]
             while time.perf_counter() < end:
                 calls.append(_time(contender.run))
-            result.round_seconds.append(statistics.median(calls))
-            result.min_seconds = min(result.min_seconds, *calls)
+            result.round_seconds.append(statistics.median(calls) / contender.calls)
+            result.min_seconds = min(result.min_seconds, min(calls) / contender.calls)

@@ -75,7 +75,8 @@ class Report:
         cells = [row.shape, str(row.threads)]
         for name in self.names:
             share = self.share_of_peak(row, name)
-            time = f"{row.results[name].median_seconds * 1e3:.3f}"
+            milliseconds = row.results[name].median_seconds * 1e3
+            time = f"{milliseconds:.{3 if milliseconds >= 0.1 else 7}f}"
             cells.append(time if share is None else f"{time} ({share:.0%})")
         speedup, ours = self.speedup(row), row.results[self.suite.subject]
         cells.append(f"{speedup[0]:.2f} ± {speedup[1]:.2f}" if speedup else "")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from braid_bench import measure
 from braid_bench.chains import Attention, ConvChain, GemmChain
+from braid_bench.gemms import Bf16Gemm, Gemm
 from braid_bench.lengths import draw_lengths
 from braid_bench.matrices import Triangular, VariedGemms
 from braid_bench.models import Model
@@ -48,6 +49,8 @@ def make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
         "attention": Attention,
         "gemm_chain": GemmChain,
         "conv_chain": ConvChain,
+        "gemm": Gemm,
+        "bf16_gemm": Bf16Gemm,
         "varied_gemms": VariedGemms,
         "triangular": Triangular,
     }
@@ -59,7 +62,7 @@ def _run_suite(suite: Suite, settings: Settings) -> Report:
     print(report.heading(), flush=True)
     for shape in suite.shapes:
         workload = make_workload(suite, shape, settings)
-        for threads in settings.threads:
+        for threads in [1] if suite.serial else settings.threads:
             contenders = {name: workload.contender(name, threads) for name in report.names}
             results = {
                 name: measure.check(f"{name} on {shape}", contender, workload.tolerance)

@@ -16,6 +16,8 @@ class Suite:
     beside: list[str] = field(default_factory=list)
     # Whether its shapes are data sets, which files of lengths can replace.
     takes_lengths: bool = False
+    # Whether its peers run on one thread only.
+    serial: bool = False
     # The batches that came from such files.
     lengths: dict[str, list[int]] = field(default_factory=dict)
 

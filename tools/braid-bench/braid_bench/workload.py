@@ -24,6 +24,8 @@ class Contender:
     # From what `run` returns to an array like `expected`.
     view: Callable[[Any], Array] = np.asarray
     compile_seconds: float | None = None
+    # How often `run` repeats the computation.
+    calls: int = 1
 
 
 class Workload(ABC):
@@ -57,15 +59,17 @@ class Workload(ABC):
         view: Callable[[Array], Array] = np.asarray,
         entry: str = "main",
     ) -> Contender:
-        kernel = _compile(source, self.target, _UNFUSED if name == "braid-unfused" else ())
+        kernel = compile_kernel(source, self.target, _UNFUSED if name == "braid-unfused" else ())
         call = kernel.bind(inputs, threads, entry=entry)
         call.outputs[0].fill(np.nan)
         return Contender(call, expected, lambda outputs: view(outputs[0]), kernel.compile_seconds)
 
 
 @cache
-def _compile(source: str | Path, target: str, passes: tuple[str, ...]) -> Kernel:
-    return Kernel(source, target, passes)
+def compile_kernel(
+    source: str | Path, target: str, passes: tuple[str, ...] = (), options: tuple[str, ...] = ()
+) -> Kernel:
+    return Kernel(source, target, passes, options)
 
 
 def import_torch(threads: int) -> Any:
