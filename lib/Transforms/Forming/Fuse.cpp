@@ -19,6 +19,12 @@ static bool isCheap(Operation &scalar) {
                arith::CeilDivSIOp, arith::CeilDivUIOp>(scalar));
 }
 
+/// Whether `op` only widens, so that repeating it saves a pass over memory.
+static bool widens(GenericOp op) {
+  return llvm::all_of(op.getBody()->without_terminator(),
+                      llvm::IsaPred<arith::ExtFOp>);
+}
+
 static bool spansAllLoops(OpOperand &operand) {
   return getUnusedDimsBitVector(getMap(operand)).none();
 }
@@ -80,7 +86,8 @@ private:
     if (!producer || producer->getBlock() != input.getOwner()->getBlock())
       return false;
     return virtualOps.contains(producer) ||
-           (producer->hasOneUse() && getMap(input).isPermutation());
+           (producer->hasOneUse() &&
+            (getMap(input).isPermutation() || widens(producer)));
   }
 
   DenseSet<Operation *> virtualOps;

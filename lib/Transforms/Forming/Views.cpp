@@ -188,20 +188,21 @@ static tensor::PadOp getStaticPad(Value tensor) {
   if (!pad || !pad.getLow().empty() || !pad.getHigh().empty() ||
       pad.getNofold())
     return nullptr;
-  Value value = pad.getConstantPaddingValue();
-  return value && value.getParentBlock() != pad.getBody() ? pad : nullptr;
+  return pad.getConstantPaddingValue() ? pad : nullptr;
 }
 
 static void replaceByPad(PatternRewriter &rewriter, Operation *reshape,
                          tensor::PadOp pad, Value source, ArrayRef<int64_t> low,
                          ArrayRef<int64_t> high) {
   MLIRContext *context = rewriter.getContext();
+  Value value = pad.getConstantPaddingValue();
+  if (value.getParentBlock() == pad.getBody())
+    value = rewriter.clone(*value.getDefiningOp())->getResult(0);
   rewriter.replaceOp(
-      reshape, tensor::PadOp::create(rewriter, pad.getLoc(),
-                                     reshape->getResult(0).getType(), source,
-                                     getAsIndexOpFoldResult(context, low),
-                                     getAsIndexOpFoldResult(context, high),
-                                     pad.getConstantPaddingValue()));
+      reshape, tensor::PadOp::create(
+                   rewriter, pad.getLoc(), reshape->getResult(0).getType(),
+                   source, getAsIndexOpFoldResult(context, low),
+                   getAsIndexOpFoldResult(context, high), value));
 }
 
 static LogicalResult collapseBeforePad(CollapseShapeOp collapse,

@@ -136,7 +136,7 @@ bool ragged::makesRows(RaggedMapOp map, Operation *op) {
 }
 
 static bool isContraction(Operation *op) {
-  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  auto structured = dyn_cast_or_null<linalg::LinalgOp>(op);
   return structured && structured.getNumDpsInputs() > 1 &&
          structured.getNumReductionLoops() > 0;
 }
@@ -148,6 +148,18 @@ static bool isView(Operation *op) {
              linalg::BroadcastOp, linalg::CopyOp>(op);
 }
 
+/// The tensor that `op` only rounds to a narrower type, if it does.
+static Value getNarrowed(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  bool narrows = structured
+                     ? structured.getNumDpsInputs() == 1 &&
+                           llvm::hasSingleElement(
+                               structured.getBlock()->without_terminator()) &&
+                           isa<arith::TruncFOp>(structured.getBlock()->front())
+                     : isa<arith::TruncFOp>(op);
+  return narrows ? op->getOperand(0) : Value();
+}
+
 DenseSet<Operation *> ragged::selectRowOps(RaggedMapOp map) {
   // Pointwise work is best left beside the chain that it feeds or follows,
   // unless a contraction takes it along.
@@ -155,7 +167,11 @@ DenseSet<Operation *> ragged::selectRowOps(RaggedMapOp map) {
   llvm::EquivalenceClasses<Operation *> groups;
   bool hasOthers = false;
   for (Operation &op : map.getBody()->without_terminator()) {
-    if (!isRowOp(map, &op)) {
+    // A result is rounded before it is stored.
+    Value wide = getNarrowed(&op);
+    bool endsChain = wide && isContraction(wide.getDefiningOp()) &&
+                     !selected.contains(wide.getDefiningOp());
+    if (endsChain || !isRowOp(map, &op)) {
       hasOthers |= isa<linalg::LinalgOp, ChainOp, WorkOp>(op);
       continue;
     }
