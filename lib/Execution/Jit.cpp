@@ -36,18 +36,19 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
     #name, reinterpret_cast<void *>(&runtime::name)                            \
   }
   static const llvm::StringMap<void *> symbols = {
-      SYMBOL(braidRtCall),        SYMBOL(braidRtSizes),
-      SYMBOL(braidRtCheckCpu),    SYMBOL(braidRtInput),
-      SYMBOL(braidRtInputSize),   SYMBOL(braidRtOutput),
-      SYMBOL(braidRtOutputSize),  SYMBOL(braidRtAllocate),
-      SYMBOL(braidRtFree),        SYMBOL(braidRtRunWork),
-      SYMBOL(braidRtFail),        SYMBOL(braidRtFailWith),
-      SYMBOL(braidRtReserveWork), SYMBOL(braidRtPreferHugePages),
-      SYMBOL(braidRtGpuCall),     SYMBOL(braidRtGpuSizes),
-      SYMBOL(braidRtGpuLaunch),   SYMBOL(braidRtGpuProcessors),
-      SYMBOL(braidRtGpuStatus),   SYMBOL(braidRtGpuGlobal),
-      SYMBOL(braidRtGpuRead),     SYMBOL(braidRtGpuTensorMap),
-      SYMBOL(__truncsfbf2),       SYMBOL(__truncdfbf2)};
+      SYMBOL(braidRtCall),         SYMBOL(braidRtSizes),
+      SYMBOL(braidRtCheckCpu),     SYMBOL(braidRtInput),
+      SYMBOL(braidRtInputSize),    SYMBOL(braidRtOutput),
+      SYMBOL(braidRtOutputSize),   SYMBOL(braidRtAllocate),
+      SYMBOL(braidRtFree),         SYMBOL(braidRtRunWork),
+      SYMBOL(braidRtFail),         SYMBOL(braidRtFailWith),
+      SYMBOL(braidRtReserveWork),  SYMBOL(braidRtPreferHugePages),
+      SYMBOL(braidRtGpuCall),      SYMBOL(braidRtGpuSizes),
+      SYMBOL(braidRtGpuLaunch),    SYMBOL(braidRtGpuProcessors),
+      SYMBOL(braidRtGpuStatus),    SYMBOL(braidRtGpuClaimStatus),
+      SYMBOL(braidRtGpuGlobal),    SYMBOL(braidRtGpuRead),
+      SYMBOL(braidRtGpuTensorMap), SYMBOL(__truncsfbf2),
+      SYMBOL(__truncdfbf2)};
 #undef SYMBOL
   return symbols;
 }

@@ -204,21 +204,23 @@ void WgmmaEmitter::produce(Int tiles, Int items) {
     claim(operand, number, f.rings[operand].tileBytes);
     copy(operand, number, parallel, summed, operand);
   };
-  b.when(!b.lane(), [&] {
-    b.repeat(b.small(0), steps, 1, [&](Int step) {
-      Int number = tiles + step, position = kernel.firstStep + step;
-      if (!roles.isChain()) {
-        claim(kB, number, f.rings[kA].tileBytes + f.rings[kB].tileBytes);
-        copy(kA, number, kernel.firstRow, position * t.k, kB);
-        copy(kB, number, kernel.firstColumn, position * t.k, kB);
-        return;
-      }
-      // A is the last to be freed by the item before.
-      fetch(kB, number, position * t.l, b.small(0));
-      b.when(!step, [&] { fetch(kA, items, kernel.firstRow, b.small(0)); });
-      fetch(kD, number, kernel.firstColumn, position * t.l);
-    });
-  });
+  // Unlike a test of the lane, this tells the assembler that one thread runs.
+  b.when(
+      b.of(Value(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()))), [&] {
+        b.repeat(b.small(0), steps, 1, [&](Int step) {
+          Int number = tiles + step, position = kernel.firstStep + step;
+          if (!roles.isChain()) {
+            claim(kB, number, f.rings[kA].tileBytes + f.rings[kB].tileBytes);
+            copy(kA, number, kernel.firstRow, position * t.k, kB);
+            copy(kB, number, kernel.firstColumn, position * t.k, kB);
+            return;
+          }
+          // A is the last to be freed by the item before.
+          fetch(kB, number, position * t.l, b.small(0));
+          b.when(!step, [&] { fetch(kA, items, kernel.firstRow, b.small(0)); });
+          fetch(kD, number, kernel.firstColumn, position * t.l);
+        });
+      });
 }
 
 /// The descriptor of the 16 terms from `k` on: of this warpgroup's rows for A,

@@ -6,6 +6,7 @@
 
 #include "braid/Model/Gpu.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -31,6 +32,14 @@ constexpr int64_t kWgmmaSpare = 32, kMmaSpare = 64, kLoadSpare = 32;
 /// A reduction is split only into parts of at least this many steps.
 constexpr int64_t kFewestPartSteps = 2, kMostParts = 64;
 constexpr int64_t kDynamicPart = 512;
+
+int64_t Gpu::getCapability() const {
+  int64_t capability = 0;
+  llvm::StringRef(chip)
+      .drop_until(llvm::isDigit)
+      .consumeInteger(10, capability);
+  return capability;
+}
 
 static int64_t roundUp(int64_t value, int64_t multiple) {
   return divideCeilSigned(value, multiple) * multiple;

@@ -37,6 +37,7 @@ public:
       frame.unwind();
   }
 
+  bool claimStatus();
   void *getStatus();
   int64_t getProcessors() const {
     return session.isOpen() ? session.getProcessors() : 1;
@@ -74,9 +75,9 @@ private:
   GpuSession session;
   GpuModule *module = nullptr;
   char *owned = nullptr;
-  /// The room for a status record in the scratch, and the record that has been
-  /// cleared for this call, if any has.
-  void *ownStatus = nullptr, *status = nullptr;
+  /// The caller's status record, the room for one in the scratch, and the one
+  /// that has been cleared for this call, if any has.
+  void *givenStatus = nullptr, *ownStatus = nullptr, *status = nullptr;
 };
 
 } // namespace
@@ -151,9 +152,10 @@ bool GpuCall::prepare() {
   if (reinterpret_cast<uintptr_t>(context.gpuStatus) % sizeof(int64_t))
     return frame.report(BRAID_INVALID_ARGUMENT,
                         "the status record is not aligned to 8 bytes");
-  status = context.gpuStatus;
-  return checkOnDevice(status, "the status record") &&
-         session.fill(status, 0, BRAID_GPU_STATUS_BYTES);
+  if (!checkOnDevice(context.gpuStatus, "the status record"))
+    return false;
+  givenStatus = context.gpuStatus;
+  return true;
 }
 
 bool GpuCall::run(Routine *routine) {
@@ -163,13 +165,18 @@ bool GpuCall::run(Routine *routine) {
   return frame.run(routine);
 }
 
+bool GpuCall::claimStatus() {
+  if (rehearsing || status)
+    return false;
+  status = givenStatus ? givenStatus : ownStatus;
+  if (!status)
+    status = frame.allocate(BRAID_GPU_STATUS_BYTES);
+  return true;
+}
+
 void *GpuCall::getStatus() {
-  perform([&](GpuSession &, GpuModule &) {
-    if (status)
-      return true;
-    status = ownStatus ? ownStatus : frame.allocate(BRAID_GPU_STATUS_BYTES);
-    return session.fill(status, 0, BRAID_GPU_STATUS_BYTES);
-  });
+  if (claimStatus() && !session.fill(status, 0, BRAID_GPU_STATUS_BYTES))
+    frame.unwind();
   return status;
 }
 
@@ -195,8 +202,9 @@ bool GpuCall::copyIn(const Operand &input) {
 }
 
 int32_t GpuCall::finish() {
-  if (frame.status == BRAID_OK && status != context.gpuStatus &&
-      program.numMessages && !session.isCapturing())
+  if (givenStatus && !status)
+    session.fill(givenStatus, 0, BRAID_GPU_STATUS_BYTES);
+  if (frame.status == BRAID_OK && !givenStatus && !session.isCapturing())
     checkStatus();
   frame.arena.reset(nullptr, 0);
   if (owned)
@@ -235,6 +243,8 @@ void braidRtGpuLaunch(int64_t kernel, int64_t blocks, int64_t threads,
 int64_t braidRtGpuProcessors() { return GpuCall::current().getProcessors(); }
 
 void *braidRtGpuStatus() { return GpuCall::current().getStatus(); }
+
+int64_t braidRtGpuClaimStatus() { return GpuCall::current().claimStatus(); }
 
 void *braidRtGpuGlobal(const void *host, int64_t bytes) {
   void *copy = nullptr;

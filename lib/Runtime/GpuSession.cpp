@@ -45,6 +45,20 @@ struct PoolProperties {
   char rest[72] = {};
 };
 
+/// A CUlaunchAttribute that lets a kernel start before the one ahead has ended.
+struct EarlyStart {
+  int id = 6;
+  alignas(8) int values[16] = {1};
+};
+
+/// A CUlaunchConfig for a line of blocks.
+struct LaunchConfiguration {
+  unsigned grid[3], block[3], sharedBytes;
+  void *stream;
+  const EarlyStart *attributes;
+  unsigned numAttributes;
+};
+
 struct Primary {
   Primary *next;
   int ordinal;
@@ -320,9 +334,18 @@ bool GpuSession::launch(GpuModule &module, int64_t kernel, int64_t blocks,
                           name, bytes, driver->describe(result));
     __atomic_store_n(&function.sharedBytes, bytes, __ATOMIC_RELEASE);
   }
-  DriverResult result =
-      driver->cuLaunchKernel(function.handle, blocks, 1, 1, threads, 1, 1,
-                             sharedBytes, stream, parameters, nullptr);
+  // Graphs capture an early start from CUDA 12.3 on.
+  EarlyStart early;
+  LaunchConfiguration configuration{{unsigned(blocks), 1, 1},
+                                    {unsigned(threads), 1, 1},
+                                    unsigned(sharedBytes),
+                                    stream,
+                                    &early,
+                                    module.program->capability >=
+                                            kGpuEarlyStartCapability &&
+                                        driver->version >= 12030};
+  DriverResult result = driver->cuLaunchKernelEx(
+      &configuration, function.handle, parameters, nullptr);
   return !result || frame.report(BRAID_GPU_ERROR, "cannot launch kernel %s: %s",
                                  name, driver->describe(result));
 }

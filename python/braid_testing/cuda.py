@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -117,14 +118,22 @@ def launch(
     blocks: Sequence[int] = (1,),
     threads: int = 32,
     shared_bytes: int = 0,
+    early: bool = False,
 ) -> None:
-    """Runs a kernel and waits. A NumPy value is passed by value."""
+    """Runs a kernel and waits. A NumPy value is passed by value.
+
+    An `early` kernel may start before the one ahead of it has ended.
+    """
     function = query("cuModuleGetFunction", query("cuModuleLoadData", ptx.encode()), name.encode())
     call("cuFuncSetAttribute", function, 8, shared_bytes)
     values = [np.array(x.address if isinstance(x, DeviceArray) else x) for x in parameters]
     pointers = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in values))
     grid = [*blocks, 1, 1][:3]
-    call("cuLaunchKernel", function, *grid, threads, 1, 1, shared_bytes, 0, pointers, 0)
+    # A CUlaunchAttribute for programmatic stream serialisation, and a CUlaunchConfig.
+    attribute = np.array([6, 1, *[0] * 7], np.uint64)
+    sizes = [*grid, threads, 1, 1, shared_bytes]
+    configuration = struct.pack("7IPPI4x", *sizes, 0, attribute.ctypes.data, early)
+    call("cuLaunchKernelEx", configuration, function, pointers, 0)
     call("cuCtxSynchronize")
 
 

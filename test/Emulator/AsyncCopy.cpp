@@ -36,6 +36,7 @@ static Action decodeThreadCopy(Decoder &d) {
     Block &block = *warp.block;
     Access access = warp.access();
     access.time = kInFlight;
+    warp.requireEarlierKernels("copies");
     for (int lane : Lanes{active}) {
       uint64_t target = to.of(warp, lane), source = from.of(warp, lane);
       int64_t given = warp.test(ignored) >> lane & 1 ? 0 : warp.get(size, lane);
@@ -202,6 +203,7 @@ static Action decodeBulkCopy(Decoder &d) {
   return [=](Warp &warp, Mask active) {
     Block &block = *warp.block;
     block.progressed = true;
+    warp.requireEarlierKernels("copies");
     int line = warp.instruction->line;
     for (int lane : Lanes{active}) {
       Mbarrier *barrier = nullptr;

@@ -77,6 +77,12 @@ struct Warp {
   /// Faults unless the active lanes agree.
   uint64_t getUniform(Value value, Mask active, const char *what) const;
 
+  /// Faults if the kernel before may still run.
+  void requireEarlierKernels(const char *doing) const {
+    if (isEarly)
+      fail(doing, " before griddepcontrol.wait");
+  }
+
   Access access(bool atomic = false) const {
     return {clock, index, clock[index], instruction->line, atomic};
   }
@@ -94,6 +100,7 @@ struct Warp {
   const Instruction *instruction = nullptr;
   Clock clock;
   Meeting meeting = kAway;
+  bool isEarly = false;
   /// What a bar.red hands back.
   uint32_t votesFor = 0, votesAgainst = 0;
   uint32_t registersPerThread = 0;
@@ -142,6 +149,8 @@ struct Launch {
   std::array<uint32_t, 3> grid, threads;
   uint32_t dynamicSharedBytes;
   std::vector<uint8_t> parameters;
+  /// Whether the kernel before may still run, until `griddepcontrol.wait`.
+  bool startsEarly = false;
 };
 
 /// Where the other spaces appear among generic addresses.

@@ -181,6 +181,8 @@ Value Decoder::source(const Operand &operand, Type type, bool loose) {
       return {*row, false};
     if (operand.name == "WARP_SZ")
       bits = kLanes;
+    else if (operand.name == "%clock64")
+      bits = 1;
     else if (auto found = addresses.find(operand.name);
              found != addresses.end())
       bits += found->second;

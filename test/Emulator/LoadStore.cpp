@@ -34,14 +34,17 @@ static void checkWithin(uint64_t address, unsigned bytes, uint64_t size,
 }
 
 /// In global or local memory.
-static uint8_t *locate(Block &block, int thread, Space space, uint64_t address,
-                       unsigned bytes) {
+static uint8_t *locate(const Warp &warp, int lane, Space space,
+                       uint64_t address, unsigned bytes) {
+  Block &block = *warp.block;
   checkAligned(address, bytes);
-  if (space == Space::Global)
+  if (space == Space::Global) {
+    warp.requireEarlierKernels("uses global memory");
     return block.global.at(address, bytes);
+  }
   size_t size = block.launch.kernel->localBytes;
   checkWithin(address, bytes, size, "local memory");
-  return &block.local[thread * size + address];
+  return &block.local[(warp.index * kLanes + lane) * size + address];
 }
 
 const uint8_t *Block::read(const Warp &warp, int lane, Space space,
@@ -50,7 +53,7 @@ const uint8_t *Block::read(const Warp &warp, int lane, Space space,
   if (space == Space::Shared)
     return shared.read(address, bytes, warp.access(atomic));
   if (space != Space::Param)
-    return locate(*this, warp.index * kLanes + lane, space, address, bytes);
+    return locate(warp, lane, space, address, bytes);
   checkAligned(address, bytes);
   checkWithin(address, bytes, launch.parameters.size(), "parameters");
   return &launch.parameters[address];
@@ -64,7 +67,7 @@ uint8_t *Block::write(const Warp &warp, int lane, Space space, uint64_t address,
     return shared.write(address, bytes, warp.access(atomic));
   if (space == Space::Param)
     fail("writes to a kernel's parameter");
-  return locate(*this, warp.index * kLanes + lane, space, address, bytes);
+  return locate(warp, lane, space, address, bytes);
 }
 
 static std::vector<Value> decodeValues(Decoder &d, Type type, bool written) {

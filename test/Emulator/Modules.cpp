@@ -139,20 +139,36 @@ static std::string checkLaunch(const Launch &launch) {
   return {};
 }
 
-DRIVER_API cuLaunchKernel(Function *function, unsigned gridX, unsigned gridY,
-                          unsigned gridZ, unsigned blockX, unsigned blockY,
-                          unsigned blockZ, unsigned sharedBytes, Stream *stream,
-                          void **parameters, void **extra) {
+namespace {
+struct LaunchAttribute {
+  int id;
+  alignas(8) int values[16];
+};
+
+struct LaunchConfiguration {
+  std::array<uint32_t, 3> grid, block;
+  uint32_t sharedBytes;
+  Stream *stream;
+  const LaunchAttribute *attributes;
+  unsigned numAttributes;
+};
+} // namespace
+
+DRIVER_API cuLaunchKernelEx(const LaunchConfiguration *given,
+                            Function *function, void **parameters,
+                            void **extra) {
+  constexpr int kProgrammaticSerialization = 6;
   return inContext([&](Device &device) {
     if (!function || function->context != getContexts().back())
       return complain(kInvalidHandle,
                       "the kernel is not of the current context");
     const Kernel &kernel = function->kernel;
-    Launch launch{&kernel,
-                  {gridX, gridY, gridZ},
-                  {blockX, blockY, blockZ},
-                  sharedBytes,
-                  {}};
+    Launch launch{&kernel, given->grid, given->block, given->sharedBytes, {}};
+    for (unsigned i = 0; i < given->numAttributes; ++i) {
+      if (given->attributes[i].id != kProgrammaticSerialization)
+        return complain(kInvalidValue, "this launch attribute is not emulated");
+      launch.startsEarly = given->attributes[i].values[0];
+    }
     if (std::string problem = checkLaunch(launch); !problem.empty())
       return complain(kInvalidValue,
                       concat("kernel ", kernel.name, ": ", problem));
@@ -161,7 +177,7 @@ DRIVER_API cuLaunchKernel(Function *function, unsigned gridX, unsigned gridY,
       memcpy(&launch.parameters[parameter.offset], *parameters++,
              parameter.bytes);
     return device.enqueue(
-        stream, [&device, launch] { runKernel(launch, device.memory); });
+        given->stream, [&device, launch] { runKernel(launch, device.memory); });
   });
 }
 

@@ -64,6 +64,8 @@ static void runPath(Warp &warp, Path &path, uint32_t limit) {
       }
       path.pc = instruction.target;
     } else if (instruction.kind == Instruction::Exit) {
+      // The next kernel waits only for this one.
+      warp.requireEarlierKernels("exits");
       path = {path.pc + 1, path.lanes & ~active, 0};
       warp.alive &= ~active;
       block.progressed = true;
@@ -205,6 +207,7 @@ void runKernel(const Launch &launch, DeviceMemory &global) {
       Warp &warp = block.warps[i];
       warp.block = &block;
       warp.index = i;
+      warp.isEarly = launch.startsEarly;
       warp.registers = &registers[words * i];
       warp.alive = kAllLanes >> std::max(0, (i + 1) * kLanes - threads);
       warp.paths = {{0, warp.alive, 0}};

@@ -394,10 +394,13 @@ Action decodeSync(Decoder &d) {
     d.source(d.takeType());
     return [](Warp &, Mask) { return Step::Yield; };
   }
-  // Kernels never overlap here.
-  if (d.name == "griddepcontrol" &&
-      d.takeOneOf({"wait", "launch_dependents"}) >= 0)
-    return [](Warp &, Mask) {};
+  if (d.name == "griddepcontrol") {
+    d.require(90);
+    if (d.take("wait"))
+      return [](Warp &warp, Mask) { warp.isEarly = false; };
+    if (d.take("launch_dependents"))
+      return [](Warp &, Mask) {};
+  }
   return {};
 }
 

@@ -47,13 +47,13 @@ def outcome(action):
 
 
 class Faults(unittest.TestCase):
-    def expect(self, cause, body, threads=32, located=True):
+    def expect(self, cause, body, threads=32, located=True, early=False):
         wrong, right = (re.sub(r"<<(.*?)\|(.*?)>>", rf"\{i}", body) for i in (1, 2))
         check_syntax(right, threads)
 
         def attempt(text):
             source, result = np.zeros((8, 64), np.float16), np.zeros(33, np.uint8)
-            return outcome(lambda: run(text, source, result, threads, box=(8, 64)))
+            return outcome(lambda: run(text, source, result, threads, box=(8, 64), early=early))
 
         self.assertEqual(attempt(right), "")
         whole = wrap(body, threads)
@@ -134,6 +134,12 @@ class Faults(unittest.TestCase):
 
     def test_exit_during_a_copy(self):
         self.expect("exits before", f"{MBARRIER}{EXPECT}{LOAD_BOX}<<|{AWAIT}>>", located=False)
+
+    def test_an_early_start_must_wait(self):
+        wait = "<<|griddepcontrol.wait;>>"
+        self.expect("global memory before", f"{wait} ld.global.u32 %r0, [%in];", early=True)
+        self.expect("copies before", f"{MBARRIER}{EXPECT}{wait}{LOAD_BOX}{AWAIT}", early=True)
+        self.expect("exits before", f"{wait} ret;", early=True)
 
     def test_unknown_instructions(self):
         self.expect("unknown instruction 'sad.u32'", "<<sad.u32 %r0, %t, %t, %t;|>>")

@@ -38,6 +38,8 @@ struct Gpu {
   double launchCycles = 3000;
 
   bool hasWgmma() const { return chip == "sm_90a"; }
+  /// The compute capability, such as 80.
+  int64_t getCapability() const;
 };
 
 /// The instructions that multiply.

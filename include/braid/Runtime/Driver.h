@@ -30,9 +30,8 @@ using DriverResult = int;
   F(cuFuncSetAttribute, , void *function, int attribute, int value)            \
   F(cuGetErrorString, , DriverResult result, const char **text)                \
   F(cuInit, , unsigned flags)                                                  \
-  F(cuLaunchKernel, , void *function, unsigned gridX, unsigned gridY,          \
-    unsigned gridZ, unsigned blockX, unsigned blockY, unsigned blockZ,         \
-    unsigned sharedBytes, void *stream, void **parameters, void **extra)       \
+  F(cuLaunchKernelEx, , const void *configuration, void *function,             \
+    void **parameters, void **extra)                                           \
   F(cuMemAlloc, _v2, void **address, size_t bytes)                             \
   F(cuMemAllocFromPoolAsync, , void **address, size_t bytes, void *pool,       \
     void *stream)                                                              \

@@ -20,8 +20,12 @@ namespace braid::runtime {
 /// What asynchronous copies ask of an address.
 constexpr int64_t kGpuAlignment = 16;
 
+/// The kernels of a program for this compute capability, or a later one, may
+/// start before the kernel ahead of them ends, and wait for it themselves.
+constexpr int64_t kGpuEarlyStartCapability = 90;
+
 /// The words of the record that a kernel fills when a check on its data fails.
-/// Each call starts with zeros, and kernels exit once the first word is set.
+/// Each call clears the first word, and kernels exit once it is set.
 enum GpuStatusField : uint8_t {
   /// One more than the index of a message of the program.
   kGpuMessage,
@@ -71,6 +75,10 @@ int64_t braidRtGpuProcessors();
 
 /// The device address of this call's status record.
 void *braidRtGpuStatus();
+
+/// Whether no kernel of this call has used the record yet. If so, the next one
+/// must clear it.
+int64_t braidRtGpuClaimStatus();
 
 /// The device's copy of a global, which is uploaded once for each device.
 void *braidRtGpuGlobal(const void *host, int64_t bytes);

@@ -6,8 +6,9 @@
 
 // A kernel takes all that its work op uses from the host as parameters. It is
 //
-//   exit if an earlier kernel has failed
-//   what each block does once; a barrier
+//   what each block does once, if that stays in shared memory
+//   wait for the kernel before; exit if an earlier one has failed
+//   what else each block does once; a barrier
 //   for each role, on its threads:
 //     for each of the block's items: the body, with that role alone
 
@@ -16,6 +17,7 @@
 #include "Kernels.h"
 
 #include "braid/Runtime/Gpu.h"
+#include "braid/Target/Gpu.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -55,7 +57,8 @@ private:
   void loopOverItems(WorkOp work, RoleOp role, IRMapping known);
   void dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first, Int thread,
                 const IRMapping &known);
-  void fill(WorkOp work, IRMapping known, Value status);
+  void awaitEarlierKernels(Value status, Value isFirst);
+  void fill(WorkOp work, IRMapping known, Value status, Value isFirst);
   void lowerAssertion(Operation *op, Value status);
   LogicalResult lowerOps(func::FuncOp kernel, Value status);
 
@@ -64,7 +67,7 @@ private:
   DeviceBuilder b;
   ModuleOp kernels;
   LLVM::GlobalOp shared;
-  bool mayFail = false;
+  bool mayFail = false, startsEarly;
   FunctionPool pool;
   DenseMap<func::FuncOp, int64_t> numbers;
   llvm::MapVector<StringAttr, int64_t> messages;
@@ -73,7 +76,9 @@ private:
 
 Outliner::Outliner(RuntimeBuilder &host, ModuleOp module,
                    const DeviceCounts &counts)
-    : host(host), counts(counts), b(module.getLoc(), module.getContext()) {
+    : host(host), counts(counts), b(module.getLoc(), module.getContext()),
+      startsEarly(getGpu(module)->getCapability() >=
+                  runtime::kGpuEarlyStartCapability) {
   module.walk([&](Operation *op) {
     mayFail |= isa<cf::AssertOp, AssertOp>(op) && op->getParentOfType<WorkOp>();
   });
@@ -161,6 +166,17 @@ static bool persists(WorkOp work, const DeviceCounts &counts) {
   return getLaunch(work).getRun() || counts.contains(work);
 }
 
+/// Whether the kernel's only block can clear the status record, which saves the
+/// call a step on the stream.
+static bool canClearStatus(WorkOp work, const DeviceCounts &counts) {
+  return isOneInteger(work.getItems()) && !persists(work, counts);
+}
+
+static bool writesBuffers(OnceOp once) {
+  return once.walk([](memref::StoreOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
 void Outliner::launch(WorkOp work, int64_t number, ValueRange maps,
                       ValueRange captured) {
   LaunchAttr shape = getLaunch(work);
@@ -178,10 +194,13 @@ void Outliner::launch(WorkOp work, int64_t number, ValueRange maps,
     cf::AssertOp::create(b, fits, "a GPU kernel takes at most 2^31 blocks");
   }
   // What is done once is done without items, too.
-  if (!work.getOps<OnceOp>().empty())
+  if (llvm::any_of(work.getOps<OnceOp>(), writesBuffers))
     blocks = blocks.max(1);
 
   Values parameters(maps), scalars;
+  if (mayFail && canClearStatus(work, counts))
+    scalars.push_back(
+        host.call("braidRtGpuClaimStatus", host.getI64Type(), {}));
   if (mayFail)
     scalars.push_back(host.call("braidRtGpuStatus", host.getPointerType(), {}));
   for (Value value : captured) {
@@ -289,21 +308,50 @@ void Outliner::dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first,
            [&] { dispatch(work, roles.drop_front(), end, thread, known); });
 }
 
-void Outliner::fill(WorkOp work, IRMapping known, Value status) {
-  if (status) {
-    Value word = LLVM::LoadOp::create(b, b.getI64Type(), status,
-                                      sizeof(int64_t), /*isVolatile=*/true);
-    b.when(b.of(word) > 0, [&] { NVVM::Exit::create(b); });
+void Outliner::awaitEarlierKernels(Value status, Value isFirst) {
+  auto exitIf = [&](Int condition) {
+    b.when(condition, [&] { NVVM::Exit::create(b); });
+  };
+  if (startsEarly) {
+    // Compilers move loads of read-only data above the wait, but not above an
+    // exit that depends on something read after it. The exit is never taken.
+    Values time = b.assemble("griddepcontrol.wait;\ngriddepcontrol.launch_"
+                             "dependents;\nmov.u64 $0, %clock64;",
+                             "=l", {}, b.getI64Type());
+    exitIf(b.of(time[0]) < 0);
   }
-  auto onces = llvm::to_vector(work.getOps<OnceOp>());
-  for (OnceOp once : onces) {
+  if (!status)
+    return;
+  b.branch(
+      isFirst ? b.of(isFirst) > 0 : b.truth(false),
+      [&] {
+        b.when(!b.thread(), [&] {
+          b.store(status,
+                  Value(arith::ConstantIntOp::create(b, b.getI64Type(), 0)));
+        });
+        b.syncBlock();
+      },
+      [&] {
+        exitIf(b.of(Value(LLVM::LoadOp::create(b, b.getI64Type(), status,
+                                               sizeof(int64_t),
+                                               /*isVolatile=*/true))) > 0);
+      });
+}
+
+void Outliner::fill(WorkOp work, IRMapping known, Value status, Value isFirst) {
+  auto addOnce = [&](OnceOp once) {
     IRMapping own = known;
     visitUsedValuesDefinedAbove(once->getRegions(), [&](OpOperand *use) {
       obtain(work, use->get(), own);
     });
     for (Operation &op : *once.getBody())
       b.clone(op, own);
-  }
+  };
+  auto onces = llvm::to_vector(work.getOps<OnceOp>());
+  llvm::for_each(llvm::make_filter_range(onces, std::not_fn(writesBuffers)),
+                 addOnce);
+  awaitEarlierKernels(status, isFirst);
+  llvm::for_each(llvm::make_filter_range(onces, writesBuffers), addOnce);
   if (!onces.empty())
     b.syncBlock();
   auto roles = llvm::to_vector(work.getOps<RoleOp>());
@@ -400,7 +448,10 @@ LogicalResult Outliner::outline(WorkOp work) {
       used, [](Value x) { return !matchPattern(x, m_Constant()); });
 
   // 2. Build the kernel.
-  SmallVector<Type> types(maps.size() + mayFail, host.getPointerType());
+  SmallVector<Type> types(maps.size(), host.getPointerType());
+  bool clears = mayFail && canClearStatus(work, counts);
+  types.append(clears, host.getI64Type());
+  types.append(mayFail, host.getPointerType());
   llvm::append_range(types, ValueRange(captured).getTypes());
   b.setInsertionPointToEnd(kernels.getBody());
   auto kernel =
@@ -409,8 +460,11 @@ LogicalResult Outliner::outline(WorkOp work) {
   kernel->setAttr(
       NVVM::NVVMDialect::getMaxntidAttrName(),
       b.getDenseI32ArrayAttr({int32_t(getLaunch(work).getThreads()), 1, 1}));
+  // Blocks with roles get equal shares of the items, so all must run at once.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  b.getI32IntegerAttr(1));
+                  b.getI32IntegerAttr(work.getOps<RoleOp>().empty()
+                                          ? 1
+                                          : getLaunch(work).getResident()));
   for (unsigned i = 0; i < maps.size(); ++i) {
     kernel.setArgAttr(
         i, LLVM::LLVMDialect::getByValAttrName(),
@@ -425,8 +479,10 @@ LogicalResult Outliner::outline(WorkOp work) {
   for (Value value : used)
     if (!known.contains(value))
       b.clone(*value.getDefiningOp(), known);
-  Value status = mayFail ? kernel.getArgument(maps.size()) : Value();
-  fill(work, known, status);
+  for (Value map : kernel.getArguments().take_front(maps.size()))
+    b.assemble("@$0 prefetch.tensormap [$1];", "b,l", {!b.thread(), map});
+  Value status = mayFail ? kernel.getArgument(maps.size() + clears) : Value();
+  fill(work, known, status, clears ? kernel.getArgument(maps.size()) : Value());
   if (failed(lowerOps(kernel, status)))
     return failure();
 

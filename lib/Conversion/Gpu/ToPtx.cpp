@@ -206,17 +206,13 @@ static void defineProgram(ModuleOp module, const model::Gpu &gpu,
     });
     return builder.getAddress(global);
   };
-  StringRef chip = gpu.chip, text(ptx.c_str(), ptx.size() + 1);
-  int64_t capability = 0;
-  chip.drop_front(std::strlen("sm_"))
-      .take_while(llvm::isDigit)
-      .getAsInteger(10, capability);
+  StringRef text(ptx.c_str(), ptx.size() + 1);
   LLVM::GlobalOp code = builder.addGlobal(
       kPtxName, LLVM::LLVMArrayType::get(builder.getI8Type(), text.size()),
       builder.getStringAttr(text), /*isConstant=*/true);
   initialize(builder, builder.symbols.lookup<LLVM::GlobalOp>(kProgramName),
              [&]() -> SmallVector<Value> {
-               return {builder.getAddress(code), integer(capability),
+               return {builder.getAddress(code), integer(gpu.getCapability()),
                        integer(gpu.hasWgmma()),  list(names),
                        integer(names.size()),    list(messages),
                        integer(messages.size()), builder.getNull()};

@@ -34,8 +34,10 @@ def check_syntax(body, threads=32):
         assemble(wrap(body, threads), "sm_90a", strict=False)
 
 
-def run(body, source, result, threads=32, box=None):
+def run(body, source, result, threads=32, box=None, early=False):
     arrays = [cuda.DeviceArray(source), cuda.DeviceArray(result)]
     tensor_map = cuda.tensor_map(arrays[0], box) if box else np.zeros(128, np.uint8)
-    cuda.launch(wrap(body, threads), "snippet", [*arrays, tensor_map], (1,), threads, SHARED_BYTES)
+    cuda.launch(
+        wrap(body, threads), "snippet", [*arrays, tensor_map], (1,), threads, SHARED_BYTES, early
+    )
     return arrays[1].download()
