@@ -10,6 +10,7 @@
 #include "braid/Dialect/Ragged.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -58,6 +59,13 @@ static Size stepBack(Value tensor, unsigned dim) {
         return ofOperand(op.getTiedOpOperand(result)->get(), dim);
       })
       .Case([&](tensor::EmptyOp op) { return Size{op.getDynamicSize(dim)}; })
+      .Case([&](scf::IfOp op) {
+        auto traceYield = [&](scf::YieldOp yield) {
+          return traceSize(yield.getOperand(result.getResultNumber()), dim);
+        };
+        Size size = traceYield(op.thenYield());
+        return size == traceYield(op.elseYield()) ? size : Size();
+      })
       .Case([&](tensor::ExpandShapeOp op) {
         ReassociationIndices alone = {dim};
         SmallVector<ReassociationIndices, 4> all = op.getReassociationIndices();

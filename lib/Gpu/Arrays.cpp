@@ -8,6 +8,7 @@
 
 #include "braid/Analysis/Sizes.h"
 #include "braid/Dialect/Ragged.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -175,14 +176,30 @@ const Array &WorkBuilder::read(Value tensor) {
   return *array;
 }
 
+/// The empty tensor that the branches around `result` share for it, if any.
+static Value findSharedDestination(Value result) {
+  if (!result || !result.hasOneUse())
+    return nullptr;
+  auto use =
+      dyn_cast<bufferization::MaterializeInDestinationOp>(*result.user_begin());
+  auto empty = use ? use.getDest().getDefiningOp<tensor::EmptyOp>() : nullptr;
+  return empty && empty.getType() == result.getType() &&
+                 empty->getParentRegion()->isProperAncestor(
+                     result.getParentRegion())
+             ? empty.getResult()
+             : Value();
+}
+
 const Array &WorkBuilder::write(RankedTensorType type, ArrayRef<Int> sizes,
                                 Value replaced) {
   Values dynamic;
   for (auto [dim, size] : llvm::enumerate(sizes))
     if (type.isDynamicDim(dim))
       dynamic.push_back(size.wide());
-  Array &array = arrays.emplace_back(
-      Array::of(b, tensor::EmptyOp::create(b, type, dynamic)));
+  Value destination = findSharedDestination(replaced);
+  if (!destination || outputs.contains(destination))
+    destination = tensor::EmptyOp::create(b, type, dynamic);
+  Array &array = arrays.emplace_back(Array::of(b, destination));
   if (replaced)
     array.alignment = getAlignment(replaced);
   outputs.insert(array.stored);

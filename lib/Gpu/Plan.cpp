@@ -16,7 +16,11 @@ using namespace braid::device;
 using namespace braid::model;
 
 /// Sequences in a ragged batch are mostly far shorter than a dense operand.
-constexpr int64_t kTypicalLength = 160;
+constexpr int64_t kShortSequence = 48, kLongSequence = 192;
+/// A plan for dynamic sizes is priced on a batch this much larger, which fills
+/// the chip. Further plans take the sizes that do not.
+constexpr int64_t kLargeBatch = 32;
+constexpr size_t kMostPlans = 3;
 
 static Engine getEngine(const Roles &roles, bool tf32) {
   if (getStoredBytes(roles.factor) == 2)
@@ -24,57 +28,76 @@ static Engine getEngine(const Roles &roles, bool tf32) {
   return tf32 && roles.factor.isF32() ? Engine::Tf32 : Engine::Fma;
 }
 
-static GpuProblem describe(const Roles &roles, Nominal nominal) {
+static Roles getRoles(const AnalyzedChain &analyzed, Engine engine) {
+  Roles roles = llvm::cantFail(findRoles(analyzed));
+  return engine == Engine::Wgmma ? llvm::cantFail(findWgmmaRoles(roles))
+                                 : roles;
+}
+
+static Chain getSized(const Roles &roles, Nominal nominal) {
   Chain chain = roles.getChain();
   if (chain.perSegment)
     for (const LoopGroup *role : {&roles.m, &roles.l})
       if (!role->empty() && !chain.loops[role->front()].typical)
-        chain.loops[role->front()].typical = kTypicalLength;
-  return describeProblem(roles, withNominalSizes(chain, nominal));
+        chain.loops[role->front()].typical =
+            nominal == Nominal::Short ? kShortSequence : kLongSequence;
+  return withNominalSizes(chain, nominal);
 }
 
-static device::Plan price(const Roles &roles, const GpuTiling &tiling,
+static GpuProblem describe(const Roles &roles, Nominal nominal) {
+  return describeProblem(roles, getSized(roles, nominal));
+}
+
+/// The loops whose sizes, which the host knows at run time, set the blocks.
+static LoopGroup getVaryingLoops(const Roles &roles) {
+  LoopGroup loops;
+  for (LoopId loop : llvm::concat<const LoopId>(roles.batch, roles.m, roles.n))
+    if (!roles.getChain().perSegment &&
+        roles.getChain().loops[loop].extent == kDynamic)
+      loops.push_back(loop);
+  return loops;
+}
+
+static int64_t getFewestItems(const Gpu &gpu) { return gpu.processors / 2; }
+
+static device::Plan price(const GpuProblem &problem, const GpuTiling &tiling,
                           const Gpu &gpu) {
-  GpuProblem problem = describe(roles, Nominal::Long);
   return {tiling, getFootprint(problem, tiling, gpu),
           estimateCost(problem, tiling, gpu)};
 }
 
-llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed,
-                                               const Gpu &gpu,
-                                               PlanOptions options) {
-  llvm::Expected<Roles> roles = findRoles(analyzed);
-  if (!roles)
-    return roles.takeError();
+/// The tiling with the least product of its times on the `problems`, which
+/// weighs them alike. The plan's cost is that of the last.
+static llvm::Expected<device::Plan> choosePlan(
+    const Roles &roles, const Gpu &gpu, PlanOptions options,
+    function_ref<SmallVector<GpuProblem, 2>(const Roles &)> getProblems) {
   SmallVector<std::pair<Roles, Engine>, 2> ways = {
-      {*roles, getEngine(*roles, options.tf32)}};
+      {roles, getEngine(roles, options.tf32)}};
   std::string declined;
   if (gpu.hasWgmma() && ways.front().second == Engine::Mma) {
-    llvm::Expected<Roles> single = findWgmmaRoles(*roles);
+    llvm::Expected<Roles> single = findWgmmaRoles(roles);
     if (single)
       ways.emplace_back(*single, Engine::Wgmma);
     declined = single ? "the model expects it to be slower"
                       : toString(single.takeError());
   }
 
-  // The product of the times at short and long sizes weighs both alike.
   std::mt19937_64 random(options.seed);
-  std::optional<Plan> best;
+  std::optional<device::Plan> best;
   double least = std::numeric_limits<double>::infinity();
   for (auto &[own, engine] : ways) {
-    GpuProblem brief = describe(own, Nominal::Short),
-               full = describe(own, Nominal::Long);
-    SmallVector<GpuTiling> tilings = listTilings(full, engine, gpu);
+    SmallVector<GpuProblem, 2> problems = getProblems(own);
+    SmallVector<GpuTiling> tilings = listTilings(problems.back(), engine, gpu);
     if (options.seed && !tilings.empty())
       tilings = {GpuTiling(tilings[random() % tilings.size()])};
     for (const GpuTiling &tiling : tilings) {
-      double score = options.seed ? random()
-                                  : estimateCost(brief, tiling, gpu).cycles *
-                                        estimateCost(full, tiling, gpu).cycles;
+      double score = 1;
+      for (const GpuProblem &problem : problems)
+        score *=
+            options.seed ? random() : estimateCost(problem, tiling, gpu).cycles;
       if (score < least) {
         least = score;
-        best = Plan{tiling, getFootprint(full, tiling, gpu),
-                    estimateCost(full, tiling, gpu)};
+        best = price(problems.back(), tiling, gpu);
       }
     }
   }
@@ -85,10 +108,88 @@ llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed,
   return *best;
 }
 
-void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
+llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed,
+                                               const Gpu &gpu,
+                                               PlanOptions options) {
+  llvm::Expected<Roles> roles = findRoles(analyzed);
+  if (!roles)
+    return roles.takeError();
+  int64_t copies =
+      options.seed || getVaryingLoops(*roles).empty() ? 1 : kLargeBatch;
+  llvm::Expected<Plan> plan =
+      choosePlan(*roles, gpu, options, [&](const Roles &own) {
+        SmallVector<GpuProblem, 2> problems = {describe(own, Nominal::Short),
+                                               describe(own, Nominal::Long)};
+        for (GpuProblem &problem : problems)
+          problem.batch *= copies;
+        return problems;
+      });
+  if (plan && copies > 1)
+    plan->cost = estimateCost(
+        describe(getRoles(analyzed, plan->tiling.engine), Nominal::Long),
+        plan->tiling, gpu);
+  return plan;
+}
+
+SmallVector<device::Plan, 1>
+device::planSmallerSizes(const AnalyzedChain &analyzed, const Plan &first,
+                         const Gpu &gpu, PlanOptions options) {
   Roles roles = llvm::cantFail(findRoles(analyzed));
-  if (t.engine == Engine::Wgmma)
-    roles = llvm::cantFail(findWgmmaRoles(roles));
+  LoopGroup varying = getVaryingLoops(roles);
+  Chain sized = getSized(roles, Nominal::Long);
+  double share = 1;
+  auto getProblem = [&](const Roles &own) {
+    GpuProblem problem = describeProblem(own, sized);
+    problem.bytes *= share;
+    return problem;
+  };
+
+  SmallVector<Plan, 1> plans = {first};
+  while (!varying.empty() && !options.seed && plans.size() < kMostPlans) {
+    // Shrink until the last plan has half of the blocks that it needs.
+    GpuTiling last = plans.back().tiling;
+    Roles own = getRoles(analyzed, last.engine);
+    auto countItems = [&] {
+      return estimateCost(getProblem(own), last, gpu).items;
+    };
+    for (LoopId loop : varying)
+      for (int64_t &extent = sized.loops[loop].extent;
+           extent > 1 && 2 * countItems() > getFewestItems(gpu); share /= 2)
+        extent /= 2;
+    if (countItems() >= getFewestItems(gpu))
+      break;
+    Plan next =
+        llvm::cantFail(choosePlan(roles, gpu, options, [&](const Roles &each) {
+          return SmallVector<GpuProblem, 2>{getProblem(each)};
+        }));
+    if (next.cost.items <= countItems())
+      break;
+    next.isForSmallerSizes = true;
+    plans.push_back(next);
+  }
+  return plans;
+}
+
+Value device::buildFillsChip(OpBuilder &builder, const AnalyzedChain &analyzed,
+                             ValueRange extents, const GpuTiling &tiling,
+                             const Gpu &gpu) {
+  Roles roles = getRoles(analyzed, tiling.engine);
+  DeviceBuilder b(analyzed.op->getLoc(), builder);
+  auto count = [&](const LoopGroup &role, int64_t tile) {
+    Int total = b.wide(1);
+    for (LoopId loop : role)
+      total = total * b.of(extents[loop]);
+    return total.ceilDiv(tile);
+  };
+  Int items = count(roles.batch, 1) * count(roles.m, tiling.m) *
+              count(roles.n, tiling.n);
+  if (tiling.part)
+    items = items * count(roles.isChain() ? roles.l : roles.k, tiling.part);
+  return items >= getFewestItems(gpu);
+}
+
+void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
+  Roles roles = getRoles(analyzed, t.engine);
   ChainOp op = analyzed.op;
   MLIRContext *context = op.getContext();
   Builder builder(context);
@@ -196,5 +297,5 @@ FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed,
   if (std::optional<std::string> fault =
           findFault(describe(*roles, Nominal::Long), t, gpu))
     return reject(*fault);
-  return price(*roles, t, gpu);
+  return price(describe(*roles, Nominal::Long), t, gpu);
 }

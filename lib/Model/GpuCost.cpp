@@ -129,15 +129,17 @@ GpuCost braid::model::estimateCost(const GpuProblem &p, const GpuTiling &t,
     alone = (step.tensor + step.scalar) *
                 std::max(1.0, kLoneWarpSlowdown * kSchedulers / warps) +
             step.shared / 2 + barriers * kStepLatency;
-  else if (warps == kGroupWarps)
-    alone = products + kLoneWarpSlowdown * step.scalar * 0.75 +
+  else // Each warpgroup waits for its product, and then takes its softmax.
+    alone = (products + kLoneWarpSlowdown * step.scalar) * kGroupWarps / warps +
             (barriers - 1) * kStepLatency;
   // wgmma still holds one stage when it starts on the next.
   double ahead = t.stages - (isWgmma && !p.isChain() ? 1.5 : 1);
   double fetches = p.isChain() ? barriers - 1 : 1;
-  alone = std::max({alone, busy,
-                    fetches * gpu.memoryLatency / ahead *
-                        std::max(0.0, 1 - ahead / (steps * fetches))});
+  double waiting = fetches * gpu.memoryLatency / ahead *
+                   std::max(0.0, 1 - ahead / (steps * fetches));
+  // Latency varies, so some of it shows even where its mean is hidden.
+  alone = std::max({alone, busy, waiting}) +
+          kExposed * (waiting + std::min(alone, busy));
 
   // 3. An item adds its first fetch and its stores.
   double first = f.rings[kA].tiles == 1 ? f.rings[kA].tileBytes : 0;
@@ -171,7 +173,7 @@ GpuCost braid::model::estimateCost(const GpuProblem &p, const GpuTiling &t,
                 kExposed * std::min(processor, chip);
   if (t.part)
     cost.cycles +=
-        gpu.launchCycles + gpu.memoryLatency +
+        gpu.launchCycles + 2 * gpu.memoryLatency + parts * kStepLatency +
         2.0 * parts * p.batch * p.m * p.n * sizeof(float) / gpu.l2BytesPerCycle;
   return cost;
 }

@@ -53,7 +53,11 @@ static std::optional<model::Gpu> describeGpu(StringRef chip) {
   gpu.tensorFmasPerCycle = 2048;
   gpu.fmasPerCycle = 128;
   gpu.l2Bytes = 50 << 20;
-  gpu.l2BytesPerCycle = 3400;
+  // What GEMMs with 128 by 256 tiles and no multicast are reported to sustain.
+  gpu.processorBytesPerCycle = 56;
+  gpu.l2BytesPerCycle = 4800;
+  // Kernels start while the one before still runs.
+  gpu.launchCycles = 2000;
   gpu.memoryBytesPerCycle = 1700;
   return gpu;
 }

@@ -12,6 +12,7 @@
 #include "braid/Transforms/Planning/PlanChain.h"
 #include "braid/Transforms/Tiling/TileChain.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Transform/IR/TransformDialect.h"
@@ -194,6 +195,7 @@ struct Extension : mlir::transform::TransformDialectExtension<Extension> {
     declareDependentDialect<BraidDialect>();
     // No dialect can be loaded once a script runs.
     declareGeneratedDialect<affine::AffineDialect>();
+    declareGeneratedDialect<bufferization::BufferizationDialect>();
     declareGeneratedDialect<cf::ControlFlowDialect>();
     declareGeneratedDialect<scf::SCFDialect>();
     registerTransformOps<

@@ -23,6 +23,9 @@ struct Plan {
   model::GpuCost cost;
   /// Why wgmma is not used, on a chip that has it, for 16-bit factors.
   std::string declined = "";
+  /// Whether it runs only where another plan has too few blocks. The cost is
+  /// then that of such sizes.
+  bool isForSmallerSizes = false;
 };
 
 struct PlanOptions {
@@ -34,6 +37,20 @@ struct PlanOptions {
 /// The kernel that the model expects to be fastest, or why there is none.
 llvm::Expected<Plan> planChain(const AnalyzedChain &analyzed,
                                const model::Gpu &gpu, PlanOptions options);
+
+/// `first`, and then a plan for the dynamic sizes at which the one before would
+/// leave much of the chip idle, as long as there are such.
+llvm::SmallVector<Plan, 1> planSmallerSizes(const AnalyzedChain &analyzed,
+                                            const Plan &first,
+                                            const model::Gpu &gpu,
+                                            PlanOptions options);
+
+/// Whether the chain's actual sizes give `tiling` enough blocks for the chip.
+mlir::Value buildFillsChip(mlir::OpBuilder &builder,
+                           const AnalyzedChain &analyzed,
+                           mlir::ValueRange extents,
+                           const model::GpuTiling &tiling,
+                           const model::Gpu &gpu);
 
 /// Writes `tiling`, and the loop names that it uses, onto the op.
 void setSchedule(const AnalyzedChain &analyzed, const model::GpuTiling &tiling);

@@ -10,7 +10,10 @@
 #include "GpuPlanner.h"
 #include "Report.h"
 
+#include "braid/Analysis/Extents.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/PatternMatch.h"
 
 using namespace mlir;
@@ -64,6 +67,61 @@ static void hoistPreparations(RewriterBase &rewriter, ChainOp chain) {
       rewriter.moveOpBefore(&op, chain);
 }
 
+/// Replaces the chain by a copy for each of `plans`, in branches that take the
+/// first to fill the chip. All compute into the same tensors.
+static FailureOr<SmallVector<ChainOp>>
+branchOnSizes(RewriterBase &rewriter, const AnalyzedChain &analyzed,
+              ArrayRef<device::Plan> plans, const model::Gpu &gpu) {
+  ChainOp chain = analyzed.op;
+  if (plans.size() == 1)
+    return SmallVector<ChainOp>{chain};
+  IndexBuilder b(chain.getLoc(), rewriter);
+  b.setInsertionPoint(chain);
+  FailureOr<SmallVector<Value>> extents = buildExtents(b, analyzed);
+  if (failed(extents))
+    return failure();
+  SmallVector<Value> destinations;
+  for (auto [id, type] :
+       llvm::zip_equal(analyzed.chain.results, chain.getResultTypes())) {
+    auto tensorType = cast<RankedTensorType>(type);
+    SmallVector<Value> sizes;
+    for (auto [dim, loop] : llvm::enumerate(
+             analyzed.chain.stages[*analyzed.chain.tensors[id].producer].loops))
+      if (tensorType.isDynamicDim(dim))
+        sizes.push_back((*extents)[loop]);
+    destinations.push_back(tensor::EmptyOp::create(b, tensorType, sizes));
+  }
+
+  SmallVector<ChainOp> copies;
+  auto addCopy = [&] {
+    copies.push_back(cast<ChainOp>(b.clone(*chain)));
+    SmallVector<Value> results;
+    for (auto [result, destination] :
+         llvm::zip_equal(copies.back().getResults(), destinations))
+      results.push_back(bufferization::MaterializeInDestinationOp::create(
+                            b, result, destination)
+                            .getResult());
+    scf::YieldOp::create(b, results);
+  };
+  scf::IfOp outermost;
+  for (const device::Plan &plan : plans.drop_back()) {
+    auto branch = scf::IfOp::create(
+        b, chain.getResultTypes(),
+        device::buildFillsChip(b, analyzed, *extents, plan.tiling, gpu),
+        /*withElseRegion=*/true);
+    if (outermost)
+      scf::YieldOp::create(b, branch.getResults());
+    else
+      outermost = branch;
+    b.setInsertionPointToStart(branch.thenBlock());
+    addCopy();
+    b.setInsertionPointToStart(branch.elseBlock());
+  }
+  addCopy();
+  rewriter.replaceOp(chain, outermost);
+  return copies;
+}
+
 FailureOr<SmallVector<ChainOp>>
 braid::planForGpu(RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu,
                   device::PlanOptions options, Fusing fusing,
@@ -93,6 +151,7 @@ braid::planForGpu(RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu,
                  llvm::map_to_vector(partition.parts, [](const Part &part) {
                    return part.stages;
                  }));
+  SmallVector<ChainOp> planned;
   for (auto [op, part] : llvm::zip_equal(chains, partition.parts)) {
     llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
     llvm::Expected<device::Plan> plan =
@@ -100,10 +159,21 @@ braid::planForGpu(RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu,
                  : analyzed.takeError();
     if (!plan)
       return emitError(op.getLoc(), toString(plan.takeError()));
-    device::setSchedule(*analyzed, plan->tiling);
-    reporter.planned(*analyzed, *plan, gpu,
-                     plan->tiling.l ? std::optional(part.unfused.cycles)
-                                    : std::nullopt);
+    SmallVector<device::Plan, 1> plans =
+        device::planSmallerSizes(*analyzed, *plan, gpu, options);
+    FailureOr<SmallVector<ChainOp>> copies =
+        branchOnSizes(rewriter, *analyzed, plans, gpu);
+    if (failed(copies))
+      return failure();
+    for (auto [copy, own] : llvm::zip_equal(*copies, plans)) {
+      AnalyzedChain again = llvm::cantFail(analyzeChain(copy));
+      device::setSchedule(again, own.tiling);
+      reporter.planned(again, own, gpu,
+                       own.tiling.l && !own.isForSmallerSizes
+                           ? std::optional(part.unfused.cycles)
+                           : std::nullopt);
+    }
+    llvm::append_range(planned, *copies);
   }
-  return chains;
+  return planned;
 }

@@ -163,6 +163,8 @@ void Reporter::planned(const AnalyzedChain &analyzed, const device::Plan &plan,
   if (!os)
     return;
   printChain(analyzed);
+  if (plan.isForSmallerSizes)
+    printLine("runs", "where the plan above would leave half of the chip idle");
   if (!plan.declined.empty())
     printLine("no wgmma", plan.declined);
   printLine("work", formatv("{0} item{1} in {2:F2} waves; {3} threads and {4} "

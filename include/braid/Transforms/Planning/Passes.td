@@ -34,7 +34,10 @@ def BraidPlan : Pass<"braid-plan"> {
            "For tests: unless 0, fuse all that can be and draw legal schedules "
            "at random">,
   ];
-  let dependentDialects = ["::braid::BraidDialect"];
+  let dependentDialects = [
+    "::braid::BraidDialect", "::mlir::bufferization::BufferizationDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::scf::SCFDialect"
+  ];
 }
 
 #endif // BRAID_TRANSFORMS_PLANNING_PASSES_TD
