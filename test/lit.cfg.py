@@ -25,6 +25,7 @@ if shutil.which(f"qemu-{platform.machine()}"):
     config.available_features.add("qemu")
 if shutil.which("ptxas"):
     config.available_features.add("ptxas")
+    config.environment["BRAID_TEST_PTXAS"] = "1"
 config.environment["BRAID_CC"] = config.cc
 if os.path.exists(os.path.join(config.braid_build, "lib", "aarch64", "libBraidRuntime.a")):
     config.available_features.add("arm-runtime")

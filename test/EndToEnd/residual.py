@@ -1,4 +1,5 @@
 # RUN: %python %s
+# RUN: %on_sm_90a %python %s
 """The ops outside chains, against NumPy."""
 
 import math

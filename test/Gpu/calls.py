@@ -67,6 +67,13 @@ class Calls(unittest.TestCase):
         for call in calls:
             self.expect(call.download(), call.inputs)
 
+    def test_a_function_without_checks_clears_the_status_record(self):
+        inputs = random_inputs(GRAPH)
+        call = compiled().bind(inputs)
+        call.use_status_record()
+        self.expect(call(), inputs)
+        call.read_status()
+
     def test_a_second_context(self):
         inputs = random_inputs(GRAPH)
         self.expect(compiled().bind(inputs)(), inputs)

@@ -10,7 +10,7 @@ from braid_testing.random_chains import check_seed
 class Chains(unittest.TestCase):
     def check(self, family, count):
         for seed in range(count):
-            check_seed(family, seed)
+            check_seed(family, seed, random_schedule=seed % 3 == 2)
 
     def test_attention(self):
         self.check("attention", 8)

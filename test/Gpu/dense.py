@@ -69,6 +69,20 @@ class Sizes(unittest.TestCase):
             shapes = [(batch, x, 64) for x in (m, length, length)]
             check(graph, random_inputs(graph, shapes), kernel)
 
+    def test_each_plan_of_a_dynamic_size(self):
+        graph = matmul(None, 72, 512)
+        kernel = Kernel(graph.text())
+        for rows in 0, 3, 1100, 4300:
+            check(graph, random_inputs(graph, [(rows, 72), (72, 512)]), kernel)
+
+    def test_padding_takes_no_kernel_of_its_own(self):
+        graph = Graph()
+        image, weights = graph.input([1, 9, 11, 24], "f16"), graph.input([3, 3, 24, 40], "f16")
+        graph.returns(ops.relu(ops.conv(image, weights, "nhwc", 1, padding=1)))
+        kernel = Kernel(graph.text())
+        self.assertEqual(kernel.ptx.count(".entry"), 1)
+        check(graph, kernel=kernel)
+
     def test_few_blocks_and_a_long_sum(self):
         check(matmul(16, 4104, 24))
         graph = Graph()
@@ -153,6 +167,12 @@ class Ranges(unittest.TestCase):
     def test_f32_is_not_rounded_to_tf32(self):
         a, b = np.full((64, 64), 1 + 2**-20, np.float32), np.eye(64, dtype=np.float32)
         check(matmul(64, 64, 64, "f32"), [a, b], tolerance=0)
+
+    def test_tf32_on_request(self):
+        graph = matmul(70, 100, 36, "f32")
+        kernel = Kernel(graph.text(), options=["--tf32"])
+        self.assertIn(".tf32.tf32.", kernel.ptx)
+        check(graph, kernel=kernel, tolerance=5e-3)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 # RUN: %python %s
+# RUN: %on_sm_80 %python %s
 """The manual's ragged examples against NumPy, on seeded lengths with zeros among them."""
 
 import unittest

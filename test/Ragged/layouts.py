@@ -1,4 +1,5 @@
 # RUN: %python %s
+# RUN: %on_sm_80 %python %s
 """Each way into and out of a ragged value, with a function call in between."""
 
 import unittest
