@@ -35,9 +35,9 @@
 // RUN: not braid-run %s --target sm_70 2>&1 | FileCheck %s --check-prefix=UNKNOWN
 // UNKNOWN: error: unknown GPU 'sm_70'; use 'sm_90a' for an H100 or H200
 
-func.func @main(%a: tensor<200x328xf16>, %b: tensor<328x264xf16>, %c: tensor<200x264xf32>)
-    -> tensor<200x264xf32> {
-  %0 = linalg.matmul ins(%a, %b : tensor<200x328xf16>, tensor<328x264xf16>)
-      outs(%c : tensor<200x264xf32>) -> tensor<200x264xf32>
-  return %0 : tensor<200x264xf32>
+func.func @main(%a: tensor<900x328xf16>, %b: tensor<328x776xf16>, %c: tensor<900x776xf32>)
+    -> tensor<900x776xf32> {
+  %0 = linalg.matmul ins(%a, %b : tensor<900x328xf16>, tensor<328x776xf16>)
+      outs(%c : tensor<900x776xf32>) -> tensor<900x776xf32>
+  return %0 : tensor<900x776xf32>
 }

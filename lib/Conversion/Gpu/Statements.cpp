@@ -29,7 +29,7 @@ using model::kWarpThreads;
 constexpr int64_t kFlagBytes = 4,
                   kExchangeOffset = kMostStatements * kFlagBytes;
 constexpr int64_t kExchangeBytes = kVectorBytes;
-constexpr size_t kMostExchanged =
+[[maybe_unused]] constexpr size_t kMostExchanged =
     (kStatementBytes - kExchangeOffset) / kExchangeBytes;
 
 /// The loops of `op` in which no two iterations write the same element.

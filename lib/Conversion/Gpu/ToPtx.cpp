@@ -31,7 +31,10 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/Analysis/LoopInfo.h"
+#include "llvm/IR/Dominators.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -145,6 +148,21 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
+/// ptxas unrolls a pipeline of few steps, and then takes up to three times the
+/// registers that the plan has counted.
+static void keepPipelineRolled(llvm::Function &kernel) {
+  if (llvm::none_of(llvm::instructions(kernel), [](llvm::Instruction &op) {
+        auto *call = dyn_cast<llvm::CallInst>(&op);
+        return call && call->getIntrinsicID() ==
+                           llvm::Intrinsic::nvvm_cp_async_wait_group;
+      }))
+    return;
+  llvm::DominatorTree dominators(kernel);
+  llvm::LoopInfo loops(dominators);
+  for (llvm::Loop *loop : loops.getLoopsInPreorder())
+    loop->setLoopAlreadyUnrolled();
+}
+
 static FailureOr<std::string> emitPtx(ModuleOp kernels, const model::Gpu &gpu) {
   std::unique_ptr<llvm::TargetMachine> machine = createGpuMachine(gpu);
   if (!machine)
@@ -163,6 +181,7 @@ static FailureOr<std::string> emitPtx(ModuleOp kernels, const model::Gpu &gpu) {
     return failure();
   code->setTargetTriple(machine->getTargetTriple());
   optimize(*code, *machine);
+  llvm::for_each(*code, keepPipelineRolled);
   SmallString<0> ptx;
   llvm::raw_svector_ostream os(ptx);
   llvm::legacy::PassManager passes;
