@@ -118,7 +118,8 @@ GpuFootprint braid::model::getFootprint(const GpuProblem &p, const GpuTiling &t,
     int64_t copied = t.k * (t.m + (p.isChain() ? t.l : t.n)) + t.l * t.n;
     f.registers +=
         words * kMmaSpare + 2 * copied * p.elementBytes / 16 / workers;
-    if (t.engine == Engine::Fma)
+    // Rows of unknown length are copied in two ways, aligned and not.
+    if (t.engine == Engine::Fma || !p.knownK)
       f.registers += kLoadSpare;
   }
   int64_t warpsByRegisters = kSchedulerRegisters /

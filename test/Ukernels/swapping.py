@@ -5,6 +5,7 @@
 """A user's function, or a plugin's provider, takes the place of the generated micro kernel."""
 
 import ctypes
+import itertools
 import sys
 import unittest
 from pathlib import Path
@@ -27,7 +28,7 @@ def calls():
 def products(*sizes, element="f32"):
     graph = Graph()
     x = graph.input(sizes[:2], element)
-    for shape in zip(sizes[1:], sizes[2:], strict=False):
+    for shape in itertools.pairwise(sizes[1:]):
         x = ops.einsum("mk,kn->mn", x, graph.input(shape, element))
     return graph.returns(x)
 

@@ -3,7 +3,6 @@
 """The benchmark's kernels are too large to emulate, but must assemble cleanly."""
 
 from braid_bench.gpu.suites import SMALL, make_suites
-
 from braid_testing.kernel import Kernel, assemble
 
 for name, suite in make_suites({}).items():

@@ -153,7 +153,8 @@ def measure(case: str) -> Iterator[dict[str, Any]]:
     call = _bind(case, workload)
     enter("braid", _record_braid(call))
     (result,) = call.download()
-    errors, absent = {"braid": _verify(workload, result)}, {}
+    errors = {"braid": _verify(workload, result)}
+    absent: dict[str, str] = {}
     ours = torch.from_numpy(result).to(device).float()
     inputs = [torch.from_numpy(x).to(device) for x in workload.inputs]
     versions = f"PyTorch {torch.__version__} on {device}, cuDNN {torch.backends.cudnn.version()}"
