@@ -8,8 +8,10 @@
 // buffers, which is longer than a product of 16 x 16 matrices. If a small
 // function needs none of that, its entry point compares the descriptors with
 // constants and runs the work itself. Any other call goes to the runtime, which
-// also words the errors.
+// also words the errors. Even these comparisons take as long as a product of
+// 4 x 4 matrices, so a caller may ask for the work without them.
 
+#include "Gpu/Kernels.h"
 #include "Lowering.h"
 #include "RuntimeBuilder.h"
 
@@ -28,8 +30,6 @@ using Predicate = LLVM::ICmpPredicate;
 
 /// With more to read than this, the runtime's share of a call is negligible.
 constexpr int64_t kMostOperandBytes = 1 << 20;
-/// Each output is compared with each input.
-constexpr size_t kMostOperands = 8;
 /// Scratch comes from the caller's stack.
 constexpr int64_t kMostScratchBytes = 32 << 10;
 
@@ -48,6 +48,7 @@ public:
 
   bool isPossible();
   void emit(func::FuncOp entry);
+  func::FuncOp emitUnchecked();
 
 private:
   std::optional<Work> getWork(LLVM::CallOp call);
@@ -57,12 +58,17 @@ private:
   void require(Predicate predicate, Value lhs, int64_t rhs);
   Value checkOperand(Value tensors, size_t index, const Parameter &parameter);
   void checkContext(Value context);
-  void run(const Work &work, Value record, Value scratch);
+  void allocate();
+  void run(const Work &work, Value record);
+  void runBody(ValueRange inputs, ValueRange outputs);
 
   RuntimeBuilder &b;
   func::FuncOp body;
   const Signature &signature;
   Block *fallback = nullptr;
+  Value scratch;
+  /// From the values of the body to those of the function being built.
+  IRMapping copies;
   int64_t scratchBytes = 0;
   bool isSerial = true;
 };
@@ -99,14 +105,13 @@ bool DirectCall::needsNoRuntime(Operation *root) {
 }
 
 bool DirectCall::isPossible() {
-  if (signature.inputs.size() + signature.outputs.size() > kMostOperands ||
-      signature.outputs.empty() || b.symbols.lookup(kInitializerName))
+  if (!signature.needsNoDescriptors() || b.symbols.lookup(kInitializerName) ||
+      b.symbols.lookup(kProgramName))
     return false;
   int64_t bytes = 0;
   for (const Parameter &operand :
        llvm::concat<const Parameter>(signature.inputs, signature.outputs)) {
-    if (ShapedType::isDynamicShape(operand.shape) || operand.initialInput ||
-        llvm::is_contained(operand.shape, 0) ||
+    if (llvm::is_contained(operand.shape, 0) ||
         (bytes += bytesOf(operand)) > kMostOperandBytes)
       return false;
   }
@@ -213,7 +218,7 @@ void DirectCall::checkContext(Value context) {
 }
 
 /// Inlines the adapter, so that the record of arguments stays in registers.
-void DirectCall::run(const Work &work, Value record, Value scratch) {
+void DirectCall::run(const Work &work, Value record) {
   auto index = [&](int64_t value) -> Value {
     return arith::ConstantIndexOp::create(b, value);
   };
@@ -227,20 +232,40 @@ void DirectCall::run(const Work &work, Value record, Value scratch) {
     inside.clone(op, mapping);
 }
 
-void DirectCall::emit(func::FuncOp entry) {
-  Block *start = &entry.front();
-  fallback = start->splitBlock(start->begin());
-  b.setInsertionPointToStart(start);
-  Value scratch = b.getNull();
+void DirectCall::allocate() {
+  scratch = b.getNull();
   if (scratchBytes)
     scratch =
         LLVM::AllocaOp::create(b, b.getPointerType(), b.getI8Type(),
                                b.getInteger(scratchBytes), runtime::kAlignment);
-  IRMapping mapping;
   for (auto storage : body.getOps<LLVM::AllocaOp>())
-    mapping.map(storage.getResult(),
+    copies.map(storage.getResult(),
                 LLVM::AllocaOp::create(b, b.getPointerType(),
                                        storage.getElemType(), b.getInteger(1)));
+}
+
+void DirectCall::runBody(ValueRange inputs, ValueRange outputs) {
+  for (Operation &op : body.front().without_terminator()) {
+    auto call = dyn_cast<LLVM::CallOp>(op);
+    if (!call) {
+      if (!isa<LLVM::AllocaOp>(op))
+        b.clone(op, copies);
+    } else if (std::optional<Work> work = getWork(call)) {
+      run(*work, copies.lookup(call.getOperand(1)));
+    } else {
+      ValueRange operands =
+          call.getCallee() == "braidRtInput" ? inputs : outputs;
+      copies.map(call.getResult(),
+                  operands[*getConstantIntValue(call.getOperand(0))]);
+    }
+  }
+}
+
+void DirectCall::emit(func::FuncOp entry) {
+  Block *start = &entry.front();
+  fallback = start->splitBlock(start->begin());
+  b.setInsertionPointToStart(start);
+  allocate();
 
   // 1. Check the arguments.
   for (BlockArgument argument : entry.getArguments())
@@ -271,21 +296,29 @@ void DirectCall::emit(func::FuncOp entry) {
       LLVM::GEPOp::create(
           b, b.getPointerType(), b.getI8Type(), context,
           ArrayRef<LLVM::GEPArg>(offsetof(BraidContext, message))));
-  for (Operation &op : body.front().without_terminator()) {
-    auto call = dyn_cast<LLVM::CallOp>(op);
-    if (!call) {
-      if (!isa<LLVM::AllocaOp>(op))
-        b.clone(op, mapping);
-    } else if (std::optional<Work> work = getWork(call)) {
-      run(*work, mapping.lookup(call.getOperand(1)), scratch);
-    } else {
-      ArrayRef<Value> operands =
-          call.getCallee() == "braidRtInput" ? inputs : outputs;
-      mapping.map(call.getResult(),
-                  operands[*getConstantIntValue(call.getOperand(0))]);
-    }
-  }
+  runBody(inputs, outputs);
   func::ReturnOp::create(b, constant(b.getI32Type(), BRAID_OK));
+}
+
+func::FuncOp DirectCall::emitUnchecked() {
+  size_t inputs = signature.inputs.size();
+  func::FuncOp function = b.beginFunction(
+      body.getName() + ".unchecked",
+      SmallVector<Type>(inputs + signature.outputs.size(), b.getPointerType()));
+  allocate();
+  runBody(function.getArguments().take_front(inputs),
+          function.getArguments().drop_front(inputs));
+  func::ReturnOp::create(b);
+  return function;
+}
+
+void braid::addUncheckedCall(RuntimeBuilder &builder, StringRef name,
+                             func::FuncOp body, const Signature &signature) {
+  DirectCall call(builder, body, signature);
+  func::FuncOp function = call.isPossible() ? call.emitUnchecked() : nullptr;
+  builder.beginFunction(name, {}, builder.getPointerType()).setPublic();
+  func::ReturnOp::create(builder, function ? builder.getAddress(function)
+                                           : builder.getNull());
 }
 
 void braid::addDirectCall(RuntimeBuilder &builder, func::FuncOp entry,

@@ -250,8 +250,7 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
   };
   func::FuncOp entry = define(name, program ? "braidRtGpuCall" : "braidRtCall",
                               /*numArguments=*/3);
-  if (!program)
-    addDirectCall(builder, entry, body, signature);
+  addDirectCall(builder, entry, body, signature);
   define(getSizesName(name), program ? "braidRtGpuSizes" : "braidRtSizes",
          /*numArguments=*/4);
   builder

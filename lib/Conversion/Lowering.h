@@ -82,6 +82,11 @@ void createEntryPoints(RuntimeBuilder &builder, llvm::StringRef name,
 void addDirectCall(RuntimeBuilder &builder, mlir::func::FuncOp entry,
                    mlir::func::FuncOp body, const Signature &signature);
 
+/// Defines the C function `name`. It returns a function that runs `body` on
+/// plain pointers, or null if `body` needs the runtime.
+void addUncheckedCall(RuntimeBuilder &builder, llvm::StringRef name,
+                      mlir::func::FuncOp body, const Signature &signature);
+
 } // namespace braid
 
 #endif // BRAID_LIB_CONVERSION_LOWERING_H

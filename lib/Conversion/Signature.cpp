@@ -31,6 +31,16 @@ std::string Parameter::str() const {
   return text + runtime::getTypeName(type);
 }
 
+bool Signature::needsNoDescriptors() const {
+  constexpr size_t kMostOperands = 8;
+  return inputs.size() + outputs.size() <= kMostOperands && !outputs.empty() &&
+         llvm::none_of(llvm::concat<const Parameter>(inputs, outputs),
+                       [](const Parameter &operand) {
+                         return ShapedType::isDynamicShape(operand.shape) ||
+                                operand.initialInput;
+                       });
+}
+
 std::string getEntryName(StringRef prefix, StringRef function) {
   std::string name = (prefix + function).str();
   llvm::replace_copy_if(

@@ -223,8 +223,12 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
       return failure();
     askForHugePages(builder);
     outlineWork(builder, module);
-    for (Entry &entry : entries)
+    for (Entry &entry : entries) {
       createEntryPoints(builder, entry.name, entry.function, entry.signature);
+      if (std::string name = getUncheckedName(entry.name);
+          entry.signature.needsNoDescriptors() && !names.contains(name))
+        addUncheckedCall(builder, name, entry.function, entry.signature);
+    }
     module.walk([&](cf::AssertOp op) { lowerAssert(builder, op); });
     module.walk([&](AssertOp op) { lowerAssert(builder, op); });
     annotate(builder, module);

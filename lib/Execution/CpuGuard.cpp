@@ -59,7 +59,10 @@ static void guard(Function &entry, GlobalVariable *passed,
   b.SetInsertPoint(check);
   SmallVector<Value *> parameters(make_pointer_range(outer->args()));
   SmallVector<Value *> arguments(needs);
-  arguments.push_back(parameters.back());
+  // One that finds an unchecked function has no context, and refuses by null.
+  bool isLookup = parameters.empty();
+  Value *null = ConstantPointerNull::get(b.getPtrTy());
+  arguments.push_back(isLookup ? null : parameters.back());
   Value *status =
       b.CreateCall(module.getOrInsertFunction("braidRtCheckCpu", b.getInt32Ty(),
                                               b.getPtrTy(), b.getPtrTy(),
@@ -68,7 +71,7 @@ static void guard(Function &entry, GlobalVariable *passed,
   b.CreateCondBr(b.CreateIsNull(status), remember, refuse);
 
   b.SetInsertPoint(refuse);
-  b.CreateRet(status);
+  b.CreateRet(isLookup ? null : status);
 
   b.SetInsertPoint(remember);
   b.CreateStore(b.getInt8(1), passed)->setAtomic(AtomicOrdering::Monotonic);
@@ -85,8 +88,13 @@ void braid::guardEntryPoints(Module &module, const TargetMachine &machine) {
   for (Function &function : module)
     if (Function *sizes = module.getFunction(getSizesName(function.getName()));
         sizes && !function.isDeclaration() && function.hasExternalLinkage() &&
-        module.getNamedGlobal(getAbiName(function.getName())))
+        module.getNamedGlobal(getAbiName(function.getName()))) {
       entries.append({&function, sizes});
+      if (Function *lookup =
+              module.getFunction(getUncheckedName(function.getName()));
+          lookup && lookup->arg_empty())
+        entries.push_back(lookup);
+    }
   if (entries.empty())
     return;
 

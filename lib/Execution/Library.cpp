@@ -36,7 +36,17 @@ void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os) {
     writeParameters("outputs", entry.signature.outputs, os);
     os << "BraidFunction " << entry.name << ";\nBraidSizesFunction "
        << getSizesName(entry.name) << ";\nextern const int32_t "
-       << getAbiName(entry.name) << ";\n\n";
+       << getAbiName(entry.name) << ";\n";
+    std::string unchecked = getUncheckedName(entry.name);
+    if (entry.signature.needsNoDescriptors() &&
+        none_of(entries,
+                [&](const EntryPoint &x) { return x.name == unchecked; })) {
+      SmallVector<StringRef> types(entry.signature.inputs.size(),
+                                   "const void *");
+      types.append(entry.signature.outputs.size(), "void *");
+      os << "void (*" << unchecked << "(void))(" << join(types, ", ") << ");\n";
+    }
+    os << "\n";
   }
   os << "#ifdef __cplusplus\n}\n#endif\n";
 }

@@ -153,6 +153,14 @@ class Kernel:
         if self.ptx and os.environ.get("BRAID_TEST_PTXAS"):
             assemble(self.ptx, target)
 
+    def find_unchecked(self, entry: str = "main") -> ctypes.c_void_p | None:
+        """The address of the function's form on plain pointers, if it has one."""
+        find = getattr(self._library, f"braid_{entry}_unchecked", None)
+        if not find:
+            return None
+        find.restype = ctypes.c_void_p
+        return ctypes.c_void_p(address) if (address := find()) else None
+
     def bind(
         self,
         inputs: Sequence[Array],

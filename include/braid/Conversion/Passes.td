@@ -122,9 +122,10 @@ def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
   let summary = "Expresses entries, work ops and memory as runtime calls";
   let description = [{
     Each public function `f` becomes the C functions `braid_f` and
-    `braid_f_sizes`, and the constant `braid_f_abi`. Work ops are outlined,
-    equal ones to one function. Allocations draw on the call's scratch, and a
-    failed `cf.assert` becomes the call's status.
+    `braid_f_sizes`, and the constant `braid_f_abi`. One with few operands, all
+    of static size, also gets `braid_f_unchecked`. Work ops are outlined, equal
+    ones to one function. Allocations draw on the call's scratch, and a failed
+    `cf.assert` becomes the call's status.
   }];
   let options = [
     Option<"prefix", "prefix", "std::string", "\"braid_\"",

@@ -37,6 +37,10 @@ struct Signature {
   llvm::SmallVector<Parameter> inputs;
   /// The results, then the memref arguments that the function writes.
   llvm::SmallVector<Parameter> outputs;
+
+  /// Whether plain pointers describe a call: the operands are few, their sizes
+  /// static, and none is both read and written.
+  bool needsNoDescriptors() const;
 };
 
 /// Emits an error if `function` has a type that an entry point cannot take.
@@ -48,6 +52,11 @@ std::string getEntryName(llvm::StringRef prefix, llvm::StringRef function);
 /// The C name of the companion of `entry` that gives sizes.
 inline std::string getSizesName(llvm::StringRef entry) {
   return (entry + "_sizes").str();
+}
+
+/// The C name of the companion of `entry` that finds its unchecked form.
+inline std::string getUncheckedName(llvm::StringRef entry) {
+  return (entry + "_unchecked").str();
 }
 
 /// The C name of the constant that gives the ABI version of `entry`.

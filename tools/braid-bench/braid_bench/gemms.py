@@ -96,7 +96,12 @@ class Gemm(Workload):
         text = graph.returns(ops.cast(ops.einsum("mk,kn->mn", a, b), self.element)).text()
         kernel = compile_kernel(text, self.target, options=(f"--threads={threads}",))
         call = kernel.bind([self.a, self.b], threads, [self.c])
-        run = self.repeat(call.function, *call.arguments)
+        # The small peers check nothing either, once they have handed out a kernel.
+        plain = kernel.find_unchecked() if threads == 1 and name != "braid-checked" else None
+        if plain:
+            run = self.repeat(plain, *map(_pointer, (self.a, self.b, self.c)))
+        else:
+            run = self.repeat(call.function, *call.arguments)
         # The call owns the scratch memory, so the contender keeps it.
         return Contender(
             lambda: (call, run()), self.expected, self.view, kernel.compile_seconds, self.calls
