@@ -240,8 +240,8 @@ void DirectCall::allocate() {
                                b.getInteger(scratchBytes), runtime::kAlignment);
   for (auto storage : body.getOps<LLVM::AllocaOp>())
     copies.map(storage.getResult(),
-                LLVM::AllocaOp::create(b, b.getPointerType(),
-                                       storage.getElemType(), b.getInteger(1)));
+               LLVM::AllocaOp::create(b, b.getPointerType(),
+                                      storage.getElemType(), b.getInteger(1)));
 }
 
 void DirectCall::runBody(ValueRange inputs, ValueRange outputs) {
@@ -256,7 +256,7 @@ void DirectCall::runBody(ValueRange inputs, ValueRange outputs) {
       ValueRange operands =
           call.getCallee() == "braidRtInput" ? inputs : outputs;
       copies.map(call.getResult(),
-                  operands[*getConstantIntValue(call.getOperand(0))]);
+                 operands[*getConstantIntValue(call.getOperand(0))]);
     }
   }
 }

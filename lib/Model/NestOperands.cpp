@@ -277,6 +277,9 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
     whole &= size == buffer.sizes[dim];
     bytes *= size;
   }
+  // No block follows the only one.
+  if (whole && external)
+    return false;
   // With so little arithmetic to hide them, only small blocks keep the fetches
   // flowing evenly.
   if (external)

@@ -30,6 +30,8 @@ constexpr double kLoadDrag = 0.5;
 constexpr double kLaneSumCycles = 4;
 /// A longer fold spends on shuffles what it saves in FMAs.
 constexpr int64_t kLongestFold = 4;
+/// Fewer rows have too few tiles to fetch a whole strip at an even pace.
+constexpr int64_t kLeastFetchingRows = 48;
 /// Beyond this many vectors, a block is more of its best strip.
 constexpr int64_t kSearchedVectors = 64;
 
@@ -86,19 +88,56 @@ static double stepCycles(const Machine &machine, double arithmetic,
          kLoadDrag * loads / machine.loadsPerCycle;
 }
 
+int64_t braid::model::lastVectorLanes(const Machine &machine,
+                                      const OuterProducts &block) {
+  int64_t tail = block.columns == kDynamic ? 0 : block.columns % block.lanes;
+  if (machine.isArm() || block.pairs || tail == 0)
+    return block.lanes;
+  return static_cast<int64_t>(llvm::bit_ceil(uint64_t(tail)));
+}
+
+bool braid::model::interleavesStrips(const Machine &machine,
+                                     const OuterProducts &block,
+                                     int64_t vectors) {
+  return block.pairs && !block.dynamicDepth && block.innerDepth > 1 &&
+         (block.rows == kDynamic ||
+          block.rows > 2 * tallestTile(machine, block, vectors)) &&
+         block.depth * vectors * machine.vectorBytes / 2 <=
+             kMostInterleavedBytes;
+}
+
+bool braid::model::fetchesNextStrip(const Machine &machine,
+                                    const OuterProducts &block, int64_t pitch,
+                                    double bytes) {
+  return pitch > widestTile(machine) * machine.vectorBytes &&
+         (block.rows == kDynamic || block.rows >= kLeastFetchingRows) &&
+         llvm::all_of(machine.caches, [&](const Cache &cache) {
+           return cache.shared || 2 * bytes > cache.bytes;
+         });
+}
+
 double braid::model::tileCycles(const Machine &machine,
                                 const OuterProducts &block, RegisterTile tile,
-                                int64_t fold) {
+                                std::optional<int64_t> lastFold) {
+  int64_t fold = lastFold.value_or(1);
   double rows = tile.rows, plain = tile.vectors - (fold > 1);
   double arithmetic = rows * plain, loads = tile.vectors;
   if (plain > 0)
     loads += multipliesByLane(machine, block) ? rows / block.lanes : rows;
+  // A core that takes one full vector a cycle takes two of half the length.
+  if (lastFold == 1 && machine.fmasPerCycle < 2 &&
+      lastVectorLanes(machine, block) < block.lanes) {
+    arithmetic -= rows / 2;
+    loads -= tile.vectors == 1 ? loads / 2 : 0.5;
+  }
   double steps = block.depth, ends = 0;
   if (block.pairs) {
-    // Each vector is two loads, interleaved.
     steps /= 2;
-    arithmetic += tile.vectors;
-    loads += tile.vectors;
+    // Each vector is two loads and a shuffle, unless the strip did that.
+    if (!interleavesStrips(machine, block, tile.vectors)) {
+      arithmetic += tile.vectors;
+      loads += tile.vectors;
+    }
   }
   if (fold > 1) {
     // One FMA and one load serve `fold` steps of a row, and each step costs a
@@ -127,8 +166,10 @@ double braid::model::tileCycles(const Machine &machine,
 /// A tile's cycles are convex in its rows, and less than those of two tiles
 /// that share them. So no split of a strip beats the even one.
 static double stripCycles(const Machine &machine, const OuterProducts &block,
-                          int64_t vectors, int64_t fold = 1) {
+                          int64_t vectors, std::optional<int64_t> fold = {}) {
   double total = 0;
+  if (interleavesStrips(machine, block, vectors))
+    total = static_cast<double>(block.depth * vectors) / machine.storesPerCycle;
   for (Run run : splitEvenly(block.rows == kDynamic ? kTypicalRows : block.rows,
                              tallestTile(machine, block, vectors)))
     total += run.count * tileCycles(machine, block, {run.size, vectors}, fold);
@@ -201,28 +242,34 @@ Split braid::model::splitBlock(const Machine &machine,
     }
   }
 
-  // 3. End in a folded strip, if that is cheaper.
+  // 3. End in a strip with a short or a folded vector, if that is cheaper.
   Split split{{}, least[vectors]};
-  Strip folded{0, 1, longestFold(machine, block)};
-  for (int64_t width = 1; width <= widest && folded.fold > 1; ++width) {
-    double cycles = least[vectors - width] +
-                    stripCycles(machine, block, width, folded.fold);
-    if (cycles < split.cycles) {
-      split.cycles = cycles;
-      folded.vectors = width;
+  Strip ending{0, 1};
+  auto offerEnding = [&](int64_t fold) {
+    for (int64_t width = 1; width <= widest; ++width) {
+      double cycles =
+          least[vectors - width] + stripCycles(machine, block, width, fold);
+      if (cycles < split.cycles) {
+        split.cycles = cycles;
+        ending = {width, 1, fold};
+      }
     }
-  }
+  };
+  if (lastVectorLanes(machine, block) < block.lanes)
+    offerEnding(1);
+  if (int64_t fold = longestFold(machine, block); fold > 1)
+    offerEnding(fold);
 
   // 4. Put equal strips together, as they share their code.
   llvm::SmallVector<int64_t, 9> counts(widest + 1);
   counts[best] = bulk;
-  for (int64_t left = vectors - folded.vectors; left > 0; left -= last[left])
+  for (int64_t left = vectors - ending.vectors; left > 0; left -= last[left])
     ++counts[last[left]];
   for (int64_t width = widest; width > 0; --width)
     if (counts[width])
       split.strips.push_back({width, counts[width]});
-  if (folded.vectors)
-    split.strips.push_back(folded);
+  if (ending.vectors)
+    split.strips.push_back(ending);
   return split;
 }
 

@@ -244,6 +244,11 @@ int64_t SearchSpace::cacheTile(const Schedule &draft, unsigned product,
   int64_t width = panel(draft, product);
   int64_t depth = std::max(half(0) / width, kSeedStream);
   std::optional<Role> role = roles[product].of(loop);
+  // A matrix that is read in one pass has no panel to keep, only rows to
+  // stream.
+  if ((!own.rows || extent(*own.rows) <= kFewUses) && products.size() == 1 &&
+      roles[product].of(own.lanes) != Role::Reduction)
+    return role == Role::Reduction ? kShortReduction : kWhole;
   if (role == Role::Reduction)
     return depth;
   if (loop == own.lanes)

@@ -385,9 +385,16 @@ std::variant<Plan, Illegal> Solver::run() {
   std::vector<Draft> drafts = seeds();
   // A lone product has few drafts, and its large operands decide between them
   // only once they are blocked and packed.
-  if (space.countProducts() == 1)
+  if (space.countProducts() == 1) {
+    // Items of one panel each rule out the orders that have panels inside.
+    for (Draft draft : std::vector<Draft>(drafts)) {
+      for (Tile &tile : draft.schedule.parallel)
+        tile.size = space.isBatch(tile.loop) ? tile.size : kWhole;
+      drafts.push_back(judge(std::move(draft.schedule)));
+    }
     for (Draft &draft : drafts)
       fitOrders(draft, 0);
+  }
   keepBest(drafts, kSemifinalists, kSemifinalMargin, &Score::work);
   if (drafts.front().score.time == kInfinity)
     return *refusal;

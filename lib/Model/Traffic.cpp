@@ -23,12 +23,16 @@ constexpr int64_t kPageBytes = 2 << 20;
 /// Beyond the first cache, small pages land in the sets at random, so the few
 /// that crowded rows share overflow this much sooner.
 constexpr double kScatteredCrowding = 2;
+/// A shared cache also serves the cores that a call does not use.
+constexpr int64_t kLeastSharers = 4;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
+/// Such a line takes this many times as long from main memory as one of a run.
+constexpr double kLateFromMemory = 4;
 /// The first cache's prefetcher follows runs that lie closer than this.
 constexpr int64_t kLongestPitch = 2048;
 /// The runs that a prefetcher can follow at once.
-constexpr double kStreams = 16;
+constexpr double kStreams = 8;
 /// The share of a transfer that is waited for, in a product that has arithmetic
 /// to do meanwhile and in any other step.
 constexpr double kExposedInProduct = 0.15;
@@ -63,12 +67,16 @@ struct Use {
   bool inProduct = false;
   /// Whether that product reads it in one pass and fetches it a block ahead.
   bool fetchedAhead = false;
+  /// The caches whose misses are asked for in time, however short the runs.
+  unsigned promptLevels = 0;
   /// Whether a scratch buffer is moved here, so that the loops outside come
   /// back to the same bytes.
   bool placed = false;
   /// Reuses within the part that miss; first uses are left to the parts around.
   PerLevel filled = {}, writtenBack = {};
   double stallCycles = 0;
+  /// The part of those for which main memory stands idle.
+  double idleCycles = 0;
 
   void addMisses(const Use &other) {
     for (unsigned level = 0; level < kMaxLevels; ++level) {
@@ -76,6 +84,7 @@ struct Use {
       writtenBack[level] += other.writtenBack[level];
     }
     stallCycles += other.stallCycles;
+    idleCycles += other.idleCycles;
   }
   void repeatMisses(double times) {
     for (unsigned level = 0; level < kMaxLevels; ++level) {
@@ -83,6 +92,7 @@ struct Use {
       writtenBack[level] *= times;
     }
     stallCycles *= times;
+    idleCycles *= times;
   }
 };
 
@@ -201,7 +211,8 @@ static double reach(const Footprint &footprint, const Cache &cache) {
 double TrafficModel::lost(const Use &use, const Cache &cache, double distance,
                           llvm::ArrayRef<Use> neighbours,
                           double scatter) const {
-  double capacity = cache.shared ? cache.bytes / workers : cache.bytes;
+  double capacity =
+      cache.bytes / (cache.shared ? std::max(workers, kLeastSharers) : 1);
   // A neighbour that overflows its few sets leaves the others alone.
   double spared = 1;
   for (const Use &other : neighbours) {
@@ -246,9 +257,14 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
       use.writtenBack[level] += bytes * missed;
     if (level && use.fetchedAhead)
       continue;
-    bool followed = level == 0 && own.pitch < kLongestPitch;
-    use.stallCycles += bytes * awaited * cyclesPerByte[level] *
-                       (followed ? exposed : exposed + late);
+    bool followed =
+        level < use.promptLevels || (level == 0 && own.pitch < kLongestPitch);
+    double cycles = bytes * awaited * cyclesPerByte[level];
+    double waits = followed ? 0 : cycles * late;
+    // Nothing depends on the first write of a line, so many wait together.
+    if (level + 1 == levels && !(coldLevels && use.written))
+      use.idleCycles += waits *= kLateFromMemory;
+    use.stallCycles += cycles * exposed + waits;
   }
 }
 
@@ -391,8 +407,25 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, block.extent(tile.loop))));
   Part part = leaf(step, blocks.back());
+  // Fetching the next strip helps with an operand's first use in this product,
+  // and not where the lines of one strip evict each other from a later cache.
+  for (Use &use : llvm::drop_end(part.uses)) {
+    const Buffer &buffer = nest.buffers[use.view->buffer];
+    if (shape.dot || step.streamed || !moves(own.lanes, *use.view) ||
+        (own.rows && moves(*own.rows, *use.view)) ||
+        buffer.kind != Buffer::Kind::External ||
+        buffer.sizes.back() == kDynamic)
+      continue;
+    double bytes = buffer.elementBytes;
+    for (int64_t size : sizes[use.view->buffer])
+      bytes *= size;
+    use.promptLevels =
+        fetchesNextStrip(machine, shape.outer, use.footprint.pitch, bytes);
+  }
   for (size_t i = tiles.size(); i-- > 0;)
     repeat(part, tiles[i], blocks[i]);
+  for (Use &use : part.uses)
+    use.promptLevels *= levels;
   return part;
 }
 
@@ -473,6 +506,7 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
                                cyclesPerByte[level] *
                                (level && use.fetchedAhead ? kFetchedAhead : 1);
     }
+    result.transferCycles += use.idleCycles;
     result.stallCycles += use.stallCycles;
   }
   return result;

@@ -104,7 +104,8 @@ void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   addOptimization(pm, options);
   addBuffers(pm, options);
   pm.addPass(createBraidKernelsToPtx());
-  addUkernelExpansion(pm, options.provider);
+  pm.addPass(
+      createBraidExpandUkernels({options.provider, /*intrinsics=*/true}));
   addLoweringToLlvm(pm);
 }
 

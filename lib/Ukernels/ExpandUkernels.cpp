@@ -91,6 +91,7 @@ struct ExpandUkernelsPass
     FailureOr<model::Machine> machine = getMachine(ukernel);
     if (failed(machine))
       return failure();
+    machine->bf16DotProducts &= intrinsics;
     Attribute own = chosen ? chosen : ukernel->getAttr("provider");
     if (own && !isa<Provider>(own))
       return emitError(ukernel->getLoc())

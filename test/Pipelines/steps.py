@@ -114,6 +114,13 @@ class Steps(unittest.TestCase):
             x = ops.gelu(ops.conv(x, weights, "nhwc", padding=shape[0] // 2))
         self.check_every_step(graph.returns(x), random_inputs(graph))
 
+    def test_bf16_leaves_no_intrinsic_behind(self) -> None:
+        graph = Graph()
+        a, b = graph.input([50, 20], "bf16"), graph.input([20, 19], "bf16")
+        text = graph.returns(ops.einsum("mk,kn->mn", a, b)).text()
+        self.assertNotIn("llvm.", pipe(text, "braid-opt", "--braid-to-vector=target=znver4"))
+        self.assertIn("dpbf16ps", pipe(text, "braid-opt", "--braid-cpu-pipeline=target=znver4"))
+
     def test_a_slice_with_gaps_into_a_product(self) -> None:
         graph = Graph()
         whole, part = (graph.input([None] * 3) for _ in range(2))

@@ -100,6 +100,19 @@ class Tails(unittest.TestCase):
             )
             self.check_static(target, shapes[1:], "products = [<lanes = k, rows = m>]")
 
+    def test_tall_blocks(self):
+        """They interleave their bf16 once, or fetch the next strip of a large operand."""
+        for target in TARGETS:
+            shapes = [(61, 19, 33), (45, 70, 8), (50, 3, 2), (47, 33, 300)]
+            self.check_static(target, shapes, element="bf16")
+            self.check_static(
+                target,
+                shapes[3:],
+                "products = [<nest = [k = 77], lanes = n, rows = m>]",
+                element="bf16",
+            )
+            self.check_static(target, [(49, 4099, 67)])
+
     def test_every_dynamic_tail(self):
         for target, element in itertools.product(TARGETS, ["f32", "bf16"]):
             kernel = Kernel(product("main", [None] * 3, IN_PLACE, element), target)

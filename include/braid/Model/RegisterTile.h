@@ -19,6 +19,9 @@ namespace braid::model {
 /// Stands in for a number of rows, or of steps, that is known only at run time.
 constexpr int64_t kTypicalRows = 64;
 
+/// The interleaved pairs of a strip are on the stack, and in the nearest cache.
+constexpr int64_t kMostInterleavedBytes = 32 << 10;
+
 /// Accumulators that stay in registers for a whole sum.
 struct RegisterTile {
   int64_t rows;
@@ -48,6 +51,8 @@ struct OuterProducts {
   bool indirectRows = false;
   /// Whether the operands are bf16, and one instruction takes two steps.
   bool pairs = false;
+  /// Whether the steps are known only at run time, and `depth` is a guess.
+  bool dynamicDepth = false;
   /// What the user asks for; 0 leaves a side to the model.
   RegisterTile limit = {0, 0};
 };
@@ -82,9 +87,23 @@ int64_t tallestTile(const Machine &machine, const OuterProducts &block,
 /// Whether one load brings a vector of scalars, to be multiplied by lane.
 bool multipliesByLane(const Machine &machine, const OuterProducts &block);
 
-/// Cycles for the whole sum of one tile of `block`.
+/// The lanes of the shortest register that holds the last vector of `block`.
+int64_t lastVectorLanes(const Machine &machine, const OuterProducts &block);
+
+/// Whether each strip of `block` interleaves its pairs of steps once, in
+/// scratch, and not again in each tile.
+bool interleavesStrips(const Machine &machine, const OuterProducts &block,
+                       int64_t vectors);
+
+/// Whether each strip of `block` fetches the next, of an operand of `bytes`
+/// whose steps are `pitch` bytes apart, too far for the hardware to follow.
+bool fetchesNextStrip(const Machine &machine, const OuterProducts &block,
+                      int64_t pitch, double bytes);
+
+/// Cycles for the whole sum of one tile of `block`. A tile at the block's end
+/// has a `fold`, which is 1 if its last vector is just as short as it can be.
 double tileCycles(const Machine &machine, const OuterProducts &block,
-                  RegisterTile tile, int64_t fold = 1);
+                  RegisterTile tile, std::optional<int64_t> fold = {});
 
 /// The strips that cover `block` in the fewest cycles, with the rows of each
 /// split evenly by its tallest tile. Dynamic columns give the one best strip.

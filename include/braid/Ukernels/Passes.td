@@ -28,7 +28,9 @@ def BraidExpandUkernels : Pass<"braid-expand-ukernels"> {
   let options = [
     Option<"provider", "provider", "std::string", "",
            "Use this provider for every op: vector, linalg, call:FUNCTION or "
-           "any provider's attribute">
+           "any provider's attribute">,
+    Option<"intrinsics", "intrinsics", "bool", "false",
+           "Allow the target's LLVM intrinsics, which bf16 dot products need">
   ];
   let dependentDialects = [
     "::braid::BraidDialect", "::mlir::LLVM::LLVMDialect",

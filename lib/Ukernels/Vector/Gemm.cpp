@@ -37,6 +37,8 @@ GemmEmitter::GemmEmitter(KernelBuilder &b, GemmOp op,
 GemmEmitter::Tile GemmEmitter::moved(Tile tile, unsigned loop, Value steps) {
   for (Cursor &cursor : tile.cursors)
     cursor = b.advance(cursor, loop, steps);
+  if (tile.pairs)
+    tile.pairs = b.advance(*tile.pairs, loop, steps);
   tile.indices[loop] = steps;
   return tile;
 }
@@ -44,7 +46,13 @@ GemmEmitter::Tile GemmEmitter::moved(Tile tile, unsigned loop, Value steps) {
 Value GemmEmitter::offsetOf(const Tile &tile, int64_t column) {
   if (tile.lastOffset && column == tile.columns.vectors - 1)
     return tile.lastOffset;
-  return b.index(column * (isDot ? 1 : b.lanes));
+  return b.index(column * (isDot ? 1 : shape.lanes));
+}
+
+llvm::SaveAndRestore<int64_t> GemmEmitter::enterColumn(const Tile &tile,
+                                                       int64_t column) {
+  bool isShort = tile.lastWidth && column == tile.columns.vectors - 1;
+  return {b.lanes, isShort ? tile.lastWidth : shape.lanes};
 }
 
 Cursor GemmEmitter::cell(const Tile &tile, unsigned operand, int64_t row,
@@ -106,13 +114,17 @@ void GemmEmitter::finish(const Tile &tile, int64_t row, int64_t column,
 GemmEmitter::Values GemmEmitter::emitTile(Tile tile, Values first) {
   lookAhead(tile);
   int64_t columns = tile.columns.vectors;
-  Values sums(tile.rows * columns, b.splat(element, 0));
-  if (op.getAccumulate() && !isDot)
-    for (auto [at, start] : llvm::enumerate(sums))
-      start = startOf(tile, at / columns, at % columns);
+  Values sums;
+  for (int64_t at = 0; at < tile.rows * columns; ++at) {
+    auto inside = enterColumn(tile, at % columns);
+    sums.push_back(op.getAccumulate() && !isDot
+                       ? startOf(tile, at / columns, at % columns)
+                       : b.splat(element, 0));
+  }
   sums = sum(tile, reductions, sums, first);
   for (auto [at, result] : llvm::enumerate(sums)) {
     int64_t row = at / columns, column = at % columns;
+    auto inside = enterColumn(tile, column);
     if (isDot)
       result = vector::ReductionOp::create(
           b, vector::CombiningKind::ADD, result, arith::FastMathFlags::reassoc);
@@ -139,19 +151,37 @@ void GemmEmitter::coverRows(const Tile &strip, int64_t tallest,
                     });
 }
 
+/// Spares the last vector of a strip its mask, where that can be done. A masked
+/// load takes an FMA's slot on x86, and a branch for each lane on NEON.
+void GemmEmitter::fitLastVector(Tile &strip,
+                                const model::OuterProducts &known) {
+  Panel &panel = strip.columns;
+  if (!panel.lastLanes)
+    return;
+  if (getConstantIntValue(panel.lastLanes))
+    strip.lastWidth = model::lastVectorLanes(b.machine, known);
+  auto inside = enterColumn(strip, panel.vectors - 1);
+  if (panel.vectors == 1 || strip.fold > 1) {
+    panel.lastMask = isConstantIntValue(panel.lastLanes, b.lanes)
+                         ? nullptr
+                         : b.maskOfFirst(panel.lastLanes);
+    return;
+  }
+  // The lanes that two vectors share get the same value from both.
+  strip.lastOffset = b.add(b.index((panel.vectors - 1) * shape.lanes - b.lanes),
+                           panel.lastLanes);
+  panel.lastLanes = panel.lastMask = nullptr;
+}
+
 void GemmEmitter::emitStrip(const Tile &block,
                             const model::OuterProducts &known,
                             const Panel &panel, int64_t fold) {
   Tile strip = moved(block, laneLoop, panel.offset);
   strip.columns = panel;
   strip.fold = fold;
-  // A masked load takes an FMA's slot on x86, and a branch for each lane on
-  // NEON. The lanes that two vectors share get the same value from both.
-  if (panel.lastLanes && panel.vectors > 1 && fold == 1) {
-    strip.lastOffset =
-        b.add(b.index((panel.vectors - 2) * b.lanes), panel.lastLanes);
-    strip.columns.lastLanes = strip.columns.lastMask = nullptr;
-  }
+  fitLastVector(strip, known);
+  if (model::interleavesStrips(b.machine, known, panel.vectors))
+    interleaveStrip(strip);
   int64_t tallest = model::tallestTile(b.machine, known, panel.vectors);
   // The tails of a size that can be anything are many and rarely run, so they
   // get few variants.
@@ -212,6 +242,7 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
     shape.innerDepth =
         ShapedType::isStatic(bound) ? bound : model::kTypicalRows;
     shape.depth *= shape.innerDepth;
+    shape.dynamicDepth |= ShapedType::isDynamic(bound);
   }
   for (unsigned operand : {kLhs, kRhs}) {
     const Cursor &own = cursors[operand], &other = cursors[1 - operand];

@@ -16,6 +16,8 @@
 
 #include "braid/Model/RegisterTile.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace braid {
 
 class GemmEmitter {
@@ -41,11 +43,21 @@ private:
     /// The lane at which the last vector starts, if it was moved back over its
     /// neighbour so as to need no mask.
     Value lastOffset = {};
+    /// The lanes of the last vector's register, if that is a shorter one.
+    int64_t lastWidth = 0;
+    /// The strip's vectors with their pairs of steps interleaved, if in
+    /// scratch.
+    std::optional<Cursor> pairs = std::nullopt;
     /// See `model::Strip`.
     int64_t fold = 1;
     /// The lines of the next block that each step of the sum fetches, from the
     /// last of the cursors.
     double linesAhead = 0;
+    /// Or, for the next strip, that cursor's place in the sum: this tile's
+    /// steps follow `stepsBefore` others, and `stepsPerLine` of them move it by
+    /// one.
+    Value stepsBefore = {};
+    int64_t stepsPerLine = 0;
   };
 
   /// Straight-line code for some steps of a sum.
@@ -64,6 +76,9 @@ private:
   void finish(const Tile &tile, int64_t row, int64_t column, Value result);
   Tile moved(Tile tile, unsigned loop, Value steps);
   Value offsetOf(const Tile &tile, int64_t column);
+  /// Has the builder make vectors of the length of `column`, for a while.
+  llvm::SaveAndRestore<int64_t> enterColumn(const Tile &tile, int64_t column);
+  void fitLastVector(Tile &strip, const model::OuterProducts &known);
   Cursor cell(const Tile &tile, unsigned operand, int64_t row, int64_t column);
   /// The element, or for outer products the vector, of an operand at a cell.
   Value loadCell(const Tile &tile, unsigned operand, int64_t row,
@@ -81,9 +96,12 @@ private:
   bool rotatesVectors() const;
   Values loadFirstVectors(const Tile &tile, int64_t group);
   Values startStrip(const Tile &strip);
+  Value getPairBuffer();
+  void interleaveStrip(Tile &strip);
 
   // GemmPrefetch.cpp asks for what later tiles and blocks need.
   void lookAhead(Tile &tile);
+  void lookAtNextStrip(Tile &tile);
   void lookAheadInOnePass(Tile &tile, Cursor ahead);
   void setAhead(Tile &tile, Cursor ahead, Value pace, double elements);
   void fetchAhead(const Tile &tile, int64_t steps);
@@ -103,6 +121,7 @@ private:
   /// The operand that gives the vectors of plain outer products, in which the
   /// other gives a scalar for each row.
   std::optional<unsigned> vectorOperand;
+  Value pairBuffer;
 };
 
 } // namespace braid

@@ -6,6 +6,8 @@
 
 #include "GemmEmitter.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
 using namespace mlir;
 using namespace braid;
 
@@ -21,8 +23,10 @@ static int64_t elementsInLine(const KernelBuilder &b, const Cursor &at) {
 /// pace of the arithmetic, where the first alone would wait for memory.
 void GemmEmitter::lookAhead(Tile &tile) {
   std::optional<uint64_t> operand = op.getStreamed();
-  if (!operand || reductions.empty())
+  if (reductions.empty())
     return;
+  if (!operand)
+    return lookAtNextStrip(tile);
   Cursor ahead = tile.cursors[*operand];
   Value row = b.index(0), rows = b.index(1);
   int64_t mostRows = 1;
@@ -76,6 +80,47 @@ void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
   setAhead(tile, ahead, b.index(width), width);
 }
 
+/// The bytes of the buffer that `block` is a part of. Dynamic sizes count as
+/// large.
+static double bytesAround(Value block) {
+  while (auto view = block.getDefiningOp<memref::SubViewOp>())
+    block = view.getSource();
+  auto type = cast<MemRefType>(block.getType());
+  if (!type.hasStaticShape())
+    return std::numeric_limits<double>::infinity();
+  return type.getNumElements() * (type.getElementTypeBitWidth() / 8.0);
+}
+
+/// For a large operand that is read in place. Each tile of a strip fetches a
+/// part of one column of lines of the strip beside it, as slowly as it may: a
+/// core can wait for only a few lines from memory at once.
+void GemmEmitter::lookAtNextStrip(Tile &tile) {
+  if (!vectorOperand || !rowLoop)
+    return;
+  Cursor ahead = tile.cursors[*vectorOperand];
+  std::optional<int64_t> pitch =
+      getConstantIntValue(ahead.strides[reductions.back()]);
+  double bytes = bytesAround(op->getOperand(*vectorOperand));
+  int64_t line = elementsInLine(b, ahead);
+  if (!pitch ||
+      !model::fetchesNextStrip(b.machine, shape,
+                               *pitch * b.machine.lineBytes / line, bytes))
+    return;
+  int64_t width = tile.columns.vectors * b.lanes;
+  int64_t lines = llvm::divideCeilSigned(width, line);
+  int64_t rows =
+      ShapedType::isStatic(shape.rows) ? shape.rows : model::kTypicalRows;
+  tile.stepsPerLine = static_cast<int64_t>(
+      llvm::bit_floor(std::max<uint64_t>(rows / tile.rows / lines, 1)));
+  Value turn = b.div(tile.indices[*rowLoop], b.index(tile.rows));
+  Value part = b.rem(b.div(turn, b.index(lines)), b.index(tile.stepsPerLine));
+  tile.stepsBefore = b.mul(part, extents[reductions.back()]);
+  Value column = b.mul(b.rem(turn, b.index(lines)), b.index(line));
+  ahead.offset = b.add(ahead.offset, b.add(b.index(width), column));
+  ahead.strides[reductions.back()] = b.index(0);
+  tile.cursors.push_back(ahead);
+}
+
 /// Has each step of the sum move `ahead` by `pace`, and fetch `elements`.
 void GemmEmitter::setAhead(Tile &tile, Cursor ahead, Value pace,
                            double elements) {
@@ -89,6 +134,15 @@ void GemmEmitter::setAhead(Tile &tile, Cursor ahead, Value pace,
 
 /// Fetches what falls to the next `steps` of the innermost loop of the sum.
 void GemmEmitter::fetchAhead(const Tile &tile, int64_t steps) {
+  for (int64_t step = 0; tile.stepsPerLine && step < steps;
+       step += tile.stepsPerLine) {
+    unsigned loop = reductions.back();
+    Value count =
+        b.add(b.add(tile.stepsBefore, tile.indices[loop]), b.index(step));
+    Cursor at = tile.cursors.back();
+    at.strides[loop] = tile.cursors[*vectorOperand].strides[loop];
+    b.prefetch(b.advance(at, loop, b.div(count, b.index(tile.stepsPerLine))));
+  }
   auto lines = static_cast<int64_t>(std::ceil(tile.linesAhead * steps));
   for (int64_t line = 0; line < lines; ++line) {
     Cursor at = tile.cursors.back();

@@ -10,6 +10,7 @@
 
 #include "GemmEmitter.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <map>
@@ -98,6 +99,12 @@ Cursor GemmEmitter::Steps::place(const Tile &from, unsigned operand,
 Value GemmEmitter::Steps::loadVector(const Tile &from, unsigned operand,
                                      int64_t step, int64_t row,
                                      int64_t column) {
+  auto inside = gemm.enterColumn(from, column);
+  if (stride > 1 && from.pairs) {
+    Cursor at = b.advance(*from.pairs, gemm.reductions.back(), step);
+    at.offset = b.add(at.offset, b.index(2 * column * b.lanes));
+    return b.loadElements(at, 2 * b.lanes);
+  }
   auto load = [&](int64_t at) {
     return b.load(place(from, operand, at, row, column), gemm.laneLoop,
                   gemm.isDot ? depthMask : from.columns.maskOf(column));
@@ -250,14 +257,18 @@ GemmEmitter::Values GemmEmitter::Steps::emit(ValueRange start, Values *first,
       load.value = load.build();
       ++live;
     }
+    Value &sum = sums[product.sum];
+    int64_t lanes = cast<VectorType>(sum.getType()).getNumElements();
     std::array<Value, 2> values;
     for (auto [factor, value] : llvm::zip_equal(product.factors, values)) {
       value = loads[factor.load].value;
       if (factor.length)
         value = b.repeat(value, factor.lane, factor.length, b.lanes);
+      else if (!product.pairs && value.getType() != sum.getType())
+        value = vector::ShuffleOp::create(b, value, value,
+                                          llvm::to_vector(llvm::seq(lanes)));
       live -= loads[factor.load].lastUse == now;
     }
-    Value &sum = sums[product.sum];
     sum = product.pairs ? buildBf16DotProducts(b, values[0], values[1], sum)
                         : vector::FMAOp::create(b, values[0], values[1], sum);
   }
@@ -285,6 +296,12 @@ int64_t GemmEmitter::chooseGroup(const Tile &tile) const {
   if (least > shape.innerDepth)
     return shape.pairs && shape.innerDepth > 1 ? 2 : 1;
   int64_t sums = tile.rows * tile.columns.vectors, group = least;
+  // Over several steps, LLVM moves a sum into the register of a scalar that
+  // only it uses at that length, and a large tile then spills.
+  if ((tile.columns.vectors > 1 ? tile.lastWidth && tile.lastWidth < shape.lanes
+                                : b.machine.isa == model::Isa::Avx) &&
+      2 * sums > b.machine.vectorRegisters)
+    return least;
   std::optional<SmallVector<int64_t>> choices =
       getSizeChoices(extents[reductions.back()]);
   bool isNeon = b.machine.isa == model::Isa::Neon;
@@ -342,6 +359,51 @@ GemmEmitter::Values GemmEmitter::startStrip(const Tile &strip) {
   return Steps(*this, strip, group).loadVectors();
 }
 
+/// Room for the pairs of any strip.
+Value GemmEmitter::getPairBuffer() {
+  if (pairBuffer)
+    return pairBuffer;
+  auto type =
+      MemRefType::get({model::kMostInterleavedBytes / 2}, b.getBF16Type());
+  if (auto work = op->getParentOfType<WorkOp>()) {
+    auto top = OpBuilder::atBlockBegin(work.getBody());
+    return pairBuffer = ScratchOp::create(top, b.getLoc(), type, ValueRange());
+  }
+  auto top = OpBuilder::atBlockBegin(
+      &op->getParentOfType<FunctionOpInterface>().front());
+  return pairBuffer = memref::AllocaOp::create(
+             top, b.getLoc(), type, b.getI64IntegerAttr(b.machine.vectorBytes));
+}
+
+/// Writes the pairs of steps of `strip` to scratch, as its tiles multiply them.
+void GemmEmitter::interleaveStrip(Tile &strip) {
+  unsigned loop = reductions.back();
+  Cursor pairs{{}, b.index(0), Values(extents.size(), b.index(0))};
+  int64_t size = strip.columns.vectors * b.lanes;
+  for (unsigned each : llvm::reverse(reductions)) {
+    pairs.strides[each] = b.index(size);
+    size *= getSizeBound(extents[each]);
+  }
+  pairs.memory = getPairBuffer();
+
+  Value end = b.sub(extents[loop], b.rem(extents[loop], b.index(2)));
+  b.forEachPoint(ArrayRef(reductions).drop_back(), extents,
+                 {strip.cursors[*vectorOperand], pairs}, strip.indices,
+                 [&](ArrayRef<Cursor> at, const Values &) {
+                   Tile row = strip;
+                   row.cursors[*vectorOperand] = at[0];
+                   b.loop(b.index(0), end, 2, [&](Value k) {
+                     Tile here = moved(row, loop, k);
+                     Cursor to = b.advance(at[1], loop, k);
+                     for (Value vector : Steps(*this, here, 2).loadVectors()) {
+                       b.storeVector(vector, to, nullptr);
+                       to.offset = b.add(to.offset, b.index(2 * b.lanes));
+                     }
+                   });
+                 });
+  strip.pairs = pairs;
+}
+
 /// The steps before `end`, a multiple of `group`.
 GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
                                            int64_t group, Values sums,
@@ -354,7 +416,9 @@ GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
          2 * int64_t(sets) * tile.rows <=
              model::tallestTile(b.machine, shape, tile.columns.vectors))
     sets *= 2;
-  sums.resize(sets * size, b.splat(element, 0));
+  for (size_t i = size; i < sets * size; ++i)
+    sums.push_back(
+        arith::ConstantOp::create(b, b.getZeroAttr(sums[i - size].getType())));
   bool rotates = rotatesVectors();
   if (rotates)
     sums.append(first.empty() ? loadFirstVectors(tile, group) : first);
@@ -385,24 +449,33 @@ GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
 }
 
 /// Gives each of the first lanes of `sum` a part for each of `fold` steps.
-static Value spreadLanes(KernelBuilder &b, Value sum, int64_t fold) {
+static Value spreadLanes(KernelBuilder &b, Value sum, int64_t fold,
+                         int64_t width) {
   SmallVector<int64_t> order;
   for (int64_t lane = 0; lane < b.lanes; ++lane)
-    order.push_back(lane % fold ? b.lanes : lane / fold);
+    order.push_back(lane % fold ? width : std::min(lane / fold, width));
   return vector::ShuffleOp::create(
-      b, sum, b.splat(getElementTypeOrSelf(sum), 0), order);
+      b, sum, arith::ConstantOp::create(b, b.getZeroAttr(sum.getType())),
+      order);
 }
 
 /// Undoes `spreadLanes`, adding up the parts.
-static Value gatherLanes(KernelBuilder &b, Value sum, int64_t fold) {
-  auto shuffle = [&](function_ref<int64_t(int64_t)> source) {
+static Value gatherLanes(KernelBuilder &b, Value sum, int64_t fold,
+                         int64_t width) {
+  auto shuffle = [&](int64_t count, function_ref<int64_t(int64_t)> source) {
     return vector::ShuffleOp::create(
-        b, sum, sum, llvm::map_to_vector(llvm::seq(b.lanes), source));
+        b, sum, sum, llvm::map_to_vector(llvm::seq(count), source));
   };
-  for (int64_t apart = 1; apart < fold; apart *= 2)
-    sum = arith::AddFOp::create(
-        b, sum, shuffle([&](int64_t lane) { return lane ^ apart; }));
-  return shuffle([&](int64_t lane) { return lane * fold % b.lanes; });
+  // With each step's part in a run of its own, every sum halves the register.
+  int64_t lanes = width * fold;
+  sum = shuffle(
+      lanes, [&](int64_t lane) { return lane % width * fold + lane / width; });
+  while ((lanes /= 2) >= width) {
+    Value low = shuffle(lanes, [](int64_t lane) { return lane; });
+    Value high = shuffle(lanes, [&](int64_t lane) { return lanes + lane; });
+    sum = arith::AddFOp::create(b, low, high);
+  }
+  return sum;
 }
 
 GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
@@ -415,7 +488,8 @@ GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
   Value end = b.sub(extent, rest);
   auto refold = [&](auto change) {
     for (int64_t row = 1; row <= tile.rows && tile.fold > 1; ++row)
-      sums[row * columns - 1] = change(b, sums[row * columns - 1], tile.fold);
+      sums[row * columns - 1] =
+          change(b, sums[row * columns - 1], tile.fold, tile.lastWidth);
   };
   refold(spreadLanes);
   sums = sumGroups(tile, end, group, sums, first);

@@ -125,7 +125,8 @@ public:
   Value maskOfFirst(Value count);
 
   const model::Machine &machine;
-  const int64_t lanes;
+  /// Of the vectors that are built now; fewer for the end of a row.
+  int64_t lanes;
 };
 
 /// `exp(x)` for a vector of f32 or f64. What would be subnormal is zero, so it
