@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
 
-# pip has no step at which to choose, and g++ takes twice as long over MLIR.
-if(SKBUILD AND NOT DEFINED ENV{CXX})
+# A wheel links MLIR statically, so it needs the compiler that built MLIR. Unless the user names
+# one, scikit-build-core sets CXX to the g++ that built Python.
+if(SKBUILD AND "$ENV{CXX}" MATCHES "^$|(^|[-/])[gc]\\+\\+")
   find_program(clang_c clang-22)
   find_program(clang_cxx clang++-22)
   if(clang_c AND clang_cxx)
@@ -37,6 +38,10 @@ if(NOT TARGET MLIRIR)
 endif()
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "Braid needs MLIR 22, but ${MLIR_DIR} holds ${LLVM_VERSION}")
+endif()
+if(SKBUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND MLIR_DIR MATCHES "^/usr/lib/llvm-22/")
+  message(FATAL_ERROR "A package that g++ links to this MLIR's static libraries cannot parse IR; "
+    "install clang-22.")
 endif()
 if(top_level AND TARGET MLIR AND NOT DEFINED MLIR_LINK_MLIR_DYLIB)
   set(MLIR_LINK_MLIR_DYLIB ON)
