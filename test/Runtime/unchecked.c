@@ -5,9 +5,10 @@
 //===----------------------------------------------------------------------===//
 
 // RUN: rm -rf %t && mkdir %t && cd %t
-// RUN: braid-compile %S/Inputs/tiny.mlir --threads 1 -o libtiny.so --header
-// tiny.h RUN: %cc -std=c99 -Wall -Wextra -Werror -I. %s ./libtiny.so -o
-// unchecked RUN: ./unchecked | FileCheck %s
+// RUN: braid-compile %S/Inputs/tiny.mlir --threads 1 -o libtiny.so \
+// RUN:   --header tiny.h
+// RUN: %cc -std=c99 -Wall -Wextra -Werror -I. %s ./libtiny.so -o unchecked
+// RUN: ./unchecked | FileCheck %s
 
 #include "tiny.h"
 
