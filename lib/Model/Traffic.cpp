@@ -211,8 +211,8 @@ static double reach(const Footprint &footprint, const Cache &cache) {
 double TrafficModel::lost(const Use &use, const Cache &cache, double distance,
                           llvm::ArrayRef<Use> neighbours,
                           double scatter) const {
-  double capacity =
-      cache.bytes / (cache.shared ? std::max(workers, kLeastSharers) : 1);
+  double capacity = static_cast<double>(cache.bytes) /
+                    (cache.shared ? std::max(workers, kLeastSharers) : 1);
   // A neighbour that overflows its few sets leaves the others alone.
   double spared = 1;
   for (const Use &other : neighbours) {
