@@ -8,6 +8,7 @@ add_braid_library(BraidExecution
   Library.cpp
   Links.cpp
   Npy.cpp
+  Optimize.cpp
   OutputFile.cpp
   Selection.cpp
   Source.cpp

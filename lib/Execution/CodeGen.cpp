@@ -7,21 +7,19 @@
 #include "braid/Execution/CodeGen.h"
 
 #include "CpuGuard.h"
+#include "Optimize.h"
 #include "Selection.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/CodeGen/MachineModuleInfo.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/Constants.h"
-#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/TargetMachine.h"
 
 #include <cstring>
@@ -32,16 +30,6 @@ namespace braid {
 
 /// Smaller globals stay in the module, where their elements can fold.
 constexpr size_t kLargeGlobalBytes = 256;
-
-/// Micro kernels arrive unrolled and vectorised, so this only cleans up their
-/// addressing, and vectorises the plain loops of what is left. It holds no
-/// inliner: work functions are apart on purpose.
-constexpr llvm::StringLiteral kPasses =
-    "globaldce,function(sroa,early-cse,simplifycfg,"
-    "instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
-    "loop(indvars,loop-deletion),simplifycfg,inject-tli-mappings,"
-    "loop-vectorize,instcombine<no-verify-fixpoint>,early-cse<memssa>,"
-    "loop-mssa(licm),adce,simplifycfg,tailcallelim)";
 
 void GlobalData::copyTo(char *destination) const {
   if (pattern.empty())
@@ -124,51 +112,6 @@ static void attachGlobals(llvm::Module &module, ArrayRef<GlobalData> globals) {
     if (module.getTargetTriple().isX86())
       global->setCodeModel(llvm::CodeModel::Large);
   }
-}
-
-/// Micro kernels use the low lanes of a broadcast for a short vector. The
-/// optimiser makes that a second broadcast, which costs a shuffle and a
-/// register.
-static void shareBroadcasts(llvm::BasicBlock &block) {
-  llvm::DenseMap<llvm::Value *, llvm::Value *> first;
-  auto lanes = [](llvm::Value *vector) {
-    return cast<llvm::FixedVectorType>(vector->getType())->getNumElements();
-  };
-  for (llvm::Instruction &op : llvm::make_early_inc_range(block)) {
-    if (!isa<llvm::ShuffleVectorInst>(op) ||
-        !op.getType()->isFPOrFPVectorTy() ||
-        !isa<llvm::FixedVectorType>(op.getType()) || !llvm::getSplatValue(&op))
-      continue;
-    llvm::Value *wide =
-        first.try_emplace(llvm::getSplatValue(&op), &op).first->second;
-    if (lanes(wide) <= lanes(&op))
-      continue;
-    // The fence keeps instruction selection from doing the same.
-    llvm::IRBuilder<> b(&op);
-    op.replaceAllUsesWith(
-        b.CreateShuffleVector(b.CreateArithmeticFence(wide, wide->getType()),
-                              llvm::createSequentialMask(0, lanes(&op), 0)));
-    op.eraseFromParent();
-  }
-}
-
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, kPasses));
-  passes.run(module, modules);
-  for (llvm::Function &function : module)
-    if (module.getTargetTriple().isX86())
-      llvm::for_each(function, shareBroadcasts);
 }
 
 /// Has LLVM keep vectors of the target's length whole.
