@@ -117,8 +117,9 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
            "only a softmax that feeds a sum over the same loop can be online",
            id);
   if (deferred && mode->second) {
-    for (Tile level : llvm::drop_begin(
-             scopes.levels(), scopes.parallel().size() + *mode->second))
+    SmallVector<Tile, 4> levels = scopes.levels();
+    for (Tile level :
+         llvm::drop_begin(levels, scopes.parallel().size() + *mode->second))
       if (!is_contained(stage.loops, level.loop))
         refuse("schedule puts loop " + quote(chain, level.loop) +
                    " between two levels of an online softmax",

@@ -216,7 +216,8 @@ View NestBuilder::packWhole(StageId id, const Access &access, bool narrow) {
   NestScopes packing(chain);
   std::optional<Tile> slabs;
   if (moves(layout, lanes) && is_contained(stage.loops, lanes)) {
-    for (Tile level : llvm::reverse(scopes.levels())) {
+    llvm::SmallVector<Tile, 4> levels = scopes.levels();
+    for (Tile level : llvm::reverse(levels)) {
       if (level.loop == lanes && !slabs)
         slabs = level;
       if (level.loop == lanes && level.size % slabs->size != 0)

@@ -60,6 +60,11 @@
 // RUN: %{refuse} --check-prefix=BETWEEN
 // BETWEEN: error: schedule puts loop 'n' between two levels of an online softmax
 
+// The loop at fault is the outermost of many.
+// REDEFINE: %{schedule} = parallel = [n = 31, m = 8], products = [<lanes = m>, <nest = [l = 32, m = 2, n = 8], lanes = n, pack_rhs = whole>]
+// RUN: %{refuse} --check-prefix=SLABS
+// SLABS: error: the tiles of loop 'n' do not divide each other
+
 // REDEFINE: %{schedule} = parallel = [q = 4], products = [<lanes = m>, <lanes = m>]
 // RUN: %{refuse} --check-prefix=UNKNOWN
 // UNKNOWN: error: schedule names loop 'q', but the chain's loops are 'm', 'n', 'l', 'k'
