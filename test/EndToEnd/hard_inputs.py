@@ -1,6 +1,7 @@
 # RUN: %python %s
 """Kinds of input that compilers and libraries are known to get wrong."""
 
+import itertools
 import math
 import mmap
 import multiprocessing
@@ -75,6 +76,16 @@ class Sizes(unittest.TestCase):
 
     def test_outer_product_against_unmapped_pages(self) -> None:
         check(matmul(126, 1, 126))
+
+    def test_stride_that_skips_the_rest_of_an_image(self) -> None:
+        for layout, filters, (h, w) in itertools.product(
+            ["nhwc", "nchw"], ["", "f"], [(7, 2), (2, 7), (3, 3)]
+        ):
+            sizes = {"n": 1, "h": h, "w": w, "c": 5 if not filters else 1, "f": 4, "1": 1}
+            order = f"11c{filters}" if layout == "nhwc" else f"{filters}c11"
+            graph = Graph()
+            x, weights = (graph.input([sizes[i] for i in loops]) for loops in (layout, order))
+            check(graph.returns(ops.relu(ops.conv(x, weights, layout, stride=3))))
 
     def test_empty_sum_is_the_initial_value(self) -> None:
         dynamic = matmul(None, None, None)

@@ -133,35 +133,45 @@ void forming::generalize(RewriterBase &rewriter, Operation *root) {
   }
 }
 
+/// A window may be shorter than its tensor, which a bare loop may not. Keeps
+/// the loops of the first window that would become one, if there is any.
+static bool keepShortWindow(GenericOp op, ArrayRef<int64_t> ranges,
+                            llvm::SmallBitVector &kept) {
+  SmallVector<AffineExpr> remaining;
+  for (auto [loop, range] : llvm::enumerate(ranges))
+    remaining.push_back(range == 1 && !kept[loop]
+                            ? getAffineConstantExpr(0, op.getContext())
+                            : getAffineDimExpr(loop, op.getContext()));
+  for (OpOperand &operand : op->getOpOperands()) {
+    for (auto [expr, size] :
+         llvm::zip(getMap(operand).getResults(), op.getShape(&operand))) {
+      auto rest = dyn_cast<AffineDimExpr>(expr.replaceDims(remaining));
+      if (!rest || rest == expr ||
+          (ShapedType::isStatic(size) && size == ranges[rest.getPosition()]))
+        continue;
+      size_t before = kept.count();
+      for (unsigned loop : llvm::seq<unsigned>(ranges.size()))
+        kept[loop] = kept[loop] || expr.isFunctionOfDim(loop);
+      if (kept.count() > before)
+        return true;
+    }
+  }
+  return false;
+}
+
 /// The loops of `op` that may go if their size is 1.
 static SmallVector<unsigned> getDroppableLoops(GenericOp op) {
   SmallVector<int64_t> ranges = op.getStaticLoopRanges();
   llvm::SmallBitVector kept(ranges.size());
-  SmallVector<AffineExpr> withoutUnits;
-  for (auto [loop, range] : llvm::enumerate(ranges))
-    withoutUnits.push_back(range == 1
-                               ? getAffineConstantExpr(0, op.getContext())
-                               : getAffineDimExpr(loop, op.getContext()));
-
-  // A window may be shorter than its tensor, which a bare loop may not.
-  for (OpOperand &operand : op->getOpOperands()) {
-    for (auto [expr, size] :
-         llvm::zip(getMap(operand).getResults(), op.getShape(&operand))) {
-      auto rest = dyn_cast<AffineDimExpr>(expr.replaceDims(withoutUnits));
-      if (!rest || rest == expr ||
-          (ShapedType::isStatic(size) && size == ranges[rest.getPosition()]))
-        continue;
-      for (unsigned loop : llvm::seq<unsigned>(ranges.size()))
-        kept[loop] = kept[loop] || expr.isFunctionOfDim(loop);
-    }
-  }
-
   // An outer product stays a contraction.
   SmallVector<unsigned> reductions;
   op.getReductionDims(reductions);
   if (looksLikeContraction(op) &&
       llvm::all_of(reductions, [&](unsigned r) { return ranges[r] == 1; }))
     kept.set(reductions.back());
+  // A loop that is kept can be all that is left of another window.
+  while (keepShortWindow(op, ranges, kept))
+    continue;
   return llvm::to_vector(kept.flip().set_bits());
 }
 
