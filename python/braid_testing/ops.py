@@ -163,12 +163,13 @@ def einsum(equation: str, a: Tensor, b: Tensor) -> Tensor:
     return graph.define(name, extents, init.element, [a, b], reference)
 
 
-_REDUCERS: dict[str, np.ufunc] = {
+REDUCERS: dict[str, np.ufunc] = {
     "addf": np.add,
     "addi": np.add,
     "maximumf": np.maximum,
     "maxnumf": np.fmax,
     "minimumf": np.minimum,
+    "minnumf": np.fmin,
     "maxsi": np.maximum,
     "ori": np.logical_or,
 }
@@ -184,7 +185,7 @@ def reduce(x: Tensor, axes: Sequence[int], operation: str, seed: float) -> Tenso
     name = generic([x], graph.init(extents, x.element, seed), [loops, kept], loops, body)
 
     def reference(a: Array) -> Array:
-        return np.asarray(_REDUCERS[operation].reduce(a, reduced, keepdims=True, initial=seed))
+        return np.asarray(REDUCERS[operation].reduce(a, reduced, keepdims=True, initial=seed))
 
     return graph.define(name, extents, x.element, [x], reference)
 

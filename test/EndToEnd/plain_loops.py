@@ -9,15 +9,10 @@ import numpy as np
 from braid_testing.elements import STORAGE
 from braid_testing.harness import TARGETS, check_call
 from braid_testing.kernel import Kernel
+from braid_testing.ops import REDUCERS
 
 LENGTHS = [*range(1, 20), 31, 37, 67]
-REDUCERS = {
-    "maxnumf": np.fmax,
-    "minnumf": np.fmin,
-    "maximumf": np.maximum,
-    "minimumf": np.minimum,
-    "addf": np.add,
-}
+OPERATIONS = ["maxnumf", "minnumf", "maximumf", "minimumf", "addf"]
 
 
 def reduce_rows(operation, length, element):
@@ -44,7 +39,7 @@ def reduce_rows(operation, length, element):
 
 class Reductions(unittest.TestCase):
     def test_every_element_of_a_fixed_length_counts(self):
-        for target, element, operation in itertools.product(TARGETS, ["f32", "f64"], REDUCERS):
+        for target, element, operation in itertools.product(TARGETS, ["f32", "f64"], OPERATIONS):
             kernel = Kernel("".join(reduce_rows(operation, n, element) for n in LENGTHS), target)
             for length in LENGTHS:
                 # Each position holds the extreme of some row, alone or beside a NaN.
