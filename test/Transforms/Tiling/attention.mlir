@@ -60,6 +60,10 @@
 // RUN: %{refuse} --check-prefix=BETWEEN
 // BETWEEN: error: schedule puts loop 'n' between two levels of an online softmax
 
+// The same among many levels.
+// REDEFINE: %{schedule} = parallel = [m = 64], products = [<lanes = m>, <nest = [m = 32, l = 128, n = 16, l = 32], lanes = m>]
+// RUN: %{refuse} --check-prefix=BETWEEN
+
 // The loop at fault is the outermost of many.
 // REDEFINE: %{schedule} = parallel = [n = 31, m = 8], products = [<lanes = m>, <nest = [l = 32, m = 2, n = 8], lanes = n, pack_rhs = whole>]
 // RUN: %{refuse} --check-prefix=SLABS
