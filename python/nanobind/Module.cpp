@@ -11,8 +11,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
 using namespace braid::python;
 using namespace nb::literals;
 
@@ -93,48 +91,6 @@ static nb::object summarize(nb::tuple objects) {
   return nb::bytes(text.data(), text.size());
 }
 
-/// Hashes where host arrays are, all elements of the small ones, and a sample
-/// of the others'.
-static uint64_t fingerprint(nb::sequence objects) {
-  constexpr int64_t kWholeBytes = 16 << 10, kSamples = 127;
-  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
-  uint64_t hash = 0;
-  auto add = [&](uint64_t word) {
-    hash = (hash ^ word) * kOdd;
-    hash ^= hash >> 32;
-  };
-  for (nb::handle object : objects) {
-    Array array = borrow(object, getLibrary(object));
-    const dltensor &tensor = array.tensor;
-    const char *data = array.getData();
-    add(reinterpret_cast<uintptr_t>(data));
-    // With no negative stride, every byte of this span is readable.
-    int64_t last = 0, count = 1;
-    bool isForward = true;
-    for (int32_t d = tensor.ndim - 1; d >= 0; --d) {
-      int64_t stride = tensor.strides ? tensor.strides[d] : count;
-      add(stride);
-      isForward &= stride >= 0;
-      last += (tensor.shape[d] - 1) * stride;
-      count *= tensor.shape[d];
-    }
-    if (!count || !isForward || !data || tensor.device.device_type != kCpu)
-      continue;
-    int64_t bytes = (last + 1) * tensor.dtype.bits / 8;
-    // An odd step does not keep to the same few columns.
-    int64_t step = 8 * (bytes <= kWholeBytes ? 1 : (bytes / 8 / kSamples) | 1);
-    uint64_t word = 0;
-    for (int64_t at = 0; at + 8 <= bytes; at += step) {
-      std::memcpy(&word, data + at, 8);
-      add(word);
-    }
-    int64_t tail = std::min<int64_t>(bytes, 8);
-    std::memcpy(&word, data + bytes - tail, tail);
-    add(word);
-  }
-  return hash;
-}
-
 static nb::object call(nb::handle self, nb::handle positional,
                        nb::handle keywords) {
   if (!nb::inst_ready(self))
@@ -185,7 +141,6 @@ NB_MODULE(_native, module) {
   module.def("describe_program", describeProgram);
   module.def("inspect", inspect, "array"_a.none());
   module.def("summarize", summarize);
-  module.def("fingerprint", fingerprint);
   static PyType_Slot slots[] = {
       {Py_tp_call, reinterpret_cast<void *>(callSlot)}, {0, nullptr}};
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots))

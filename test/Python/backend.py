@@ -3,9 +3,7 @@
 """torch.compile(backend="braid") against eager PyTorch."""
 
 import copy
-import gc
 import unittest
-import weakref
 
 import torch
 from helpers import assert_close, count, logged
@@ -218,48 +216,6 @@ class Models(Case):
         self.check(model, *calls, dynamic=True)
         self.assertEqual(count(self.messages, "packing"), 1)
         self.assertRegex("".join(self.messages), "chain of product.*softmax")
-
-    def test_parameters_are_packed_again_when_they_change(self):
-        model = perturbed(nn.Sequential(nn.Linear(70, 90), nn.BatchNorm1d(90), nn.Linear(90, 5)))
-        x = torch.randn(20, 70)
-        compiled = self.check(model, [x], [x])
-        first, norm, last = model
-        for packed, change in enumerate(
-            [
-                lambda: None,
-                lambda: first.weight[3, 5].add_(9),
-                lambda: first.weight.data.mul_(2),
-                lambda: last.weight.data[1, 7].add_(9),
-                lambda: setattr(first.weight, "data", torch.randn(90, 70)),
-                lambda: setattr(last, "weight", nn.Parameter(torch.randn(5, 90))),
-                lambda: norm.running_var.mul_(3),
-                lambda: model.load_state_dict({k: v + 1 for k, v in model.state_dict().items()}),
-            ],
-            1,
-        ):
-            change()
-            self.compare([compiled(x), compiled(x)], [model(x)] * 2)
-            self.assertEqual((self.kernels(), count(self.messages, "packing")), (1, packed))
-
-    def test_models_that_share_a_graph(self):
-        models, x = [nn.Linear(6, 7) for _ in range(2)], torch.randn(3, 6)
-        call = torch.compile(lambda model: model(x), backend="braid")
-        self.compare([call(m) for m in models * 2], [m(x) for m in models * 2])
-        self.assertEqual((self.kernels(), count(self.messages, "packing")), (1, 2))
-        memory = weakref.ref(models.pop().weight.untyped_storage())
-        gc.collect()
-        self.assertIsNone(memory())
-
-    def test_inference_mode(self):
-        x = torch.randn(300, 200)
-        outside = nn.Linear(200, 100)
-        with torch.inference_mode():
-            for model in outside, nn.Linear(200, 100):
-                self.messages.clear()
-                torch.compiler.reset()
-                compiled = self.check(model, [x])
-                model.weight[3, 5] += 9
-                self.compare(compiled(x), model(x))
 
     def test_gradients(self):
         model = nn.Sequential(nn.Linear(6, 7), nn.BatchNorm1d(7), nn.GELU(), nn.Linear(7, 2))

@@ -2,10 +2,11 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 
 from braid._program import CompileError
@@ -16,8 +17,21 @@ __all__ = ["backend"]
 log = logging.getLogger("braid")
 
 
-def backend(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    """Compiles the parts of an inference graph that Braid takes, and leaves the rest to PyTorch."""
+def backend(
+    graph: torch.fx.GraphModule,
+    inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Compiles the parts of an inference graph that Braid takes, and leaves the rest to PyTorch.
+
+    The keywords are those of `torch.compile`. PyTorch's modes and `name` change nothing.
+    """
+    # It raises for a mode that PyTorch does not have.
+    torch._inductor.list_mode_options(mode)
+    freezing = _read_options(options or {})["freezing"]
     values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
     needs_gradient = any(getattr(x, "requires_grad", False) for x in values)
     switches_mode = any(x.target is torch._C._set_grad_enabled for x in graph.graph.nodes)
@@ -27,11 +41,21 @@ def backend(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[...,
         return run
     run = aot_autograd(
         fw_compiler=_leave,
-        inference_compiler=functools.partial(_compile, inputs=inputs),
+        inference_compiler=functools.partial(_compile, freezing=freezing),
         decompositions=_decompositions.table(),
         keep_inference_input_mutations=False,
     )(graph, inputs)
     return run
+
+
+def _read_options(given: Mapping[str, Any]) -> dict[str, bool]:
+    options = {"freezing": bool(torch._inductor.config.freezing)}
+    for option, value in given.items():
+        if option not in options:
+            raise ValueError(f"Braid has no option {option!r}; it has {', '.join(options)}")
+        if not isinstance(value, bool):
+            raise TypeError(f"option {option!r} is {value!r}, expected True or False")
+    return {**options, **given}
 
 
 def _box(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
@@ -47,15 +71,11 @@ def _leave(graph: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[[list[Any]
 
 
 def _compile(
-    graph: torch.fx.GraphModule, _: Sequence[Any], inputs: Sequence[Any]
+    graph: torch.fx.GraphModule, _: Sequence[Any], freezing: bool
 ) -> Callable[[list[Any]], Any]:
     traced = torch._guards.TracingContext.get().fw_metadata
     fixed = set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
-    # A tensor that was made in inference mode has no version to tell that it changed.
-    if any(i in fixed and torch.is_tensor(x) and x.is_inference() for i, x in enumerate(inputs)):
-        log.info("no parameter is packed ahead, as some were made in torch.inference_mode()")
-        fixed = set()
-    compiled = _partition.rewrite(graph, fixed)
+    compiled = _partition.rewrite(graph, fixed if freezing else ())
 
     def run(*arguments: Any) -> Any:
         nonlocal compiled

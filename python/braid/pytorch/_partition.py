@@ -213,5 +213,5 @@ class _Rewriter:
 
 
 def rewrite(module: GraphModule, fixed: Collection[int]) -> GraphModule:
-    """`fixed` has the numbers of the inputs that are parameters or buffers."""
+    """`fixed` has the numbers of the inputs that are frozen."""
     return _Rewriter(module, fixed).run()

@@ -1,4 +1,4 @@
-"""Calls the kernel of one part of a graph, and packs its parameters again when they change."""
+"""Calls the kernel of one part of a graph, and packs frozen parameters again when they change."""
 
 import logging
 import weakref
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from braid import _kernel, _native
+from braid import _kernel
 from braid._kernel import Kernel
 from braid._program import Source
 
@@ -29,16 +29,28 @@ class Argument:
         return value if self.order is None else value.permute(self.order)
 
 
+def _state(parameter: Any) -> tuple[int, int]:
+    """What is sure to show a change. A tensor that was made in inference mode has no version."""
+    return parameter.data_ptr(), 0 if parameter.is_inference() else parameter._version
+
+
 @dataclass(frozen=True)
 class _Packed:
     kernel: Kernel
-    state: tuple[int, list[int]]
+    states: list[tuple[int, int]]
     # Their callbacks drop this entry when a parameter is freed.
-    watchers: list[weakref.ref[Any]]
+    parameters: list[weakref.ref[Any]]
+
+    def is_stale(self) -> bool:
+        alive = (parameter() for parameter in self.parameters)
+        return [_state(x) for x in alive if x is not None] != self.states
+
+
+_runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
 
 
 class Runner:
-    """Dynamo gives one graph to all models of a class, so there is a kernel for each."""
+    """Dynamo gives one graph to all models of a class, so each frozen one has its own kernel."""
 
     def __init__(
         self,
@@ -52,17 +64,22 @@ class Runner:
         self._source, self._parameters = source, parameters
         self._inputs, self._results = inputs, results
         self._packed: dict[tuple[int, ...], _Packed] = {}
+        _runners.add(self)
+
+    def _drop_stale(self) -> None:
+        for key, packed in list(self._packed.items()):
+            if packed.is_stale():
+                self._packed.pop(key, None)
 
     def _find_kernel(self, parameters: Sequence[Any]) -> Kernel:
-        # A write through `.data` or NumPy leaves the version alone, hence the fingerprint.
-        key = tuple(map(id, parameters))
-        state = _native.fingerprint(parameters), [x._version for x in parameters]
-        if (packed := self._packed.get(key)) is not None and packed.state == state:
+        key, states = tuple(map(id, parameters)), list(map(_state, parameters))
+        if (packed := self._packed.get(key)) is not None and packed.states == states:
             return packed.kernel
 
-        # The old copy goes first, so that there never are two.
+        # The old copies go first, those of other graphs too, so that there never are two.
         packed = None
-        self._packed.pop(key, None)
+        for runner in list(_runners):
+            runner._drop_stale()
         weights = {
             argument.name: argument.arrange(value.detach()).contiguous()
             for argument, value in zip(self._parameters, parameters, strict=True)
@@ -72,7 +89,7 @@ class Runner:
             "packing %d parameters of %s\n%s", len(weights), self._source.file_name, kernel.plan
         )
         watchers = [weakref.ref(x, lambda _: self._packed.pop(key, None)) for x in parameters]
-        self._packed[key] = _Packed(kernel, state, watchers)
+        self._packed[key] = _Packed(kernel, states, watchers)
         return kernel
 
     def __call__(self, parameters: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
