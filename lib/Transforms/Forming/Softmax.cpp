@@ -373,8 +373,9 @@ static void recognizeAt(RewriterBase &rewriter, GenericOp op) {
     match = matchLogarithmic(root);
   if (!match && (match = matchGuarded(root)))
     zeroMaskedRows = true;
-  if (!match &&
-      (root.getOp<arith::TruncFOp>() || root.getOp<arith::ExtFOp>())) {
+  // A softmax rounds its own result. A widening stays behind it, since taking
+  // that in as well would undo the rounding.
+  if (!match && root.getOp<arith::TruncFOp>()) {
     Term uncast = root.getOperand(0);
     if ((match = matchSoftmaxOp(uncast)))
       zeroMaskedRows =
@@ -390,6 +391,31 @@ static void recognizeAt(RewriterBase &rewriter, GenericOp op) {
   inheritAttributes(op, softmax.getDefiningOp());
   rewriter.replaceOp(
       op, createCopyFor(rewriter, op, 0, softmax, match->scores.map));
+}
+
+/// A product that reads a softmax directly may get its weights unrounded, which
+/// is within the precision of a product in the weights' type. For a wider one,
+/// the rounding becomes a stage of its own.
+static void keepRounding(RewriterBase &rewriter, SoftmaxOp op) {
+  Type narrow = getElementTypeOrSelf(op.getType()), wide = narrow;
+  for (Operation *user : llvm::make_filter_range(op->getUsers(), isContraction))
+    for (OpOperand *input : getInputs(user))
+      if (Type type = getElementTypeOrSelf(input->get());
+          type.getIntOrFloatBitWidth() > wide.getIntOrFloatBitWidth())
+        wide = type;
+  if (wide == narrow)
+    return;
+  Location loc = op.getLoc();
+  rewriter.setInsertionPoint(op);
+  Value exact = rewriter.clone(*op)->getResult(0);
+  exact.setType(getTensorType(exact).clone(wide));
+  Value init = createEmpty(rewriter, loc, getSizes(rewriter, exact), narrow);
+  rewriter.replaceOp(
+      op, createPointwise(
+              rewriter, loc, exact, init, {getResultMap(op), getResultMap(op)},
+              [&](OpBuilder &builder, ValueRange in) {
+                return arith::TruncFOp::create(builder, loc, narrow, in[0]);
+              }));
 }
 
 void forming::recognizeSoftmax(RewriterBase &rewriter, Operation *root) {
@@ -413,5 +439,6 @@ void forming::recognizeSoftmax(RewriterBase &rewriter, Operation *root) {
         getMap(atom->getOpOperand(0)) == getResultMap(atom) &&
         atom->getOperand(0).getType() == op.getInput().getType())
       op.getInputMutable().assign(atom->getOperand(0));
+    keepRounding(rewriter, op);
   }
 }
