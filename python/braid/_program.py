@@ -117,10 +117,11 @@ def _run_compiler(arguments: tuple[Any, ...]) -> bytes:
         capture_output=True,
         check=False,
     )
-    if done.returncode or not done.stdout:
+    # The first byte only tells the compiler that this process lives.
+    if done.returncode or not (result := done.stdout[1:]):
         printed = done.stderr.decode(errors="replace")[-2000:]
         raise CompileError(f"the compiler ended with status {done.returncode}\n{printed}".strip())
-    answer: tuple[bytes | None, bytes] = marshal.loads(done.stdout)
+    answer: tuple[bytes | None, bytes] = marshal.loads(result)
     code, messages = answer[0], answer[1].decode(errors="replace").strip()
     if code is None:
         raise CompileError(messages.replace("with --entry", "with entry="))

@@ -1,16 +1,18 @@
 # RUN: %python %s
 """The cache of compiled kernels."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 from unittest import mock
 
-from helpers import count, logged
+from helpers import EXAMPLES, count, logged
 
 import braid
 
@@ -89,6 +91,34 @@ class Cache(unittest.TestCase):
         os.utime(partial, (0, 0))
         self.assertTrue(self.compiles(1))
         self.assertEqual([x.suffix for x in self.folder.iterdir()], [".program"])
+
+    def test_the_compiler_ends_with_python(self):
+        def state(process):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0]
+            return "Z"
+
+        def wait_for(condition):
+            deadline = time.monotonic() + 60
+            while not (result := condition()):
+                self.assertLess(time.monotonic(), deadline)
+                time.sleep(0.002)
+            return result
+
+        script = f"braid.compile({str(EXAMPLES / 'encoder_layer.mlir')!r})"
+        for ending in signal.SIGTERM, signal.SIGKILL:
+            python = self.start(script)
+            children = Path(f"/proc/{python.pid}/task/{python.pid}/children")
+            compiler = int(wait_for(children.read_text))
+            # It moves its output once it has started. Stopped, it cannot end by finishing.
+            files = Path(f"/proc/{compiler}/fd")
+            wait_for(
+                lambda files=files: (files / "1").samefile(files / "2") and (files / "3").is_fifo()
+            )
+            os.kill(compiler, signal.SIGSTOP)
+            python.send_signal(ending)
+            python.wait()
+            wait_for(lambda compiler=compiler: state(compiler) == "Z")
 
     def test_home(self):
         del os.environ["BRAID_CACHE_DIR"]
