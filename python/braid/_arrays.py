@@ -58,16 +58,13 @@ def classify(kind: Any) -> tuple[bool, bool, Callable[..., Any], object]:
     return hasattr(kind, "__dlpack__") and not masked, False, _allocate_numpy, table
 
 
+@functools.cache
+def _torch_dtype(code: int, bits: int) -> Any:
+    return getattr(sys.modules["torch"], _dtypes.from_dlpack(code, bits))
+
+
 def _allocate_torch(like: Any, shape: list[int], code: int, bits: int, device_type: int) -> Any:
-    _require_host(device_type)
-    return like.new_empty(
-        shape, dtype=getattr(sys.modules["torch"], _dtypes.from_dlpack(code, bits))
-    )
-
-
-def _require_host(device_type: int) -> None:
-    if device_type != CPU:
-        raise TypeError("these device arrays offer no allocator through DLPack; pass `out`")
+    return sys.modules["torch"].empty(shape, dtype=_torch_dtype(code, bits), device=like.device)
 
 
 @functools.cache
@@ -79,7 +76,8 @@ def _numpy_dtype(code: int, bits: int) -> np.dtype[Any]:
 
 
 def _allocate_numpy(like: Any, shape: list[int], code: int, bits: int, device_type: int) -> Any:
-    _require_host(device_type)
+    if device_type != CPU:
+        raise TypeError("these device arrays offer no allocator through DLPack; pass `out`")
     dtype = _numpy_dtype(code, bits)
     size = math.prod(shape) * bits // 8
     if size < _ALIGNED_BYTES:
@@ -102,8 +100,16 @@ def shareable(name: str, value: Any) -> Any:
                 f"{name} requires a gradient, which Braid does not compute; "
                 "detach it, or call under torch.no_grad()"
             )
+        _refuse_tangent(name, value)
         return value.resolve_neg() if value.is_neg() else value
     return value
+
+
+def _refuse_tangent(name: str, tensor: Any) -> None:
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{name} has a forward-mode tangent, which Braid does not compute; detach it"
+        )
 
 
 def disguise(value: Any) -> Any:
@@ -136,6 +142,7 @@ def snapshot(name: str, value: Any) -> Any:
     """A dense copy of a weight, which later changes to `value` do not reach."""
     if is_torch(value):
         inspect(name, value)
+        _refuse_tangent(name, value)
         return value.detach().clone(memory_format=sys.modules["torch"].contiguous_format)
     value = shareable(name, value)
     if isinstance(value, np.ndarray):

@@ -138,7 +138,8 @@ Array borrow(nb::handle object, const Library &library, nb::handle stream) {
 nb::object allocate(nb::handle like, const Library &library,
                     nb::dlpack::device device, nb::dlpack::dtype type,
                     const BraidTensor &layout) {
-  if (!library.api) {
+  // PyTorch cannot resize a tensor that it made through DLPack.
+  if (!library.api || library.isTorch) {
     nb::list shape;
     for (int32_t d = 0; d < layout.rank; ++d)
       shape.append(layout.sizes[d]);
@@ -169,6 +170,15 @@ void *getCurrentStream(const Library &library, nb::dlpack::device device) {
   return stream;
 }
 
+static bool hasTangent(nb::handle tensor) {
+  static const nb::handle level = PyUnicode_InternFromString("_current_level");
+  static nb::handle forward;
+  if (!forward)
+    forward = nb::module_::import_("torch.autograd.forward_ad").release();
+  return nb::cast<int>(nb::getattr(forward, level)) >= 0 &&
+         !forward.attr("unpack_dual")(tensor).attr("tangent").is_none();
+}
+
 bool hasHiddenState(nb::handle tensor) {
   static const nb::handle requiresGrad =
       PyUnicode_InternFromString("requires_grad");
@@ -177,9 +187,18 @@ bool hasHiddenState(nb::handle tensor) {
   if (!isRecording)
     isRecording =
         nb::getattr(nb::module_::import_("torch"), "is_grad_enabled").release();
-  return tensor.attr(isNegated)().is(Py_True) ||
+  return tensor.attr(isNegated)().is(Py_True) || hasTangent(tensor) ||
          (nb::getattr(tensor, requiresGrad).is(Py_True) &&
           isRecording().is(Py_True));
+}
+
+void markWritten(nb::handle tensor) {
+  static nb::handle increment;
+  if (!increment)
+    increment = nb::getattr(nb::module_::import_("torch.autograd.graph"),
+                            "increment_version")
+                    .release();
+  increment(tensor);
 }
 
 nb::dlpack::dtype getDataType(int32_t type, bool isUnsigned) {

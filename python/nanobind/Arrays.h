@@ -30,7 +30,7 @@ struct Library {
   bool isArray = false;
   bool isTorch = false;
   const ExchangeApi *api = nullptr;
-  /// Makes an array, if there is no `api`.
+  /// Makes an array, unless `api` does.
   PyObject *allocate = nullptr;
 };
 
@@ -63,8 +63,11 @@ nb::object allocate(nb::handle like, const Library &library,
 void *getCurrentStream(const Library &library, nb::dlpack::device device);
 
 /// Whether a PyTorch tensor's memory is not all there is to it: it is negated
-/// lazily, or autograd is recording what happens to it.
+/// lazily, it has a tangent, or autograd is recording what happens to it.
 bool hasHiddenState(nb::handle tensor);
+
+/// Tells autograd that a PyTorch tensor, which it may have saved, is written.
+void markWritten(nb::handle tensor);
 
 nb::dlpack::dtype getDataType(int32_t type, bool isUnsigned);
 

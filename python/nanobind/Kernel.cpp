@@ -150,6 +150,8 @@ private:
   std::vector<int64_t> words;
   int64_t *nextWord;
   std::vector<nb::object> owners, results;
+  /// The caller's PyTorch tensors that the kernel writes.
+  std::vector<nb::handle> written;
   /// Results are of the library of this argument.
   nb::handle like = Py_None;
   Library library;
@@ -251,6 +253,8 @@ bool Call::bindArray(const Operand &operand, nb::handle object,
   tensor = {given.data ? array.getData() : nullptr, operand.type, given.ndim,
             sizes, strides};
   owners.push_back(std::move(array.capsule));
+  if (own.isTorch && isWritten && !isNew)
+    written.push_back(object);
   return true;
 }
 
@@ -330,6 +334,9 @@ bool Call::bindOutputs(nb::handle out) {
 }
 
 nb::object Call::finish() {
+  // This comes first, since a call that fails may have written a part.
+  for (nb::handle tensor : written)
+    markWritten(tensor);
   int32_t status = BRAID_OK;
   {
     nb::gil_scoped_release released;

@@ -69,6 +69,58 @@ class Dense(unittest.TestCase):
         with self.assertRaisesRegex(TypeError, "'x'"):
             torch.vmap(lambda each: kernel(each, w))(x[None])
 
+    def test_autograd_sees_what_is_written(self):
+        fill = braid.compile(
+            "func.func @f(%v: f32, %m: memref<7x5xf32>) {"
+            "linalg.fill ins(%v : f32) outs(%m : memref<7x5xf32>) return }"
+        )
+        for write in (
+            lambda y: kernel(x, w, out=y),
+            lambda y: kernel(x, w, out=[y[:]]),
+            lambda y: fill(2.0, y),
+        ):
+            saved = torch.zeros(7, 5)
+            loss = (torch.ones(7, 5, requires_grad=True) * saved).sum()
+            write(saved)
+            self.assertRaisesRegex(RuntimeError, "modified by an inplace", loss.backward)
+            with torch.inference_mode():
+                write(torch.zeros(7, 5))
+            # A lazy copy shares its memory until one of the two is written.
+            write(torch._lazy_clone(original := torch.zeros(7, 5)))
+            self.assertFalse(original.any())
+        self.assertEqual((x._version, w._version), (0, 0))
+
+    def test_tangents(self):
+        forward = torch.autograd.forward_ad
+        with forward.dual_level():
+            dual, out = (forward.make_dual(y, y) for y in (w, x @ w))
+            for call in (
+                lambda: kernel(x, dual),
+                lambda: product(x, dual),
+                lambda: kernel.bind(w=dual),
+                lambda: kernel(x, w, out=out),
+            ):
+                self.assertRaisesRegex(ValueError, "('w'|out) has a forward-mode tangent", call)
+            assert_close(kernel(x, dual.detach()), x @ w)
+
+    def test_transforms_of_functions(self):
+        for call in kernel, product:
+
+            def function(y, call=call):
+                return call(y.clone().add_(1), w).sum()
+
+            for transformed in (
+                torch.func.grad(function),
+                torch.func.functionalize(function),
+                lambda y, function=function: torch.func.jvp(function, (y,), (y,)),
+            ):
+                self.assertRaisesRegex((TypeError, ValueError), "'x'", transformed, x)
+
+    def test_results_are_ordinary_tensors(self):
+        with torch.device("meta"):
+            result = kernel(x, w)
+        assert_close(result.resize_(100)[:35], (x @ w).flatten())
+
     def test_calls_leak_nothing(self):
         def resident_after(calls):
             for _ in range(calls):
