@@ -61,6 +61,9 @@ def convert(element: str, source: str, dtype: str) -> str:
         return combine("ne", source, element, trace.scalar(0, source))
     if before.bits == after.bits and is_float(source) and is_float(dtype):
         return convert(convert(element, source, "float32"), "float32", dtype)
+    if is_float(source) and dtype in ("int8", "int16"):
+        # NumPy and PyTorch wrap these around, as from an int32.
+        return convert(convert(element, source, "int32"), "int32", dtype)
     grows = after.bits > before.bits
     if is_float(source):
         op = ("extf" if grows else "truncf") if is_float(dtype) else "fptosi"

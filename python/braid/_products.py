@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 
-from braid import _arrays, _dtypes, _pointwise, _reductions, _tensor, _views
+from braid import _arrays, _dtypes, _pointwise, _reductions, _sizes, _tensor, _views
 from braid._pointwise import cast, combine, convert, where
-from braid._sizes import Extent
+from braid._sizes import Extent, Size
 from braid._tensor import Tensor, Value, constant, loops
+from braid._trace import current
 
 
 def _contract(
@@ -213,9 +214,13 @@ def attend(
 
 def _repeat_heads(x: Tensor, heads: Extent) -> Tensor:
     *batch, own, length, size = x.shape
-    if not isinstance(own, int) or not isinstance(heads, int) or own in (1, heads) or heads == 1:
+    if own in (1, heads) or heads == 1:
         return x
-    if not own or heads % own:
-        raise ValueError(f"q has {heads} heads, which is no multiple of the {own} of k and v")
-    copies = _views.broadcast(x[..., None, :, :], [*batch, own, heads // own, length, size])
+    problem = f"q has {heads} heads, which is no multiple of the {own} of k and v"
+    group = _sizes.floor_divide(heads, own, is_count=True) if own != 0 else 0
+    if isinstance(left := heads - group * own, Size):
+        current().require_within(left, 0, 1, problem)
+    elif left:
+        raise ValueError(problem)
+    copies = _views.broadcast(x[..., None, :, :], [*batch, own, group, length, size])
     return copies.reshape(*batch, heads, length, size)

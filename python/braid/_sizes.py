@@ -20,6 +20,8 @@ class Symbol:
     name: str = field(compare=False)
     # Gives the MLIR operation that computes it, or a value that holds it.
     define: Callable[[], str] = field(compare=False, repr=False)
+    # A shape is never negative, but an integer that a caller passes may be.
+    signed: bool = field(default=False, compare=False)
     number: int = field(default_factory=lambda: next(_numbers))
 
 
@@ -109,7 +111,8 @@ def _collect(parts: Iterator[tuple[Monomial, int]]) -> Extent:
     return Size(frozenset(kept.items())) if any(kept) else kept.get((), 0)
 
 
-def floor_divide(size: Extent, divisor: Extent) -> Extent:
+def floor_divide(size: Extent, divisor: Extent, is_count: bool = False) -> Extent:
+    """With `is_count` the divisor counts elements, and dividing by none leaves `size`."""
     if isinstance(size, int) and isinstance(divisor, int):
         return size // divisor
     (atoms, factor), *others = terms(divisor)
@@ -117,18 +120,26 @@ def floor_divide(size: Extent, divisor: Extent) -> Extent:
         return _collect(
             (tuple((Counter(a) - Counter(atoms)).elements()), x // factor) for a, x in terms(size)
         )
-    # A division by zero would be a signal; the shape that it was for fails its check instead.
-    return of(Apply("floordivsi", size, divisor if isinstance(divisor, int) else most(divisor, 1)))
+    return of(Apply("floordivsi", size, most(divisor, 1) if is_count else divisor))
+
+
+def _is_natural(size: Extent) -> bool:
+    """Whether `size` is known not to be negative."""
+
+    def holds(atom: Atom) -> bool:
+        if isinstance(atom, Symbol):
+            return not atom.signed
+        return (any if atom.op == "maxsi" else all)(map(_is_natural, (atom.lhs, atom.rhs)))
+
+    return all(factor >= 0 and all(map(holds, atoms)) for atoms, factor in terms(size))
 
 
 def least(a: Extent, b: Extent) -> Extent:
-    gap = a - b
-    return (a if gap < 0 else b) if isinstance(gap, int) else of(Apply("minsi", a, b))
+    return a if _is_natural(b - a) else b if _is_natural(a - b) else of(Apply("minsi", a, b))
 
 
 def most(a: Extent, b: Extent) -> Extent:
-    gap = a - b
-    return (a if gap > 0 else b) if isinstance(gap, int) else of(Apply("maxsi", a, b))
+    return a if _is_natural(a - b) else b if _is_natural(b - a) else of(Apply("maxsi", a, b))
 
 
 def symbols(size: Extent) -> set[Symbol]:

@@ -188,6 +188,9 @@ def constant(value: Value) -> Tensor:
 
 def emit(operation: str, shape: Sequence[Extent], dtype: str) -> Tensor:
     """Emits `operation`, whose text ends where the type of its result belongs."""
+    # Many ops are not valid without elements, and none has anything to compute then.
+    if 0 in shape:
+        operation = f"tensor.empty({current().dynamic(shape)}) :"
     text = f"{operation} {_trace.tensor_type(shape, dtype)}"
     return Tensor(current().emit(text), tuple(shape), dtype)
 
@@ -222,6 +225,8 @@ def generic(
     Each input comes with its subscripts in the loops `d0`, `d1`, ... `body` is given the inputs'
     elements and that of `init`, emits scalar ops, and returns the new element.
     """
+    if any(0 in x.shape for x, _ in inputs):
+        return init
     trace = current()
     accesses = [*inputs, (init, loops(init.ndim))]
     space = ", ".join(loops(init.ndim + summed))

@@ -32,10 +32,16 @@ def quote(text: str) -> str:
     return f'"{"".join(safe)}"'
 
 
+def _integers(dtype: str) -> tuple[int, int]:
+    """The least value of `dtype`, and one more than the largest."""
+    half = 1 << DTYPES[dtype].bits - 1
+    return -half, half
+
+
 def _literal(value: float, dtype: str) -> str:
     if not _dtypes.is_float(dtype):
-        bits = DTYPES[dtype].bits
-        if dtype != "bool" and not -(2 ** (bits - 1)) <= value < 2 ** (bits - 1):
+        low, high = _integers(dtype)
+        if dtype != "bool" and not low <= value < high:
             raise ValueError(f"{value} does not fit in {dtype}")
         return str(int(bool(value) if dtype == "bool" else value))
     with np.errstate(over="ignore"):
@@ -127,6 +133,8 @@ class Trace:
         if isinstance(atom, Symbol):
             text = atom.define()
             return text if text.startswith("%") else self.hoist(text)
+        if atom.op == "floordivsi" and isinstance(atom.rhs, Size):
+            self._require("ne", atom.rhs, 0, f"{atom.lhs} is divided by {atom.rhs}, which is 0")
         return self.hoist(f"arith.{atom.op} {self.index(atom.lhs)}, {self.index(atom.rhs)} : index")
 
     def mixed(self, sizes: Sequence[Extent]) -> str:
@@ -143,13 +151,25 @@ class Trace:
             return self.hoist(f"arith.cmpi ne, {self.index(value)}, {self.index(0)} : index")
         if _dtypes.is_float(dtype):
             return self.hoist(f"arith.sitofp {self.scalar(value, 'int64')} : i64 to {type_}")
+        if dtype != "int64":
+            self.require_within(value, *_integers(dtype), f"{value} does not fit in {dtype}")
         return self.hoist(f"arith.index_cast {self.index(value)} : index to {type_}")
+
+    def _require(self, predicate: str, a: Extent, b: Extent, message: str) -> None:
+        holds = self.hoist(f"arith.cmpi {predicate}, {self.index(a)}, {self.index(b)} : index")
+        scope = self.scopes[-1]
+        if (assertion := f"cf.assert {holds}, {quote(message)}") not in scope.known:
+            scope.known[assertion] = holds
+            scope.prelude.append(assertion)
+
+    def require_within(self, value: Extent, low: Extent, high: Extent, message: str) -> None:
+        """Ends a call with `message` unless `low <= value < high`."""
+        self._require("ult", value - low, high - low, message)
 
     def require_equal(self, a: Extent, b: Extent, message: str) -> None:
         """Ends a call with `message` unless two sizes from outside all maps are equal."""
         scopes, self.scopes = self.scopes, self.scopes[:1]
-        holds = self.hoist(f"arith.cmpi eq, {self.index(a)}, {self.index(b)} : index")
-        self.scopes[0].prelude.append(f"cf.assert {holds}, {quote(message)}")
+        self._require("eq", a, b, message)
         self.scopes = scopes
 
     def text(self, name: str, results: Sequence[tuple[str, str]]) -> str:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ def count(shape: Sequence[Extent]) -> Extent:
 
 
 def _extent(value: Any) -> Extent:
+    if isinstance(value, bool):
+        raise TypeError(f"{value} is a bool, expected an integer")
     return value if isinstance(value, Size) else operator.index(value)
 
 
@@ -50,14 +53,18 @@ def retype(x: Tensor, shape: Sequence[Extent]) -> Tensor:
     return emit(f"tensor.cast {x._value} : {x._type} to", shape, x.dtype)
 
 
+def _cannot_reshape(x: Tensor, shape: Sequence[Extent]) -> str:
+    return f"cannot reshape {x!r} to {_arrays.format_shape(shape)}"
+
+
 def _resolve_shape(x: Tensor, wanted: Sequence[Extent]) -> tuple[Extent, ...]:
     shape = [_extent(size) for size in wanted]
-    problem = ValueError(f"cannot reshape {x!r} to {_arrays.format_shape(wanted)}")
+    problem = ValueError(_cannot_reshape(x, wanted))
     if -1 in shape:
         axis = shape.index(-1)
         if (others := count(shape[:axis] + shape[axis + 1 :])) == 0:
             raise problem
-        shape[axis] = _sizes.floor_divide(count(x.shape), others)
+        shape[axis] = _sizes.floor_divide(count(x.shape), others, is_count=True)
     negative = any(isinstance(size, int) and size < 0 for size in shape)
     if negative or _tensor.agree(count(shape), count(x.shape)) is None:
         raise problem
@@ -69,7 +76,9 @@ def reshape(x: Tensor, wanted: Sequence[Extent]) -> Tensor:
     shape = _resolve_shape(x, wanted)
     if shape == x.shape:
         return x
-    if 0 in x.shape:
+    if 0 in x.shape or 0 in shape:
+        if (rest := count(x.shape) + count(shape)) != 0:
+            current().require_within(rest, 0, 1, _cannot_reshape(x, shape))
         return _tensor.empty(shape, x.dtype)
     if not shape or not x.shape:
         x = retype(x, [1] * x.ndim)
@@ -110,14 +119,14 @@ def narrow(x: Tensor, axis: int, start: Extent, size: Extent, step: int = 1) -> 
     if (start, size, step) == (0, x.shape[axis], 1):
         return x
     shape = [*x.shape[:axis], size, *x.shape[axis + 1 :]]
-    if 0 in shape:
-        return _tensor.empty(shape, x.dtype)
     return _extract(x, axis, start, shape, step, shape)
 
 
 def _extract(
     x: Tensor, axis: int, start: Extent, sizes: list[Extent], step: int, shape: list[Extent]
 ) -> Tensor:
+    if 0 in x.shape:
+        return _tensor.empty(shape, x.dtype)
     starts = [start if i == axis else 0 for i in range(x.ndim)]
     steps = [step if i == axis else 1 for i in range(x.ndim)]
     ranges = " ".join(f"[{current().mixed(part)}]" for part in (starts, sizes, steps))
@@ -126,19 +135,25 @@ def _extract(
 
 def select(x: Tensor, axis: int, index: Extent) -> Tensor:
     size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
-    if isinstance(index, int):
-        if isinstance(size, int) and not -size <= index < size:
-            raise IndexError(f"index {index} is outside axis {axis} of {x!r}")
-        index = size + index if index < 0 else index
-    return _extract(x, axis, index, [*before, 1, *after], 1, [*before, *after])
+    at, problem = _from_start(index, size), f"index {index} is outside axis {axis} of {x!r}"
+    if isinstance(at, Size) or isinstance(size, Size):
+        current().require_within(at, 0, size, problem)
+    elif not 0 <= at < size:
+        raise IndexError(problem)
+    return _extract(x, axis, at, [*before, 1, *after], 1, [*before, *after])
+
+
+def _from_start(index: Extent, size: Extent) -> Extent:
+    """`index`, which counts from the end if it is negative."""
+    is_negative = -most(least(index, 0), -1)
+    return index + size * is_negative
 
 
 def clamp_bound(bound: Extent, size: Extent) -> Extent:
     """The start or the stop of a slice, as Python reads it."""
     if isinstance(bound, Size):
-        # This is 1 for a negative bound, and 0 for any other.
-        bound += size * least(most(-bound, 0), 1)
-        return least(most(bound, 0), size)
+        return least(most(_from_start(bound, size), 0), size)
+    bound = max(-sys.maxsize, min(bound, sys.maxsize))
     return most(size + bound, 0) if bound < 0 else least(bound, size) if bound else 0
 
 
@@ -193,13 +208,16 @@ def concat(tensors: Sequence[Value], axis: int = 0) -> Tensor:
 def pad(x: Tensor, low: Sequence[int], high: Sequence[int], value: float) -> Tensor:
     if not any(low) and not any(high):
         return x
+    shape = [a + size + b for a, size, b in zip(low, x.shape, high, strict=True)]
+    if 0 in x.shape:
+        return _tensor.full(shape, value, x.dtype)
     trace = current()
     indices = ", ".join(f"{trace.fresh()}: index" for _ in x.shape)
     return emit(
         f"tensor.pad {x._value} low{list(low)} high{list(high)} {{\n^bb0({indices}):\n"
         f"  tensor.yield {trace.scalar(value, x.dtype)} : {_dtypes.DTYPES[x.dtype].mlir}\n"
         f"}} : {x._type} to",
-        [a + size + b for a, size, b in zip(low, x.shape, high, strict=True)],
+        shape,
         x.dtype,
     )
 
@@ -216,6 +234,10 @@ def gather(
     for index, _ in indices:
         if _dtypes.is_float(index.dtype) or index.dtype == "bool":
             raise TypeError(f"an index is {index.dtype}, expected integers")
+
+    if 0 in x.shape:
+        trace.require_within(count(shape), 0, 1, "an index is out of range for a size of 0")
+        return _tensor.empty(shape, x.dtype)
 
     def check(element: str, index: Tensor, extent: Extent) -> str:
         type_, size = _dtypes.DTYPES[index.dtype].mlir, trace.index(extent)

@@ -140,6 +140,84 @@ class Ops(unittest.TestCase):
             braid.jit(lambda a, b: a + b, dynamic={"a": [0], "b": [0]})(x, x[:2])
 
 
+class Edges(unittest.TestCase):
+    def test_dynamic_indices(self):
+        def function(x, y):
+            n = y.shape[0]
+            return x[n - 8], x[:, -n // 4], x[n - 8 :], x[: 4 - n, n // (n - 20) :], x[: 10**30]
+
+        x = normal(6, 5)
+        for axes in [], [0, 1]:
+            compiled = braid.jit(function, dynamic={"x": axes, "y": [0]})
+            for y in map(normal, [2, 7, 8, 13]):
+                for actual, expected in zip(compiled(x, y), function(x, y), strict=True):
+                    np.testing.assert_array_equal(actual, expected, strict=True)
+            for y in map(normal, [1, 14]):
+                with self.assertRaisesRegex(ValueError, r"y.shape\[0\].* is outside axis 0"):
+                    compiled(x, y)
+        last = braid.jit(lambda x: x[-1], dynamic={"x": [0]})
+        self.assertRaisesRegex(ValueError, "index -1 is outside axis 0", last, x[:0])
+        self.assertRaisesRegex(TypeError, "True is a bool", braid.jit(lambda x: x[True]), x)
+
+    def test_indices_in_a_segment(self):
+        x, table = normal(9, 2), normal(3, 2)
+        function = braid.jit(lambda rows, table: rows[-1] + table[-1 - braid.segment()])
+        result = function(braid.Ragged(x, np.array([0, 4, 9])), table)
+        assert_close(result, x[[3, 8]] + table[[2, 1]])
+        for offsets, index in ([0, 4, 4], "-1 is"), ([0, 1, 2, 3, 4], ".*segment"):
+            with self.assertRaisesRegex(ValueError, f"index {index}"):
+                function(braid.Ragged(x, np.array(offsets)), table)
+
+    def test_empty_arrays(self):
+        def function(x, y, ids):
+            return [
+                x[0],
+                x[1:, 2:],
+                x[:, :4].sum(1),
+                x.T[ids],
+                y[ids],
+                x[np.array([2, -1])],
+                x @ x.T + 1,
+                x.T @ y,
+                x.reshape(0, 7),
+                y[:0].reshape(2, 0),
+            ]
+
+        inputs = normal(3, 0), normal(3, 4), np.zeros(0, int)
+        for dynamic in {}, {"x": [0], "ids": [0]}, {"x": [0, 1], "y": [1], "ids": [0]}:
+            results = braid.jit(function, dynamic=dynamic)(*inputs)
+            for actual, expected in zip(results, function(*inputs), strict=True):
+                np.testing.assert_array_equal(actual, expected, strict=True)
+        with self.assertRaisesRegex(ValueError, "out of range for a size of 0"):
+            braid.jit(lambda x, ids: x[ids])(normal(0, 3), np.zeros(1, int))
+        with self.assertRaisesRegex(ValueError, "cannot reshape"):
+            braid.jit(lambda x: x.reshape(0, 2), dynamic={"x": [0]})(normal(3, 2))
+
+    def test_sizes_must_fit_their_dtype(self):
+        function = braid.jit(lambda x: braid.minimum(x, x.shape[0]), dynamic={"x": [0]})
+        self.assertEqual(function(np.full(127, 9, np.int8))[0], 9)
+        with self.assertRaisesRegex(ValueError, "does not fit in int8"):
+            function(np.full(128, 9, np.int8))
+
+    def test_norms_and_long_sums(self):
+        norm = braid.jit(lambda x: braid.layer_norm(x, eps=1e-12), dynamic={"x": [0, 1]})
+        for dtype in np.float16, np.float32, np.float64:
+            self.assertFalse(norm(np.full((3, 777), 3.3, dtype)).any())
+        x = normal(5, 300) + np.float32(1e6)
+        x[0, 0] = 0
+        (exact,) = wide(x)
+        assert_close(norm(x), (exact - exact.mean(1)[:, None]) / exact.std(1)[:, None], 1e-6)
+        assert_close(braid.jit(lambda x: x.mean(0))(np.full((10**5, 8), 3.3, "f")), [3.3] * 8, 1e-6)
+
+    def test_rounded_weights(self):
+        @braid.jit
+        def function(q, v):
+            return braid.softmax(q @ v).astype(np.float16) @ v
+
+        result = function(np.zeros((20, 3), np.float32), np.eye(3, dtype=np.float32))
+        np.testing.assert_array_equal(result, np.float16(1 / 3))
+
+
 class Layers(unittest.TestCase):
     def test_attention(self):
         q, k, v = normal(2, 6, 17, 36), normal(2, 2, 23, 36), normal(2, 2, 23, 20)
@@ -164,6 +242,14 @@ class Layers(unittest.TestCase):
                 q, k, v = (normal(heads, n, size) for n in (rows, keys, keys))
                 assert_close(function(q, k, v, causal=True), attention(q, k, v, causal=True))
         self.assertEqual(count(messages, "compiling"), 0)
+
+    def test_attention_with_dynamic_groups(self):
+        function = braid.jit(braid.attention, dynamic=dict.fromkeys("qkv", (0, 1)))
+        for heads, shared in (6, 2), (4, 4), (3, 1):
+            q, k, v = (normal(n, 9, 8) for n in (heads, shared, shared))
+            assert_close(function(q, k, v), attention(q, k, v))
+        self.assertRegex(str(function.compile(q, k, v).plan), "product.*softmax, product")
+        self.assertRaisesRegex(ValueError, "no multiple", function, q, q[:2], q[:2])
 
     def test_ragged_attention(self):
         q, k, v = normal(60, 4, 24), normal(60, 2, 24), normal(60, 2, 16)

@@ -16,7 +16,7 @@ from braid._tensor import Tensor
 from braid.pytorch._lowerings import LOWERINGS, PRODUCTS, Type, Unsupported, require
 
 
-def _name(node: Node) -> str | None:
+def lowering_name(node: Node) -> str | None:
     """The name under which the op of `node` has a lowering."""
     op = node.target
     if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
@@ -27,7 +27,7 @@ def _name(node: Node) -> str | None:
 
 
 def is_product(node: Node) -> bool:
-    return _name(node) in PRODUCTS
+    return lowering_name(node) in PRODUCTS
 
 
 def is_size(node: Node) -> bool:
@@ -35,7 +35,7 @@ def is_size(node: Node) -> bool:
 
 
 def is_view(node: Node) -> bool:
-    return getattr(node.target, "is_view", False) or _name(node) == "_unsafe_view"
+    return getattr(node.target, "is_view", False) or lowering_name(node) == "_unsafe_view"
 
 
 def traced(node: Node) -> Any:
@@ -86,7 +86,8 @@ class Importer:
             require(expression in self._available, "a size depends on data")
             if expression not in self._sizes:
                 define = functools.partial(self._define, expression)
-                self._sizes[expression] = _sizes.of(_sizes.Symbol(expression.name, define))
+                symbol = _sizes.Symbol(expression.name, define, not expression.is_nonnegative)
+                self._sizes[expression] = _sizes.of(symbol)
             return self._sizes[expression]
         kind, parts = type(expression).__name__, [self._convert(x) for x in expression.args]
         if kind == "Pow" and isinstance(parts[1], int) and parts[1] > 0:
@@ -98,8 +99,7 @@ class Importer:
             "Min": _sizes.least,
         }
         if kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod"):
-            require(expression.args[1].is_positive, "a size is divided by what may be negative")
-            quotient = _sizes.floor_divide(*parts)
+            quotient = parts[0] // parts[1]
             return quotient if "Div" in kind else parts[0] - quotient * parts[1]
         require(kind in combine, f"a size needs {kind}")
         return functools.reduce(combine[kind], parts)
@@ -149,7 +149,9 @@ class Importer:
             return
         out = self.type_of(traced(node))
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._operand)
-        result = _pointwise.cast(LOWERINGS[str(_name(node))](out, *args, **kwargs), out.dtype)
+        result = _pointwise.cast(
+            LOWERINGS[str(lowering_name(node))](out, *args, **kwargs), out.dtype
+        )
         require(
             result.ndim == len(out.shape)
             and all(
@@ -162,7 +164,7 @@ class Importer:
 
 def refusal(node: Node, symbols: dict[sympy.Symbol, Any]) -> str | None:
     """Why `node` stays with PyTorch, or None. It is built once, and the IR is thrown away."""
-    if _name(node) is None:
+    if lowering_name(node) is None:
         return "Braid has no lowering for it"
     try:
         value = node.meta.get("val")

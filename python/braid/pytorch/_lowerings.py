@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from braid import _dtypes, _pointwise, _products, _reductions, _sizes, _tensor, _views
+import torch
+
+from braid import _dtypes, _pointwise, _products, _reductions, _tensor, _trace, _views
 from braid._pointwise import apply, cast, where, widened
-from braid._sizes import Extent
+from braid._sizes import Extent, Size
 from braid._tensor import Tensor, Value, loops, normalize_axis
 
 
@@ -45,6 +47,22 @@ def require(condition: object, reason: str) -> None:
         raise Unsupported(reason)
 
 
+def _require_fit(dtype: str, *values: Value) -> None:
+    """Where PyTorch stores a number as `dtype`, one that overflows is an error, which it raises.
+
+    The expression layer refuses integers that do not fit, but rounds floats to infinity.
+    """
+    if not _dtypes.is_float(dtype):
+        return
+    largest = torch.finfo(getattr(torch, dtype)).max
+    for value in values:
+        problem = f"{value} does not fit in {dtype}"
+        if isinstance(value, Size) and dtype == "float16":
+            _trace.current().require_within(value, -int(largest), int(largest) + 1, problem)
+        elif isinstance(value, int | float):
+            require(not largest < abs(value) < math.inf, problem)
+
+
 # Elementwise ops
 
 
@@ -64,11 +82,18 @@ def _primitive(op: str) -> Callable[..., Tensor]:
     return _elementwise(lambda *values: apply(op, *values))
 
 
+def _stand_in(value: Value) -> Any:
+    """Something that PyTorch promotes as it does `value`."""
+    if isinstance(value, Tensor):
+        return torch.empty([0] * value.ndim, dtype=getattr(torch, value.dtype), device="meta")
+    return 0 if isinstance(value, Size) else value
+
+
 def _comparison(op: str) -> Callable[..., Tensor]:
     def lower(_: Type, *values: Value) -> Tensor:
-        dtypes = {x.dtype for x in values if isinstance(x, Tensor)}
-        require(len(dtypes) == 1, "it compares different dtypes")
-        return apply(op, *values)
+        # The result does not tell in which dtype to compare, and the default dtype has a say.
+        dtype = _dtypes.name_of(torch.result_type(*map(_stand_in, values)))
+        return apply(op, *(cast(x, dtype) if isinstance(x, Tensor) else x for x in values))
 
     return lower
 
@@ -88,8 +113,6 @@ LOWERINGS.update(
     true_divide=_primitive("div"),
     maximum=_primitive("max"),
     minimum=_primitive("min"),
-    clamp_min=_primitive("max"),
-    clamp_max=_primitive("min"),
     neg=_elementwise(Tensor.__neg__),
     bitwise_not=_elementwise(Tensor.__invert__),
     logical_not=_elementwise(Tensor.__invert__),
@@ -102,6 +125,7 @@ LOWERINGS.update(
 
 @lowers("add")
 def _add(out: Type, a: Value, b: Value, alpha: Value = 1, op: str = "add") -> Tensor:
+    _require_fit(out.dtype, alpha)
     a, b = _operands(out.dtype, a, b)
     if alpha != 1:
         b = (cast(b, _dtypes.widen(b.dtype)) if isinstance(b, Tensor) else b) * alpha
@@ -124,11 +148,21 @@ def _gelu(_: Type, x: Tensor, approximate: str = "none") -> Tensor:
     return _pointwise.gelu(x, approximate == "tanh")
 
 
-@lowers("clamp")
+@lowers("clamp clamp_min")
 def _clamp(out: Type, x: Tensor, min: Value = None, max: Value = None) -> Tensor:
+    _require_fit(out.dtype, min, max)
     x, low, high = _operands(out.dtype, x, min, max)
     x = x if low is None else apply("max", x, low)
     return x if high is None else apply("min", x, high)
+
+
+LOWERINGS["clamp_max"] = lambda out, x, max: _clamp(out, x, None, max)
+
+
+@lowers("masked_fill")
+def _masked_fill(out: Type, x: Tensor, mask: Tensor, value: Value) -> Tensor:
+    _require_fit(out.dtype, value)
+    return where(mask, cast(value, out.dtype), x)
 
 
 @lowers("where.self")
@@ -151,12 +185,13 @@ def _copy(out: Type, _: Tensor, source: Tensor, _non_blocking: bool = False) -> 
 
 @lowers("full full_like fill.Scalar")
 def _full(out: Type, _: Any, value: Value, **_options: Any) -> Tensor:
+    _require_fit(out.dtype, value)
     return _tensor.full(out.shape, value, out.dtype)
 
 
 @lowers("scalar_tensor")
 def _scalar(out: Type, value: Value, **_options: Any) -> Tensor:
-    return _full(out, None, value)
+    return _tensor.full(out.shape, value, out.dtype)
 
 
 LOWERINGS["zeros_like"] = lambda out, *_, **__: _scalar(out, 0)
@@ -210,6 +245,7 @@ def _cat(out: Type, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def _pad(_: Type, x: Tensor, widths: Sequence[Extent], value: float = 0) -> Tensor:
     known = [width for width in widths if isinstance(width, int) and width >= 0]
     require(len(known) == len(widths), "a width is dynamic or negative")
+    _require_fit(x.dtype, value)
     known += [0] * (2 * x.ndim - len(known))
     return _views.pad(x, known[::2][::-1], known[1::2][::-1], value)
 
@@ -270,11 +306,10 @@ def _var(
     _: Type, x: Tensor, dim: Any = None, correction: Value = None, keepdim: bool = False
 ) -> Tensor:
     wide, _dtype = widened(x)
-    axes = dim or range(x.ndim)
-    count = _views.count([x.shape[axis] for axis in axes])
-    freedom = _sizes.most(count - (1 if correction is None else correction), 0)
-    require(not isinstance(freedom, float), "its correction is a float")
-    return ((wide - wide.mean(axes, keepdims=True)) ** 2).sum(axes, keepdim) / freedom
+    axes = None if dim == [] else dim
+    count = cast(_reductions.count(x, axes), "float64")
+    freedom = _pointwise.relu(count - (1 if correction is None else correction))
+    return (_reductions.centre(wide, axes) ** 2).sum(axes, keepdim) / cast(freedom, wide.dtype)
 
 
 @lowers("_softmax")
@@ -401,17 +436,20 @@ def _average_pool(
 # Products
 
 
-@lowers("mm.default bmm.default", product=True)
+@lowers("mm.default bmm.default mv.default", product=True)
 def _matmul(_: Type, a: Tensor, b: Tensor) -> Tensor:
     require(_dtypes.is_float(a.dtype), "it is on integers")
     return a @ b
 
 
-@lowers("addmm.default", product=True)
+@lowers("addmm.default baddbmm.default addmv.default", product=True)
 def _addmm(
     _: Type, bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     require(_dtypes.is_float(a.dtype), "it is on integers")
+    # A factor of zero hides its term's NaNs. For `alpha`, that depends on PyTorch's kernel.
+    require(not isinstance(alpha, Size) and not isinstance(beta, Size), "a factor is dynamic")
+    require(alpha != 0, "its product does not count")
     y = _products.multiply(a, b)
     y = y if alpha == 1 else y * alpha
     return y if beta == 0 else y + (bias if beta == 1 else widened(bias)[0] * beta)
