@@ -38,6 +38,7 @@ _TOLERANCES = {
     torch.bfloat16: 1.6e-2,
 }
 _DTYPES = ("float32", "float64", "bfloat16", "float16", "int64", "int32", "int16", "int8", "bool")
+_REPLACED_BY_TRACING = ("empty", "lift_fresh", "native_batch_norm")
 _SAMPLES_IN_A_GRAPH = 40
 _QUICK_SAMPLES = 160
 
@@ -73,7 +74,8 @@ def _is_known(op: Any) -> bool:
     # Tracing makes an in-place op functional.
     name, _, overload = op.__name__.partition(".")
     name = name.removesuffix("_")
-    return op in _decompositions.table() or not {name, f"{name}.{overload}"}.isdisjoint(LOWERINGS)
+    lowered = name in LOWERINGS or f"{name}.{overload}" in LOWERINGS
+    return lowered or name in _REPLACED_BY_TRACING or op in _decompositions.table()
 
 
 def _is_taken(sample: Sample) -> bool:
@@ -95,7 +97,7 @@ def _name(info: Any) -> str:
 
 
 def _collect(info: Any, dtype: str, reference: bool) -> list[Sample]:
-    if not info.supports_dtype(getattr(torch, dtype), "cpu"):
+    if "empty" in info.name or not info.supports_dtype(getattr(torch, dtype), "cpu"):
         return []
     # Seeding every device, as the database would for each sample, takes longer than all else.
     torch.default_generator.manual_seed(0)
@@ -177,6 +179,7 @@ class Run:
             elif _is_traceable(samples[0], self.dynamic):
                 self._fail(samples[0], "crashed", error)
             else:
+                print(f"not traced by PyTorch: {samples[0].label}")
                 self.counts["not traced by PyTorch"] += 1
             return
         nodes = iter(outputs)
