@@ -7,6 +7,7 @@
 #include "Call.h"
 #include "Layout.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
@@ -166,8 +167,10 @@ bool Call::placeBuffers(int64_t scratchBytes) {
     Operand &operand = inputs[i];
     operand.copied =
         i < numInputs ? !isUsable(i) : !canWriteInPlace(i - numInputs);
+    // With strides of zero, a small array can have a copy of any size.
+    int64_t bytes = std::min(getDenseBytes(*operand.tensor), kMaxBytes);
     if (operand.copied)
-      ownBytes += frame.arena.align(getDenseBytes(*operand.tensor));
+      ownBytes = std::min(ownBytes + frame.arena.align(bytes), kMaxBytes);
   }
   char *own = ownBytes ? acquire(ownBytes) : nullptr;
   if (ownBytes && !own)

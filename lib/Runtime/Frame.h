@@ -43,6 +43,8 @@ public:
   const BraidContext &context;
   /// Null in a worker, which has no operands of its own and starts no threads.
   Call *call = nullptr;
+  /// The threads that OpenMP has for this call; zero until it needs some.
+  int32_t openMpThreads = 0;
   Arena arena;
   BraidStatus status = BRAID_OK;
   char message[sizeof(BraidContext::message)];

@@ -28,8 +28,7 @@ struct alignas(kAlignment) Share {
 
 /// How one work op is spread, and the memory that takes.
 struct Team {
-  /// OpenMP ends the threads that a smaller team leaves out, so the pool is
-  /// always asked for `threads`, of which only `workers` have items.
+  /// The most threads that the call may use, of which `workers` have items.
   int32_t threads = 1;
   int32_t workers = 1;
   int64_t scratchStride;
@@ -49,11 +48,12 @@ struct Team {
     return each < kMaxBytes / kMaxThreads ? workers * each : kMaxBytes;
   }
 
-  /// Fixed at first use, so that a size measured once stays enough.
+  /// Fixed at first use, so that a size measured once stays enough, whatever
+  /// limit OpenMP is given later.
   static int32_t getDefaultThreads() {
     static std::atomic<int32_t> cores{0};
     if (cores.load(std::memory_order_relaxed) == 0)
-      cores = getAvailableCores();
+      cores = std::min(getAvailableCores(), kMaxThreads);
     return cores.load(std::memory_order_relaxed);
   }
 };
@@ -121,7 +121,12 @@ void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
   auto *shares = static_cast<Share *>(frame.allocate(team.getBytes()));
   auto *scratch = reinterpret_cast<char *>(shares + team.workers);
 
-  if (team.workers == 1 || (!context.runOnPool && !canUseOpenMp())) {
+  if (team.workers > 1 && !context.runOnPool) {
+    if (!frame.openMpThreads)
+      frame.openMpThreads = prepareOpenMp(team.threads, !context.threads);
+    team.workers = std::min(team.workers, frame.openMpThreads);
+  }
+  if (team.workers == 1) {
     for (int64_t item = 0; item < items; ++item)
       function(arguments, item, scratch);
     return frame.arena.release(shares);
@@ -146,10 +151,12 @@ void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
   auto task = [](void *data, int32_t worker) {
     static_cast<Job *>(data)->runWorker(worker);
   };
+  // OpenMP ends the threads that a smaller team leaves out, so it is always
+  // asked for all of them.
   if (context.runOnPool)
     context.runOnPool(context.pool, team.workers, task, &job);
   else
-    runOnOpenMp(nullptr, team.threads, task, &job);
+    runOnOpenMp(frame.openMpThreads, task, &job);
   if (job.failed)
     frame.unwind();
   frame.arena.release(shares);

@@ -12,6 +12,7 @@
 #include <gtest/gtest.h>
 #include <map>
 #include <random>
+#include <regex>
 #include <unistd.h>
 #include <utility>
 #include <vector>
@@ -70,15 +71,17 @@ TEST(Arena, TakesTheRestFromTheHeap) {
   churn(arena, nullptr, nullptr);
 }
 
-/// The limit that a tree of these files sets.
+/// The limit that a tree of these files sets. `@` stands for its root.
 static int getLimit(const std::map<std::string, std::string> &files) {
   std::filesystem::path root =
       testing::TempDir() + "braid-cgroups-" + std::to_string(getpid());
   for (const auto &[name, contents] : files) {
     std::filesystem::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << contents << "\n";
+    std::ofstream(root / name)
+        << std::regex_replace(contents, std::regex("@"), root.string()) << "\n";
   }
-  int cores = getCgroupCores((root / "membership").c_str(), root.c_str());
+  int cores = getCgroupCores((root / "membership").c_str(), root.c_str(),
+                             (root / "mounts").c_str());
   std::filesystem::remove_all(root);
   return cores;
 }
@@ -94,4 +97,37 @@ TEST(Cgroups, GiveTheTightestLimitRoundedUp) {
                       {"cpu,cpuacct/cpu.cfs_quota_us", "50000"},
                       {"cpu,cpuacct/cpu.cfs_period_us", "100000"}}),
             1);
+}
+
+TEST(Cgroups, AreFoundWhateverTheOrderOfTheControllers) {
+  for (std::string folder : {"cpu,cpuacct", "cpuacct,cpu", "cpu"})
+    EXPECT_EQ(getLimit({{"membership", "4:cpuacct,cpu:/a/b\n3:cpuset:/a"},
+                        {folder + "/a/cpu.cfs_quota_us", "200000"},
+                        {folder + "/a/cpu.cfs_period_us", "100000"},
+                        {folder + "/a/b/cpu.cfs_quota_us", "-1"},
+                        {folder + "/a/b/cpu.cfs_period_us", "100000"}}),
+              2);
+}
+
+TEST(Cgroups, AreFoundWhereverTheyAreMounted) {
+  EXPECT_EQ(getLimit({{"membership", "0::/a/b"},
+                      {"mounts", "9 1 0:5 / @/x\\040y rw - cgroup2 none rw"},
+                      {"x y/a/cpu.max", "300000 100000"}}),
+            3);
+  // A container sees its own cgroup as the top, and the path from the host's.
+  auto inContainer = [](const std::string &path) {
+    return getLimit(
+        {{"membership", "2:net_cls,cpu:" + path},
+         {"mounts",
+          "8 1 0:4 /box @/m rw - cgroup none rw,cpuset\n"
+          "9 1 0:5 /box @/n rw shared:1 - cgroup none rw,cpu,net_cls"},
+         {"m/cpu.max", "100000 100000"},
+         {"n/job/cpu.cfs_quota_us", "400000"},
+         {"n/job/cpu.cfs_period_us", "100000"},
+         {"n/cpu.cfs_quota_us", "600000"},
+         {"n/cpu.cfs_period_us", "100000"}});
+  };
+  EXPECT_EQ(inContainer("/box/job"), 4);
+  EXPECT_EQ(inContainer("/box"), 6);
+  EXPECT_EQ(inContainer("/boxes/job"), 0);
 }

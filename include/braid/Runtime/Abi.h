@@ -69,7 +69,8 @@ typedef void BraidPoolFunction(void *pool, int32_t workers,
 
 /// The resources of one call. All zeros is a valid context.
 typedef struct BraidContext {
-  /// Zero means every core that the affinity mask and the cgroup allow.
+  /// Zero means every core that the affinity mask and the cgroup allow, up to
+  /// OpenMP's own setting. A call takes fewer if no more can be created.
   int32_t threads;
   /// Memory for intermediates. If null, the library keeps a block of its own.
   void *scratch;

@@ -70,8 +70,10 @@ const char *getTypeName(int32_t type);
 int getAvailableCores();
 
 /// The cores' worth of time allowed by the cgroups that the file `membership`
-/// lists, in the hierarchies mounted at `root`. Zero means no limit.
-int getCgroupCores(const char *membership, const char *root);
+/// lists, in the hierarchies below `root` and those that the file `mounts`
+/// lists. Zero means no limit.
+int getCgroupCores(const char *membership, const char *root,
+                   const char *mounts = "/proc/self/mountinfo");
 
 /// Allocates memory that `free` releases, on huge pages if it is large.
 void *allocateAligned(size_t bytes);
