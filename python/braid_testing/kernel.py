@@ -91,15 +91,23 @@ def run_tool(*command: str | Path) -> str:
     return result.stdout
 
 
-def compile_library(source: Path, library: Path, *options: str) -> None:
+def compile_library(
+    source: Path, library: Path, target: str, passes: Sequence[str], options: Sequence[str]
+) -> None:
     """BRAID_TEST_KERNELS names a folder that keeps libraries for a machine with no compiler."""
     folder = os.environ.get("BRAID_TEST_KERNELS")
-    key = hashlib.sha256(repr(options).encode() + source.read_bytes()) if folder else None
+    recipe = repr((target, *passes, None, *options)).encode()
+    key = hashlib.sha256(recipe + source.read_bytes()) if folder else None
     kept = Path(folder, f"{key.hexdigest()[:24]}.so") if folder and key else None
     if kept and kept.exists():
         shutil.copy(kept, library)
         return
-    run_tool("braid-compile", source, *options, "-o", library)
+    if passes:
+        partial = library.with_name("partial.mlir")
+        attach = f"--braid-attach-target=target={target}"
+        run_tool("braid-opt", source, attach, *passes, "-o", partial)
+        source = partial
+    run_tool("braid-compile", source, "--target", target, *options, "-o", library)
     if kept:
         # Another process may be compiling the same.
         os.replace(shutil.copy(library, kept.with_suffix(f".{library.parent.name}")), kept)
@@ -138,11 +146,7 @@ class Kernel:
                 (folder / "source.mlir").write_text(source)
                 source = folder / "source.mlir"
             start = time.perf_counter()
-            if passes:
-                attach = f"--braid-attach-target=target={target}"
-                run_tool("braid-opt", source, attach, *passes, "-o", folder / "partial.mlir")
-                source = folder / "partial.mlir"
-            compile_library(source, folder / "kernel.so", "--target", target, *options)
+            compile_library(source, folder / "kernel.so", target, passes, options)
             self.compile_seconds = time.perf_counter() - start
             self._target, library = target, folder / "kernel.so"
             self._library: ctypes.CDLL | bytes = (

@@ -8,6 +8,7 @@ from braid_bench.lengths import draw_lengths
 from braid_bench.suites import load_suites
 
 # A shape of each suite that the emulator and compute-sanitizer can afford. It is no part of a mean.
+# Most are just large enough to be planned as the timed ones are, with wgmma on several warpgroups.
 SMALL = "small"
 _TOKENS, _HIDDEN = 16384, 2048
 
@@ -37,7 +38,7 @@ class Suite:
 def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
     """`batches` are sequence lengths; without any, seeded ones stand in for the data sets."""
     tables = load_suites()
-    chains = {**tables["attention"].shapes, SMALL: [2, 208, 80, 80, 144]}
+    chains = tables["attention"].shapes
     drawn = {name: draw_lengths(*x) for name, x in tables["encoder"].shapes.items()}
     lengths = {**(batches or drawn), SMALL: [70, 1, 139, 9]}
     long = {
@@ -51,14 +52,20 @@ def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
     first_batch = (next(iter(lengths)),)
     return {
         "gemm-chain": Suite(
-            workloads.GemmChain, chains, (Comparison(("cublas",), 1.5),), ("G2", "G12")
+            workloads.GemmChain,
+            {**chains, SMALL: [34, 208, 64, 64, 400]},
+            (Comparison(("cublas",), 1.5),),
+            ("G2", "G12"),
         ),
         "attention": Suite(
-            workloads.Attention, chains, (Comparison(("cudnn", "flash"), 1.15),), ("G2", "G9")
+            workloads.Attention,
+            {**chains, SMALL: [66, 256, 80, 80, 400]},
+            (Comparison(("cudnn", "flash"), 1.15),),
+            ("G2", "G9"),
         ),
         "gemm": Suite(
             workloads.Gemm,
-            {"4096": [4096] * 3, SMALL: [200, 264, 328]},
+            {"4096": [4096] * 3, SMALL: [900, 776, 328]},
             (Comparison(("cublas",), 0.9),),
             ("4096",),
         ),
@@ -73,7 +80,7 @@ def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
         ),
         "long-attention": Suite(
             workloads.Attention,
-            {**long, SMALL: [2, 384, 128, 128, 384, True]},
+            {**long, SMALL: [48, 384, 128, 128, 384, True]},
             (Comparison(("cudnn",), 1.0),),
             ("length-4096-head-128",),
             beside=("flash",),
