@@ -8,6 +8,7 @@ add_braid_library(BraidConversion
   Gpu/Math.cpp
   Gpu/Offload.cpp
   Gpu/Outline.cpp
+  Gpu/Parameters.cpp
   Gpu/Statements.cpp
   Gpu/ToPtx.cpp
   HideMasks.cpp

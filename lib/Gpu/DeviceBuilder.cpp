@@ -112,6 +112,12 @@ Int Int::apply(Kind kind, Int other) const {
 
 Int Int::pick(Int x, Int y) const { return b->of(b->select(value, x, y)); }
 
+std::string device::getBoxCopy(ArrayRef<StringRef> coordinates) {
+  return llvm::formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global.tile."
+                       "mbarrier::complete_tx::bytes [$0], [$1, {{{1}}], [$5];",
+                       coordinates.size(), llvm::join(coordinates, ", "));
+}
+
 int64_t device::getStoredBytes(Type type) {
   return type.isIndex() ? 8
                         : llvm::PowerOf2Ceil(llvm::divideCeil(

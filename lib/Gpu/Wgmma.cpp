@@ -64,6 +64,9 @@ private:
   void issue(Fragment &sums, GpuOperand rhs, Int lhsNumber, Int rhsNumber,
              ValueRange registers, bool accumulates);
   void complete(int64_t pending, Fragment &sums);
+  void roundInPairs(ValueRange sums);
+  Values hold(Fragment &scores);
+  Values toWeights(const Values &held);
   void takeTurn();
   void passTurn();
   Fragment makeFragment(int64_t columns);
@@ -190,10 +193,7 @@ void WgmmaEmitter::copy(GpuOperand operand, Int number, Int parallel,
     row = b.small(ring.rows) - own;
   }
   for (int64_t panel = 0; panel < ring.columns / kPanelColumns; ++panel)
-    b.assemble("cp.async.bulk.tensor.3d.shared::cluster.global.tile.mbarrier::"
-               "complete_tx::bytes "
-               "[$0], [$1, {$2, $3, $4}], [$5];",
-               "r,l,r,r,r,r",
+    b.assemble(getBoxCopy({"$2", "$3", "$4"}), "r,l,r,r,r,r",
                {getTile(operand, number) + panel * ring.rows * ring.pitch,
                 map.getMap(), column + panel * kPanelColumns, row, start,
                 getBarrier(signalled, kFull, number)});
@@ -308,6 +308,69 @@ void WgmmaEmitter::complete(int64_t pending, Fragment &sums) {
   pin(sums.values);
 }
 
+/// The op, if `value` is an f32 that is rounded to the nearest 16-bit float.
+static arith::TruncFOp getRounding(Value value) {
+  auto op = value.getDefiningOp<arith::TruncFOp>();
+  return op && !op.getRoundingmode() && op.getIn().getType().isF32() &&
+                 isa<Float16Type, BFloat16Type>(op.getType())
+             ? op
+             : nullptr;
+}
+
+/// ptxas serialises all products if a scalar `cvt` reads an accumulator, so
+/// this has each rounding of `sums` take a half of one that rounds a pair.
+void WgmmaEmitter::roundInPairs(ValueRange sums) {
+  OpBuilder::InsertionGuard guard(b);
+  for (size_t first = 0; first < sums.size(); first += 2) {
+    b.setInsertionPointAfterValue(sums[first + 1]);
+    llvm::SmallDenseMap<Type, Value> pairs;
+    for (int64_t half : {0, 1})
+      for (Operation *user : llvm::to_vector(sums[first + half].getUsers())) {
+        if (user->getNumResults() != 1 || user->use_empty() ||
+            !getRounding(user->getResult(0)))
+          continue;
+        Type type = user->getResult(0).getType();
+        Value &pair = pairs[type];
+        if (!pair)
+          pair = LLVM::BitcastOp::create(
+              b, VectorType::get(2, type),
+              b.assemble(llvm::formatv("cvt.rn.{0}x2.f32 $0, $2, $1;", type),
+                         "=r,f,f", sums.slice(first, 2), b.getI32Type())[0]);
+        user->replaceAllUsesWith(
+            LLVM::ExtractElementOp::create(b, pair, Value(b.small(half))));
+      }
+  }
+}
+
+/// Finishes the weights, but for a last instruction, while the product that
+/// reads those of the step before still runs.
+Values WgmmaEmitter::hold(Fragment &scores) {
+  Values held = scores.values;
+  if (llvm::all_of(held, getRounding))
+    for (Value &value : held)
+      value = getRounding(value).getIn();
+  else if (!held.front().getType().isF32())
+    held = scores.pack(b, roles.factor);
+  pin(held);
+  return held;
+}
+
+/// That last instruction. Without one, ptxas would compute the weights in the
+/// registers that the running product reads, and then serialise it.
+Values WgmmaEmitter::toWeights(const Values &held) {
+  constexpr int32_t kNegativeZeros = int32_t(0x80008000);
+  Values weights;
+  if (held.front().getType().isF32())
+    for (size_t i = 0; i < held.size(); i += 2)
+      weights.push_back(b.pack(held[i], held[i + 1], roles.factor));
+  else
+    for (Value pair : held)
+      weights.append(b.assemble(
+          llvm::formatv("add.rn.{0}x2 $0, $1, $2;", roles.factor), "=r,r,r",
+          {pair, b.small(kNegativeZeros)}, pair.getType()));
+  return weights;
+}
+
 void WgmmaEmitter::takeTurn() {
   if (groups > 1 && roles.softmax)
     b.assemble("bar.sync $0, $1;", "r,n",
@@ -355,11 +418,16 @@ void WgmmaEmitter::consumeChain(Int tiles, Int items) {
     statistics.assign(state.slice(numSums, numStatistics));
     weights.assign(state.drop_front(numSums + numStatistics));
   };
+  Values held;
   auto weigh = [&](Int step, int64_t pending) {
     complete(pending, scores);
     release(kB, tiles + step);
     release(kA, items, (step + 1).equals(steps));
-    return kernel.weigh(scores, kernel.firstStep + step, statistics);
+    Values product = scores.values;
+    Values decays = kernel.weigh(scores, kernel.firstStep + step, statistics);
+    held = hold(scores);
+    roundInPairs(product);
+    return decays;
   };
   auto issueSums = [&](Int step) {
     await(kD, kFull, tiles + step);
@@ -372,10 +440,13 @@ void WgmmaEmitter::consumeChain(Int tiles, Int items) {
     await(kA, kFull, items);
     issue(scores, kB, items, tiles, {}, /*accumulates=*/false);
     weigh(b.small(0), 0);
-    weights = scores.pack(b, roles.factor);
+    weights = toWeights(held);
 
+    // If ptxas sees that the steps are few, it unrolls them, sinks their
+    // exponentials below the wait, and spills.
+    Int end = steps.getConstant() > 1 ? b.uniform(steps) : steps;
     restore(b.iterate(
-        b.small(1), steps, 1, save(), [&](Int step, const Values &state) {
+        b.small(1), end, 1, save(), [&](Int step, const Values &state) {
           restore(state);
           pin(sums.values);
           pin(weights);
@@ -385,12 +456,13 @@ void WgmmaEmitter::consumeChain(Int tiles, Int items) {
           issueSums(step - 1);
           passTurn();
           Values decays = weigh(step, 1);
-          if (scores.values.front().getType().isF32())
-            pin(scores.values);
+          // This wait passes at once. Its loop keeps ptxas from lifting the
+          // next one above the exponentials, which would then overlap nothing.
+          await(kD, kFull, tiles + step - 1);
           complete(0, sums);
           release(kD, tiles + step - 1);
           sums.scale(b, decays);
-          weights = scores.pack(b, roles.factor);
+          weights = toWeights(held);
           return save();
         }));
 

@@ -380,14 +380,13 @@ bool GpuSession::encodeTensorMap(GpuModule &module, void *map, const void *base,
   if (empty && !(base = getGlobal(module, zeros, sizeof(zeros))))
     return false;
 
-  uint64_t extents[kMaxRank], pitches[kMaxRank], longestBytes = 0;
+  uint64_t extents[kMaxRank], pitches[kMaxRank];
   uint32_t sides[kMaxRank], steps[kMaxRank];
   for (int d = 0; d < rank; ++d) {
     extents[d] = empty ? 1 : sizes[d];
     pitches[d] = d == 0 ? kElementBytes : empty ? kGpuAlignment : strides[d];
     sides[d] = box[d];
     steps[d] = 1;
-    longestBytes = std::max(longestBytes, (extents[d] - 1) * pitches[d]);
   }
   if (!check(driver->cuTensorMapEncodeTiled(map, kMapOf16Bits, rank, base,
                                             extents, pitches + 1, sides, steps,
@@ -397,10 +396,11 @@ bool GpuSession::encodeTensorMap(GpuModule &module, void *map, const void *base,
     return false;
 
   // Drivers up to CUDA 13.1 can set a bit that is wrong for an array of less
-  // than 128 KiB; CUTLASS and Triton clear it too. Dimensions may overlap, so
-  // only the longest one is sure to be there.
+  // than 128 KiB; CUTLASS and Triton clear it too. Dimensions may overlap or
+  // wrap around, so only the last one is sure to be there.
   constexpr uint64_t kSmallBytes = 128 << 10;
-  if (driver->version <= 13010 && longestBytes < kSmallBytes)
+  if (driver->version <= 13010 &&
+      (extents[rank - 1] - 1) * pitches[rank - 1] < kSmallBytes)
     static_cast<uint64_t *>(map)[1] &= ~(uint64_t{1} << 21);
   return true;
 }

@@ -142,6 +142,9 @@ static TensorMap readTensorMap(Warp &warp, int lane, uint64_t address) {
   memcpy(&map, bytes, sizeof(map));
   if (map.magic != TensorMap::kMagic)
     fail("the tensor map was not made by cuTensorMapEncodeTiled");
+  // The copy engine is reported to fault on it, whatever the box.
+  if (!warp.block->global.contains(map.base))
+    fail("out of bounds: the base of the tensor map is in no allocation");
   return map;
 }
 

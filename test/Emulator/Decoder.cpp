@@ -249,6 +249,9 @@ void Decoder::placeVariables() {
         place(variable, kernel.parameterBytes);
         auto bytes = static_cast<uint32_t>(variable.bytes);
         kernel.parameters.push_back({kernel.parameterBytes - bytes, bytes});
+        // More needs PTX 8.1, which the driver of CUDA 12.0 does not read.
+        if (kernel.parameterBytes > 4096)
+          fail("the parameters take more than 4096 bytes");
       } else if (variable.space == Space::Local) {
         place(variable, kernel.localBytes);
       } else if (variable.space == Space::Shared && !variable.external &&

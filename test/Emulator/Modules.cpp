@@ -134,8 +134,6 @@ static std::string checkLaunch(const Launch &launch) {
     return concat(launch.dynamicSharedBytes,
                   " bytes of shared memory pass its limit of ",
                   kernel.maxDynamicSharedBytes);
-  if (kernel.parameterBytes > 32764)
-    return "its parameters are too large";
   return {};
 }
 

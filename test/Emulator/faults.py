@@ -11,7 +11,7 @@ import tempfile
 import unittest
 
 import numpy as np
-from snippets import check_syntax, run, wrap
+from snippets import SHARED_BYTES, check_syntax, run, wrap
 
 from braid_testing import cuda
 
@@ -158,6 +158,26 @@ class Driver(unittest.TestCase):
         self.assertIn("from 1 to 256", encode((3, 8), (257, 64)))
         self.assertIn("within the swizzle", encode((3, 8), (8, 128)))
         self.assertIn("aligned to 16", encode((3, 8), (8, 64), skew=8))
+
+    def test_the_base_of_a_tensor_map_must_be_allocated(self):
+        def load(shift):
+            source = cuda.DeviceArray(np.zeros((8, 64), np.float16))
+            source.address += shift
+            # The box lies outside the matrix, so the copy itself reads nothing.
+            body = MBARRIER + EXPECT + LOAD_BOX.replace("{0, 0}", "{0, 8}") + AWAIT
+            parameters = [source, source, cuda.tensor_map(source, (8, 64))]
+            cuda.launch(wrap(body), "snippet", parameters, shared_bytes=SHARED_BYTES)
+
+        self.assertEqual(outcome(lambda: load(0)), "")
+        self.assertIn("base of the tensor map is in no allocation", outcome(lambda: load(-16)))
+
+    def test_parameters_take_at_most_4_kib(self):
+        def load(size):
+            ptx = wrap("").replace("map[128]", f"map[{size - 64}]")
+            return outcome(lambda: cuda.query("cuModuleLoadData", ptx.encode()))
+
+        self.assertEqual(load(4096), "")
+        self.assertIn("more than 4096 bytes", load(4097))
 
     def test_a_capture_forbids_waits_and_allocations(self):
         def capture(action):

@@ -2,6 +2,7 @@
 # RUN: %on_sm_90a %python %s
 """Kinds of input that GPU kernels are known to get wrong, in the types that tensor cores take."""
 
+import functools
 import math
 import unittest
 
@@ -10,7 +11,7 @@ import numpy as np
 from braid_testing import cuda, ops
 from braid_testing.graph import Graph
 from braid_testing.harness import check, random_inputs
-from braid_testing.kernel import Kernel
+from braid_testing.kernel import DEFAULT_TARGET, Kernel
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -89,6 +90,30 @@ class Sizes(unittest.TestCase):
         q, k, v = (graph.input([2, x, 64], "f16") for x in (1, 4100, 4100))
         check(graph.returns(ops.attention(q, k, v)))
 
+    def test_any_number_of_operands(self):
+        """A launch passes 4 KiB, which is 512 pointers."""
+        for count, shape in (64, [None, None, 5]), (600, [7]):
+            graph = Graph()
+            terms = [graph.input(shape) for _ in range(count)]
+            inputs = random_inputs(graph, [[size or 3 for size in shape]] * count)
+            check(graph.returns(functools.reduce(ops.add, terms)), inputs)
+
+    def test_many_operands_of_statements_and_in_a_graph(self):
+        count, array = 50, "tensor<?x?x?x?xi64>"
+        lines = ["%c1 = arith.constant 1 : index", "%s0 = arith.constant 0 : i64"]
+        for i in range(count):
+            lines.append(f"%e{i} = tensor.extract %x{i}[%c1, %c1, %c1, %c1] : {array}")
+            lines.append(f"%s{i + 1} = arith.addi %s{i}, %e{i} : i64")
+        arguments, body = ", ".join(f"%x{i}: {array}" for i in range(count)), "\n".join(lines)
+        source = f"func.func @main({arguments}) -> i64 {{ {body} return %s{count} : i64 }}"
+        call = Kernel(source).bind([np.full([2] * 4, i * i) for i in range(count)])
+        call.use_status_record()
+        stream = cuda.create_stream()
+        with cuda.capture(stream) as replay:
+            call.queue(stream)
+        replay()
+        self.assertEqual(call.download()[0], sum(i * i for i in range(count)))
+
     def test_outer_product_in_exact_allocations(self):
         for element in "f16", "f32":
             check(matmul(126, 1, 126, element))
@@ -163,6 +188,16 @@ class Ranges(unittest.TestCase):
     def test_every_seed_of_the_maximum(self):
         for seed in ("maxnumf", math.nan), ("maximumf", -math.inf), ("maximumf", LOWEST):
             check(attention([2, 50, 16], normalize=lambda x, s=seed: ops.spelled_softmax(x, *s)))
+
+    def test_the_first_product_is_rounded_where_the_source_rounds_it(self):
+        for element, middle in ("f16", ops.softmax), ("bf16", ops.relu), ("f16", ops.relu):
+            graph = Graph()
+            a, b, d = (graph.input([34, x, 64], element) for x in (208, 400, 400))
+            x = middle(ops.scale(ops.cast(ops.einsum("bmk,blk->bml", a, b), element), 0.25))
+            graph.returns(ops.cast(ops.einsum("bml,bln->bmn", x, d), element))
+            kernel = Kernel(graph.text())
+            self.assertEqual("wgmma" in kernel.ptx, DEFAULT_TARGET == "sm_90a")
+            check(graph, kernel=kernel)
 
     def test_f32_is_not_rounded_to_tf32(self):
         a, b = np.full((64, 64), 1 + 2**-20, np.float32), np.eye(64, dtype=np.float32)

@@ -210,6 +210,10 @@ public:
   Value exp2(Value x);
 };
 
+/// The PTX that copies the box at `coordinates` of the tensor map `$1` to the
+/// shared address `$0`, and reports to the mbarrier `$5`.
+std::string getBoxCopy(llvm::ArrayRef<llvm::StringRef> coordinates);
+
 /// The bytes between elements of `type` in memory.
 int64_t getStoredBytes(Type type);
 

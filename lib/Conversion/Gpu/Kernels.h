@@ -12,6 +12,7 @@
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir {
+class LLVMTypeConverter;
 class RewritePatternSet;
 } // namespace mlir
 
@@ -37,6 +38,15 @@ offload(RuntimeBuilder &builder, mlir::ModuleOp module, const model::Gpu &gpu);
 llvm::LogicalResult outlineKernels(RuntimeBuilder &builder,
                                    mlir::ModuleOp module,
                                    const DeviceCounts &counts);
+
+/// A pointer to the first element of `buffer`.
+mlir::Value getFirstElement(mlir::ImplicitLocOpBuilder &b,
+                            const mlir::LLVMTypeConverter &types,
+                            mlir::Value buffer);
+
+/// Has the body of `work` use no more from the host than a launch can pass.
+/// Returns the work ops, now before it, that leave the rest in device memory.
+llvm::SmallVector<WorkOp> fitParameters(RuntimeBuilder &host, WorkOp work);
 
 /// Emits an error if some work op under `root` is for a GPU.
 llvm::LogicalResult requireHostWork(mlir::Operation *root);

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-// A kernel takes all that its work op uses from the host as parameters. It is
+// A kernel takes what its work op uses from the host as parameters. It is
 //
 //   what each block does once, if that stays in shared memory
 //   wait for the kernel before; exit if an earlier one has failed
@@ -32,6 +32,7 @@ using namespace braid;
 using namespace braid::device;
 
 constexpr int64_t kMapBytes = 128, kMapAlignment = 64, kMapUnit = 16;
+constexpr int64_t kWrapRows = int64_t{1} << 30, kWrapBytes = int64_t{1} << 35;
 constexpr int64_t kSharedAlignment = 1024;
 constexpr int64_t kMostBlocks = INT32_MAX;
 constexpr StringLiteral kSharedName = "braid_shared";
@@ -127,6 +128,25 @@ Value Outliner::storeAll(Operation *user, ValueRange values) {
   return array;
 }
 
+/// Gives each copy through `map` the coordinates of a map that wraps around.
+static void wrapCopies(DeviceBuilder &b, TensorMapOp map) {
+  constexpr unsigned kRowOperand = 3;
+  for (Operation *user : map.getMap().getUsers()) {
+    auto copy = dyn_cast<LLVM::InlineAsmOp>(user);
+    if (!copy || copy.getNumOperands() <= kRowOperand)
+      continue;
+    b.setInsertionPoint(copy);
+    OpOperand &row = copy->getOpOperand(kRowOperand);
+    row.set(b.of(row.get()) + (kWrapRows - int64_t(map.getBox())));
+    copy.setAsmString(
+        getBoxCopy({"$2", "$3", std::to_string(kWrapRows), "$4"}));
+  }
+}
+
+/// A matrix that ends at the last coordinate starts before the buffer, but the
+/// copy engine may fault on a base that is not mapped. So such a map has 2^30
+/// rows from the buffer's start on, and one more dimension, in which 2^30 steps
+/// go back by as many rows, modulo 2^64. Triton's ragged maps do the same.
 Value Outliner::buildTensorMap(WorkOp work, TensorMapOp map) {
   auto storage = cast<BlockArgument>(getViewedBuffer(map.getBuffer()));
   b.setInsertionPoint(map);
@@ -143,21 +163,26 @@ Value Outliner::buildTensorMap(WorkOp work, TensorMapOp map) {
     cf::AssertOp::create(
         b, fits,
         "wgmma takes operands of under 32 GiB; compile for sm_90 instead");
-  Value base = host.toPointer(buffer), rows = map.getRows();
-  if (!rows)
-    base = LLVM::GEPOp::create(
-        host, host.getPointerType(), host.getI8Type(), base,
-        ValueRange(host.getInteger(-int64_t(map.getBox() * map.getPitch()))));
-  else if (std::optional<int64_t> constant = b.of(rows).getConstant())
-    rows = b.wide(*constant);
+  Values sizes = {b.wide(map.getColumns())}, strides = {b.wide(0), pitch},
+         extents = {b.wide(model::kPanelColumns), box};
+  if (Value rows = map.getRows()) {
+    std::optional<int64_t> constant = b.of(rows).getConstant();
+    sizes.push_back(constant ? b.wide(*constant) : rows);
+  } else {
+    sizes.append({b.wide(kWrapRows), b.wide(kWrapRows + 1)});
+    strides.push_back(b.wide(kWrapBytes) - pitch);
+    extents.push_back(b.wide(1));
+  }
+  sizes.push_back((!bytes).select(b.wide(0), units));
+  strides.push_back(b.wide(kMapUnit));
+  extents.push_back(b.wide(1));
   Value result = allocate(work, host.getI8Type(), kMapBytes, kMapAlignment);
-  Values sizes = {b.wide(map.getColumns()), rows ? rows : box,
-                  (!bytes).select(b.wide(0), units)};
-  Values strides = {b.wide(0), pitch, b.wide(kMapUnit)};
-  Values extents = {b.wide(model::kPanelColumns), box, b.wide(1)};
   host.call("braidRtGpuTensorMap", nullptr,
-            {result, base, host.getInteger(sizes.size()), storeAll(work, sizes),
-             storeAll(work, strides), storeAll(work, extents)});
+            {result, host.toPointer(buffer), host.getInteger(sizes.size()),
+             storeAll(work, sizes), storeAll(work, strides),
+             storeAll(work, extents)});
+  if (!map.getRows())
+    wrapCopies(b, map);
   return result;
 }
 
@@ -403,13 +428,8 @@ LogicalResult Outliner::lowerOps(func::FuncOp kernel, Value status) {
               base.replaceAllUsesWith(
                   LLVM::AddressOfOp::create(b, shared).getResult());
             } else if (auto address = dyn_cast<AddressOp>(op)) {
-              auto type = cast<MemRefType>(address.getBuffer().getType());
-              Value fields =
-                  UnrealizedConversionCastOp::create(
-                      b, host.types.convertType(type), address.getBuffer())
-                      .getResult(0);
-              Value pointer = MemRefDescriptor(fields).bufferPtr(
-                  b, b.getLoc(), host.types, type);
+              Value pointer =
+                  getFirstElement(b, host.types, address.getBuffer());
               address.replaceAllUsesWith(
                   LLVM::AddrSpaceCastOp::create(b, address.getType(), pointer)
                       .getResult());
@@ -441,6 +461,10 @@ LogicalResult Outliner::outline(WorkOp work) {
   for (auto [buffer, operand] :
        llvm::zip(work.getBuffers(), work->getOperands().drop_front()))
     buffer.replaceAllUsesWith(operand);
+  for (WorkOp filler : fitParameters(host, work))
+    if (failed(outline(filler)))
+      return failure();
+  host.moveTo(work);
   SetVector<Value> used;
   used.insert(work.getItems());
   getUsedValuesDefinedAbove(work.getRegion(), used);
