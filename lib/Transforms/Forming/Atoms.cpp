@@ -192,7 +192,7 @@ private:
   /// Leaves a reduction with the ops that combine, and atoms as its inputs.
   void readAtoms() {
     for (Operation &scalar : llvm::make_early_inc_range(
-             llvm::reverse(op.getBody()->without_terminator()))) {
+             llvm::drop_begin(llvm::reverse(*op.getBody())))) {
       auto piece = pieces.find(scalar.getResult(0));
       if (piece == pieces.end())
         continue;

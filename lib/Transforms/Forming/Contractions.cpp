@@ -86,12 +86,20 @@ static bool hasStageMaps(LinalgOp op) {
   return true;
 }
 
-std::string forming::explainRefusal(LinalgOp op) {
+static std::string explainElements(LinalgOp op) {
   for (Type type : op->getOperandTypes()) {
     Type element = getElementTypeOrSelf(type);
     if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element))
       return llvm::formatv("there is no tuned kernel for {0}", element);
   }
+  return "";
+}
+
+/// Why `op`, which looks like a contraction, cannot be a stage; empty if it
+/// can.
+static std::string explainRefusal(LinalgOp op) {
+  if (std::string reason = explainElements(op); !reason.empty())
+    return reason;
   auto product = getSummand(op).getDefiningOp<arith::MulFOp>();
   Block *body = op.getBlock();
   if (!product || op.getNumDpsInputs() != 2 ||
@@ -106,6 +114,34 @@ std::string forming::explainRefusal(LinalgOp op) {
     return "a subscript is not a loop, a constant or a window, or a loop "
            "indexes neither input";
   return "";
+}
+
+std::string forming::explainSlowProduct(LinalgOp op) {
+  if (looksLikeContraction(op))
+    return explainRefusal(op);
+  bool pools = op.getNumDpsInputs() > 1 &&
+               !op.payloadUsesValueFromOperand(op.getDpsInputOperand(1));
+  if (pools || !op.getNumReductionLoops() ||
+      !(linalg::isaContractionOpInterface(op) ||
+        isa<linalg::ConvolutionOpInterface>(*op) ||
+        (op.getNumDpsInputs() > 1 && linalg::isaConvolutionOpInterface(op))))
+    return "";
+  for (Type type : op->getOperandTypes()) {
+    if (auto tensor = dyn_cast<RankedTensorType>(type);
+        tensor && tensor.getEncoding())
+      return llvm::formatv("Braid cannot tell how the encoding {0} lays out a "
+                           "tensor; drop it if the tensor is dense",
+                           tensor.getEncoding());
+    if (auto buffer = dyn_cast<MemRefType>(type);
+        buffer && buffer.getMemorySpace())
+      return "the tuned kernels read the default memory space only";
+  }
+  if (std::string reason = explainElements(op); !reason.empty())
+    return reason;
+  if (!op.hasPureTensorSemantics())
+    return "on memrefs, the tuned kernels need an output that is no input, and "
+           "braid-raise-contractions";
+  return "its body does more than widen two elements and add their product";
 }
 
 bool forming::isContraction(Operation *op) {

@@ -65,12 +65,9 @@ static bool hasChainable(Operation *function) {
 }
 
 static void reportRefusals(Operation *function) {
-  for (auto op : collectFree<linalg::LinalgOp>(function)) {
-    if (!looksLikeContraction(op))
-      continue;
-    if (std::string reason = explainRefusal(op); !reason.empty())
+  for (auto op : collectFree<linalg::LinalgOp>(function))
+    if (std::string reason = explainSlowProduct(op); !reason.empty())
       emitRemark(op.getLoc()) << "contraction is not in a chain: " << reason;
-  }
 }
 
 namespace {

@@ -295,7 +295,8 @@ bool forming::keepsLoops(OpOperand &operand, ArrayRef<AffineMap> maps) {
   for (OpOperand *input : op.getDpsInputOperands())
     if (input != &operand)
       after.push_back(getMap(*input));
-  if (op.getNumReductionLoops() != 0 && getUnusedDimsBitVector(after).any())
+  if (op.getNumReductionLoops() != 0 &&
+      (after.empty() || getUnusedDimsBitVector(after).any()))
     return false;
   for (OpOperand &init : op.getDpsInitsMutable())
     after.push_back(getMap(init));

@@ -20,9 +20,8 @@ namespace braid::forming {
 /// Whether `op` sums products of elements, exactly as a stage does or not.
 bool looksLikeContraction(linalg::LinalgOp op);
 
-/// Why `op`, which looks like a contraction, cannot be a stage; empty if it
-/// can.
-std::string explainRefusal(linalg::LinalgOp op);
+/// Why `op` cannot be a stage, if it is a product that cannot; else empty.
+std::string explainSlowProduct(linalg::LinalgOp op);
 
 /// Whether `op` can become a contraction stage.
 bool isContraction(Operation *op);
