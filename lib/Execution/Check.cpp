@@ -7,7 +7,9 @@
 #include "braid/Execution/Check.h"
 
 #include "braid/Dialect/Braid.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -36,7 +38,9 @@ double getTolerance(ModuleOp module) {
   double tolerance = kF64Tolerance;
   module.walk([&](Operation *op) {
     if (!op->hasTrait<OpTrait::Elementwise>() &&
-        !isa<SoftmaxOp, linalg::SoftmaxOp>(op) &&
+        !isa<SoftmaxOp, linalg::SoftmaxOp, linalg::WinogradFilterTransformOp,
+             linalg::WinogradInputTransformOp,
+             linalg::WinogradOutputTransformOp>(op) &&
         op->getName().getDialectNamespace() != "tosa")
       return;
     for (Type result : op->getResultTypes()) {
@@ -48,6 +52,49 @@ double getTolerance(ModuleOp module) {
     }
   });
   return tolerance;
+}
+
+/// The op that gave `operand` its memory, if nothing has written that since.
+static Operation *findUninitialized(OpOperand &operand) {
+  Operation *source = operand.get().getDefiningOp();
+  if (isa_and_present<memref::AllocOp, memref::AllocaOp>(source)) {
+    Block *block = source->getBlock();
+    Operation *reader = block->findAncestorOpInBlock(*operand.getOwner());
+    auto isLater = [&](Operation *user) {
+      Operation *beside = block->findAncestorOpInBlock(*user);
+      return user == operand.getOwner() || isa<memref::DimOp>(user) ||
+             (beside && reader && reader->isBeforeInBlock(beside));
+    };
+    return llvm::all_of(source->getUsers(), isLater) ? source : nullptr;
+  }
+  while (isa_and_present<tensor::CastOp, tensor::CollapseShapeOp,
+                         tensor::ExpandShapeOp, tensor::ExtractSliceOp>(source))
+    source = source->getOperand(0).getDefiningOp();
+  auto allocation = dyn_cast_if_present<bufferization::AllocTensorOp>(source);
+  return isa_and_present<tensor::EmptyOp>(source) ||
+                 (allocation && !allocation.getCopy())
+             ? source
+             : nullptr;
+}
+
+std::optional<UndefinedRead> findUndefinedRead(ModuleOp module) {
+  std::optional<UndefinedRead> found;
+  module.walk([&](linalg::LinalgOp op) {
+    for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
+      if (Operation *source = findUninitialized(*operand);
+          source && !found && op.payloadUsesValueFromOperand(operand))
+        found = {op.getLoc(), source->getLoc(), op.isDpsInit(operand)};
+  });
+  return found;
+}
+
+void UndefinedRead::report() const {
+  InFlightDiagnostic error = emitError(reader);
+  error << "check failed: this op "
+        << (isAccumulator ? "adds to an uninitialised accumulator"
+                          : "reads uninitialised values")
+        << ", so its result is undefined";
+  error.attachNote(source) << "these values are never set; use linalg.fill";
 }
 
 static bool isPrint(Operation *op) {

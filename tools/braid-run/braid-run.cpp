@@ -164,15 +164,19 @@ std::unique_ptr<Executable> Runner::compile(ModuleOp source, bool isReference) {
 
 LogicalResult Runner::check() {
   double tolerance = getTolerance(*reference);
+  std::optional<UndefinedRead> undefined = findUndefinedRead(*reference);
   std::unique_ptr<Executable> executable =
       compile(*reference, /*isReference=*/true);
   if (!executable)
     return failure();
   Progress progress("running the reference");
   CheckReport result;
-  if (failed(
-          report(checkOutputs(*executable, inputs, call.getOutputs(), tolerance)
-                     .moveInto(result))))
+  llvm::Error error =
+      checkOutputs(*executable, inputs, call.getOutputs(), tolerance)
+          .moveInto(result);
+  if (error && undefined)
+    undefined->report();
+  if (failed(report(std::move(error))))
     return failure();
   summary["check"] = llvm::json::Object{{"largest_error", result.largestError},
                                         {"tolerance", result.tolerance},

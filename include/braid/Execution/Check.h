@@ -43,6 +43,17 @@ llvm::Expected<CheckReport> checkOutputs(const Executable &reference,
                                          llvm::ArrayRef<Array> outputs,
                                          double tolerance);
 
+/// An op that reads values which nothing has set. Two right compilations of it
+/// may differ.
+struct UndefinedRead {
+  mlir::Location reader, source;
+  bool isAccumulator;
+
+  void report() const;
+};
+
+std::optional<UndefinedRead> findUndefinedRead(mlir::ModuleOp module);
+
 } // namespace braid
 
 #endif // BRAID_EXECUTION_CHECK_H
