@@ -122,8 +122,8 @@ class Graph:
             ]
         )
 
-    def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
-        """The results in float64, for inputs as a kernel takes them."""
+    def evaluate(self, inputs: Sequence[Array], wanted: Sequence[Tensor] = ()) -> list[Array]:
+        """The results, or else `wanted`, in float64, for inputs as a kernel takes them."""
         values = {
             tensor.name: decode(array, tensor.element)
             for tensor, array in zip(self.inputs, inputs, strict=True)
@@ -135,7 +135,7 @@ class Graph:
                 if not is_float(result.element) or bit_width(result.element) < 32:
                     value = decode(encode(value, result.element), result.element)
                 values[result.name] = value
-        return [values[result.name] for result in self.results]
+        return [values[result.name] for result in wanted or self.results]
 
 
 def static_shape(extents: Sequence[Extent | None]) -> Shape:

@@ -21,7 +21,7 @@ from braid_testing.kernel import DEFAULT_TARGET, Kernel
 faulthandler.enable()
 
 _PROT_NONE = 0
-_TOLERANCES = {"f64": 1e-11, "f32": 3e-5, "f16": 5e-3, "bf16": 4e-2}
+TOLERANCES = {"f64": 1e-11, "f32": 3e-5, "f16": 5e-3, "bf16": 4e-2}
 
 # The targets whose code this machine runs.
 TARGETS = [DEFAULT_TARGET]
@@ -67,7 +67,7 @@ def check_call(
     inputs: Sequence[Array],
     expected: Sequence[Array],
     elements: Sequence[str] = ("f32",),
-    tolerance: float = _TOLERANCES["f32"],
+    tolerance: float = TOLERANCES["f32"],
     entry: str = "main",
 ) -> list[Array]:
     """Asserts that `entry` gives `expected`, of types `elements`, and returns its results."""
@@ -99,7 +99,7 @@ def check(
     inputs = random_inputs(graph) if inputs is None else inputs
     expected = graph.evaluate(inputs)
     if tolerance is None:
-        tolerance = max(_TOLERANCES.get(x.element, 0) for x in graph.inputs + graph.results)
+        tolerance = max(TOLERANCES.get(x.element, 0) for x in graph.inputs + graph.results)
     kernels = [kernel] if kernel else [Kernel(graph.text(), target) for target in TARGETS]
     elements = [x.element for x in graph.results]
     try:

@@ -7,6 +7,7 @@ import numpy as np
 
 from braid_testing.elements import Array, bit_width, is_float, literal
 from braid_testing.graph import Extent, Tensor, generic, operand_list, static_shape, tensor_type
+from braid_testing.narrow_floats import Narrow
 
 
 def _loops(rank: int) -> list[str]:
@@ -110,6 +111,14 @@ def cast(x: Tensor, element: str) -> Tensor:
     if x.element == element:
         return x
     return pointwise([x], _convert("%r", "%a", x.element, element), lambda a: a, element)
+
+
+def round_to(x: Tensor, kind: Narrow) -> Tensor:
+    """Rounds to a type that NumPy lacks, by way of a tensor of that type."""
+    narrow = tensor_type(x.shape, kind.name)
+    name = x.graph.emit(f"arith.truncf {x.name} : {x.type} to {narrow}")
+    name = x.graph.emit(f"arith.extf {name} : {narrow} to {x.type}")
+    return x.graph.define(name, x.shape, x.element, [x], kind.round)
 
 
 def band_mask(scores: Tensor, behind: int | None, ahead: int, fill: float = -math.inf) -> Tensor:
@@ -328,6 +337,23 @@ def corner(x: Tensor, like: Tensor) -> Tensor:
     )
     return x.graph.define(
         name, like.shape, x.element, [x, like], lambda a, b: a[tuple(map(slice, b.shape))]
+    )
+
+
+def slice_at(x: Tensor, axis: int, offset: Tensor, length: int, step: int = 1) -> Tensor:
+    """`length` elements along `axis`, from the value of the i64 tensor `offset` on."""
+    graph = x.graph
+    first = graph.emit(f"tensor.extract {offset.name}[] : {offset.type}")
+    # The verifier refuses any static offset into an empty dimension.
+    offsets: list[Extent] = [graph.scalar(0, "index") if size == 0 else 0 for size in x.shape]
+    sizes, steps = graph.extents(x), [1] * x.rank
+    offsets[axis] = graph.emit(f"arith.index_cast {first} : i64 to index")
+    sizes[axis], steps[axis] = length, step
+    ranges = " ".join(f"[{', '.join(map(str, part))}]" for part in (offsets, sizes, steps))
+    type_ = tensor_type(static_shape(sizes), x.element)
+    name = graph.emit(f"tensor.extract_slice {x.name}{ranges} : {x.type} to {type_}")
+    return graph.define(
+        name, sizes, x.element, [x, offset], lambda a, i: a.take(i + step * np.arange(length), axis)
     )
 
 

@@ -76,11 +76,17 @@ Value Lanes::getMask(IndexBuilder &b) const {
 Buffer::Buffer(IndexBuilder &b, Value memref, ValueRange sizes,
                ValueRange origin)
     : elements(memref), sizes(sizes), origin(origin) {
-  if (sizes.size() > 1)
-    elements = memref::CollapseShapeOp::create(
-        b, memref,
-        ArrayRef<ReassociationIndices>(
-            llvm::to_vector<2>(llvm::seq<int64_t>(sizes.size()))));
+  if (sizes.size() <= 1)
+    return;
+  // Upstream would infer a static size, and then refuse it, for 0 x ?.
+  auto type = cast<MemRefType>(memref.getType());
+  auto flat = MemRefType::get(type.hasStaticShape() ? type.getNumElements()
+                                                    : ShapedType::kDynamic,
+                              type.getElementType());
+  elements = memref::CollapseShapeOp::create(
+      b, flat, memref,
+      ArrayRef<ReassociationIndices>(
+          llvm::to_vector<2>(llvm::seq<int64_t>(sizes.size()))));
 }
 
 Buffer::Address Buffer::locate(IndexBuilder &b, const Access &access,
