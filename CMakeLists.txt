@@ -18,6 +18,7 @@ option(BRAID_BUILD_TOOLS "Build braid-opt, braid-run and the other tools" ${top_
 option(BRAID_BUILD_PYTHON "Build the Python package's extension module" ${top_level})
 option(BRAID_BUILD_TESTS "Build the tests and the generated reference" ${top_level})
 option(BRAID_INSTALL "Install the libraries, headers, tools and CMake package" ${top_level})
+option(BRAID_SANITIZE "Build with the address and undefined behaviour sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -48,6 +49,9 @@ if(top_level AND TARGET MLIR AND NOT DEFINED MLIR_LINK_MLIR_DYLIB)
 endif()
 include(cmake/BraidUpstream.cmake)
 include(cmake/AddBraid.cmake)
+if(BRAID_SANITIZE)
+  include(cmake/Sanitize.cmake)
+endif()
 
 add_subdirectory(include/braid)
 add_subdirectory(lib)

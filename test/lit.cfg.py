@@ -39,6 +39,21 @@ if "clang" in config.cc:
     config.available_features.add("clang")
 if "slow" in lit_config.params:
     config.available_features.add("slow")
+if config.sanitizer_library:
+    config.available_features.add("sanitizers")
+    # MLIR's allocators would poison memory in Braid's code, and unpoison none in their own.
+    config.environment["ASAN_OPTIONS"] = "allow_user_poisoning=0:allocator_may_return_null=1"
+    config.environment["UBSAN_OPTIONS"] = "print_stacktrace=1"
+    # An abort is not taken for the refusal that a test expects.
+    for name in "ASAN_OPTIONS", "UBSAN_OPTIONS":
+        config.environment[name] += ":abort_on_error=1"
+if "valgrind" in lit_config.params:
+    config.substitutions.append(
+        (r"(?<![\w/-])(braid-opt|braid-run) ", r"valgrind -q --error-exitcode=99 \1 ")
+    )
+# For a program of others that loads a module of Braid's.
+preload = f"env LD_PRELOAD={config.sanitizer_library} LSAN_OPTIONS=detect_leaks=0"
+config.substitutions.append(("%preload", preload if config.sanitizer_library else ""))
 emulator = f"env LD_LIBRARY_PATH={os.path.join(config.braid_build, 'test', 'Emulator')}"
 config.substitutions += [
     ("%emulated", emulator),

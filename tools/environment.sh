@@ -3,6 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
+# Where build_targets builds, and what it first configures that folder with.
+build_folder=$build
+cmake_options=()
 # Without root, Debian's packages are unpacked here instead of installed.
 sysroot=$build/sysroot
 
@@ -137,24 +140,32 @@ install_python_packages() {
   touch -c "$build/CMakeCache.txt"
 }
 
+# Installs what the tests need, and any other packages given.
+install_test_packages() {
+  local packages=(qemu-user "$@")
+  [[ $HOSTTYPE != x86_64 ]] || packages+=(libxsmm-dev)
+  install_packages "${packages[@]}"
+  install_python_packages "$root/test/requirements.txt"
+}
+
 create_venv() {
   [[ -x $build/venv/bin/python ]] || python3 -m venv --without-pip "$build/venv"
 }
 
-# Builds the given targets, or all. An existing build/ keeps its configuration.
+# Builds the given targets, or all. An existing folder keeps its configuration.
 build_targets() {
-  if [[ ! -e $build/build.ninja ]]; then
+  if [[ ! -e $build_folder/build.ninja ]]; then
     create_venv
     local options=(-DCMAKE_BUILD_TYPE=Release
-      "-DPython3_EXECUTABLE=$build/venv/bin/python")
+      "-DPython3_EXECUTABLE=$build/venv/bin/python" "${cmake_options[@]}")
     [[ -z ${MLIR_DIR:-} ]] || options+=("-DMLIR_DIR=$MLIR_DIR")
     if [[ -z ${CXX:-} ]] && command -v clang++-22 >/dev/null; then
       options+=(-DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22)
       ! command -v ld.lld-22 >/dev/null || local -x LDFLAGS="${LDFLAGS:-} -fuse-ld=lld"
     fi
     ! command -v ccache >/dev/null || options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
-    cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING "${options[@]}"
+    cmake -S "$root" -B "$build_folder" -G Ninja --log-level=WARNING "${options[@]}"
   fi
   # Without this, ccache skips every file that uses the precompiled header.
-  CCACHE_SLOPPINESS=pch_defines,time_macros ninja -C "$build" -j "$(nproc)" "$@"
+  CCACHE_SLOPPINESS=pch_defines,time_macros ninja -C "$build_folder" -j "$(nproc)" "$@"
 }

@@ -3,6 +3,7 @@ add_braid_library(BraidAnalysis
   Extents.cpp
   IndexMath.cpp
   Masks.cpp
+  Ranges.cpp
   ScheduleAttribute.cpp
   Sizes.cpp
   LINK BraidDialect BraidModel

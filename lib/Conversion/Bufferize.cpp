@@ -107,6 +107,7 @@ namespace {
 struct Bufferize : impl::BraidBufferizeBase<Bufferize> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    module.walk(limitStackBuffers);
     // This removes the copies of a buffer to itself, and the buffers that
     // loops carry unchanged, which would hide who owns them.
     OpPassManager cleanup(ModuleOp::getOperationName());

@@ -1,9 +1,18 @@
 add_braid_library(BraidConversion
   Bufferize.cpp
-  CheckSizes.cpp
+  Checks/Accesses.cpp
+  Checks/Checker.cpp
+  Checks/CheckSizes.cpp
+  Checks/Divisors.cpp
+  Checks/Hoisting.cpp
+  Checks/Shapes.cpp
+  Checks/Sizes.cpp
+  CpuGuard.cpp
   Decompose.cpp
+  DefineArithmetic.cpp
   DirectCall.cpp
   EntryPoints.cpp
+  FinishLlvm.cpp
   FreeBuffers.cpp
   Gpu/Math.cpp
   Gpu/Offload.cpp
@@ -14,15 +23,20 @@ add_braid_library(BraidConversion
   HideMasks.cpp
   HoistConstants.cpp
   Legalize.cpp
+  NarrowFloats.cpp
   OrderLoops.cpp
   OutlineWork.cpp
   Prepare.cpp
   Raise.cpp
   RuntimeBuilder.cpp
   Signature.cpp
+  SpellOut.cpp
+  Stack.cpp
   ToRuntime.cpp
+  Tosa.cpp
   Views.cpp
   WidenAccumulators.cpp
+  Winograd.cpp
   WorkToLoops.cpp
-  LINK BraidDialect BraidGpu BraidTarget BraidRuntime BraidUkernels
+  LINK BraidAnalysis BraidDialect BraidGpu BraidTarget BraidOwnRuntime BraidUkernels
 )

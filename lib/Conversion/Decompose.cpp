@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -33,6 +34,16 @@ static LogicalResult decompose(RewriterBase &rewriter, linalg::SoftmaxOp op) {
   return success();
 }
 
+/// Upstream lowers a tiling to views only if the sizes of its tiles are static.
+template <typename Op>
+static bool isStatic(Op op) {
+  ShapedType packed = std::is_same_v<Op, linalg::PackOp> ? op.getDestType()
+                                                         : op.getSourceType();
+  return op.getInnerTiles().empty() &&
+         ShapedType::isStaticShape(
+             packed.getShape().take_back(op.getInnerDimsPos().size()));
+}
+
 namespace {
 struct Decompose : impl::BraidDecomposeBase<Decompose> {
   void runOnOperation() override {
@@ -46,12 +57,14 @@ struct Decompose : impl::BraidDecomposeBase<Decompose> {
             if (failed(decompose(rewriter, softmax)))
               signalPassFailure();
           })
-          // One that cannot be lowered is reported by bufferisation.
           .Case([&](linalg::PackOp pack) {
-            (void)linalg::lowerPack(rewriter, pack);
+            if (!isStatic(pack) || failed(linalg::lowerPack(rewriter, pack)))
+              spellOutTiling(pack);
           })
           .Case([&](linalg::UnPackOp unpack) {
-            (void)linalg::lowerUnPack(rewriter, unpack);
+            if (!isStatic(unpack) ||
+                failed(linalg::lowerUnPack(rewriter, unpack)))
+              spellOutTiling(unpack);
           });
     });
   }

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Lowering.h"
+#include "Rewriting.h"
 #include "braid/Conversion/Passes.h"
 #include "braid/Ukernels/Passes.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
@@ -73,6 +74,21 @@ static void expandArithmetic(Operation *root) {
   walkAndApplyPatterns(root, std::move(patterns));
 }
 
+/// LLVM 22's loop vectoriser drops the last elements of some `maxnum` and
+/// `minnum` reductions (llvm/llvm-project#209159). It leaves alone the same
+/// reduction by comparisons, and loops that hold vectors already.
+static void expandScalarExtrema(Operation *root) {
+  SmallVector<Operation *> ops;
+  root->walk([&](Operation *op) {
+    if (!isa<arith::MaxNumFOp, arith::MinNumFOp>(op))
+      return;
+    auto shaped = dyn_cast<ShapedType>(op->getResult(0).getType());
+    if (!shaped || (isa<VectorType>(shaped) && shaped.getNumElements() == 1))
+      ops.push_back(op);
+  });
+  applyTo(ops, arith::populateArithExpandOpsPatterns);
+}
+
 /// LLVM has no intrinsic for these, or upstream uses a formula that cancels.
 static bool needsLibm(Operation *op) {
   return isa<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp,
@@ -138,6 +154,7 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
       return signalPassFailure();
     expandVectorMath(root);
     expandArithmetic(root);
+    expandScalarExtrema(root);
     root->walk(hideMasks);
     if (module && failed(callLibm(module)))
       signalPassFailure();

@@ -9,9 +9,18 @@
 
 #include "braid/Conversion/Signature.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
+
+namespace llvm {
+class TargetMachine;
+} // namespace llvm
+
+namespace mlir {
+class OpPassManager;
+} // namespace mlir
 
 namespace braid {
 class RuntimeBuilder;
@@ -39,6 +48,42 @@ private:
       llvm::SmallVector<std::pair<mlir::func::FuncOp, mlir::Attribute>>>
       known;
 };
+
+/// Adds the passes from TOSA to linalg.
+void addTosaLowering(mlir::OpPassManager &pm);
+
+/// Gives TOSA's ops on unsigned integers, which upstream refuses or takes for
+/// signed ones, the same numbers in a wider type.
+void widenUnsignedTosa(mlir::Operation *root);
+
+/// Replaces gathers, scatters, bitcasts and generated tensors by generics and
+/// loops, and leaves only pads that add a constant.
+void spellOutTensorOps(mlir::Operation *root);
+
+/// Replaces `op`, whose sizes must have been checked, by a generic.
+void spellOutTiling(mlir::linalg::PackOp op);
+void spellOutTiling(mlir::linalg::UnPackOp op);
+
+/// Replaces Winograd's transforms by loops of products.
+mlir::LogicalResult decomposeWinograd(mlir::Operation *root);
+
+/// Leaves only moves and bitcasts of the float types that LLVM lacks.
+void expandNarrowFloats(mlir::Operation *root);
+
+/// Moves the buffers of `function` that could overflow the stack to the heap.
+void limitStackBuffers(mlir::func::FuncOp function);
+
+/// Has each function that may call itself check that there is stack left.
+void checkRecursion(RuntimeBuilder &builder, mlir::ModuleOp module);
+
+/// Has LLVM take any byte but zero for true, as NumPy and C do.
+void loadBooleansAsBytes(mlir::Operation *root);
+
+/// Puts a function in front of each entry point that runs on any CPU of the
+/// architecture, and goes on only if this one has the instructions of `machine`
+/// and, unless `sveBytes` is zero, vectors of that length.
+void guardEntryPoints(mlir::ModuleOp module, const llvm::TargetMachine &machine,
+                      int64_t sveBytes);
 
 /// The buffer that `view` is a part, reshape or cast of.
 mlir::Value getViewedBuffer(mlir::Value view);

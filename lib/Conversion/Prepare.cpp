@@ -4,16 +4,16 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Lowering.h"
+
 #include "braid/Conversion/Passes.h"
-#include "mlir/Conversion/TosaToArith/TosaToArith.h"
-#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
-#include "mlir/Conversion/TosaToMLProgram/TosaToMLProgram.h"
-#include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
-#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/Interfaces/AlignmentAttrInterface.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -23,16 +23,6 @@ using namespace mlir;
 namespace braid {
 #define GEN_PASS_DEF_BRAIDPREPARE
 #include "braid/Conversion/Passes.h.inc"
-
-static void addTosaLowering(OpPassManager &pm) {
-  pm.addNestedPass<func::FuncOp>(createTosaToSCFPass());
-  tosa::addTosaToLinalgPasses(pm, {}, {}, /*validationOptions=*/std::nullopt);
-  pm.addPass(createTosaToMLProgram());
-  OpPassManager &functions = pm.nest<func::FuncOp>();
-  functions.addPass(createTosaToArithPass({/*includeApplyRescale=*/true}));
-  functions.addPass(createTosaToTensorPass());
-  functions.addPass(createCanonicalizerPass());
-}
 
 /// Within these limits, no count of elements or bytes overflows.
 static LogicalResult checkStaticSizes(Value value) {
@@ -80,12 +70,24 @@ static void foldImmutableGlobals(ModuleOp module) {
   });
 }
 
+/// A caller's arrays may have any alignment, on which an aligned load faults.
+static void forgetAlignment(Operation *op) {
+  if (auto promise = dyn_cast<memref::AssumeAlignmentOp>(op))
+    IRRewriter(op).replaceOp(op, promise.getMemref());
+  else if (isa<AlignmentAttrOpInterface>(op) &&
+           !isa<memref::AllocOp, memref::AllocaOp, memref::GlobalOp,
+                memref::ReallocOp>(op))
+    op->removeAttr("alignment");
+}
+
 namespace {
 struct Prepare : impl::BraidPrepareBase<Prepare> {
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager pm(ModuleOp::getOperationName());
     addTosaLowering(pm);
     pm.getDependentDialects(registry);
+    registry.insert<affine::AffineDialect, linalg::LinalgDialect,
+                    scf::SCFDialect>();
   }
 
   void runOnOperation() override {
@@ -104,13 +106,18 @@ struct Prepare : impl::BraidPrepareBase<Prepare> {
     OpPassManager pm(ModuleOp::getOperationName());
     if (knowsSymbols)
       pm.addPass(createSymbolDCEPass());
-    if (hasTosa)
+    if (hasTosa) {
+      widenUnsignedTosa(getOperation());
       addTosaLowering(pm);
+    }
     // No canonicalisation: it would drop sizes that have yet to be checked.
     if (hasCalls && knowsSymbols)
       pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
-    if (failed(runPipeline(pm, getOperation())))
-      signalPassFailure();
+    if (failed(runPipeline(pm, getOperation())) ||
+        failed(decomposeWinograd(getOperation())))
+      return signalPassFailure();
+    spellOutTensorOps(getOperation());
+    getOperation().walk(forgetAlignment);
   }
 };
 } // namespace

@@ -118,6 +118,12 @@ FailureOr<Signature> getSignature(func::FuncOp function) {
                << " has type " << type
                << ", but an entry point takes scalars, ranked tensors and "
                   "memrefs of f16, bf16, f32, f64, i1, i8 to i64, or index";
+      if (auto buffer = dyn_cast<MemRefType>(type);
+          buffer && buffer.getMemorySpace())
+        return emitError(function.getLoc())
+               << kind << " " << index << " of @" << function.getName()
+               << " has type " << type
+               << ", but an entry point takes the default memory space only";
       parameters.push_back(*parameter);
     }
     return success();

@@ -212,6 +212,7 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
         return failure();
       entry.function = *body;
     }
+    checkRecursion(builder, module);
     if (std::optional<model::Gpu> gpu = getGpu(module)) {
       FailureOr<DeviceCounts> counts = offload(builder, module, *gpu);
       if (failed(counts) || failed(outlineKernels(builder, module, *counts)))

@@ -2,7 +2,6 @@ add_braid_library(BraidExecution
   Array.cpp
   Check.cpp
   CodeGen.cpp
-  CpuGuard.cpp
   DeviceArrays.cpp
   Jit.cpp
   Library.cpp

@@ -6,7 +6,6 @@
 
 #include "braid/Execution/CodeGen.h"
 
-#include "CpuGuard.h"
 #include "Optimize.h"
 #include "Selection.h"
 #include "braid/Runtime/Runtime.h"
@@ -114,18 +113,6 @@ static void attachGlobals(llvm::Module &module, ArrayRef<GlobalData> globals) {
   }
 }
 
-/// Has LLVM keep vectors of the target's length whole.
-static void setVectorLength(llvm::Function &function,
-                            const model::Machine &machine) {
-  constexpr unsigned kSveGranuleBytes = 16;
-  function.addFnAttr("prefer-vector-width",
-                     std::to_string(8 * machine.vectorBytes));
-  if (unsigned granules = machine.vectorBytes / kSveGranuleBytes;
-      machine.isa == model::Isa::Sve)
-    function.addFnAttr(llvm::Attribute::getWithVScaleRangeArgs(
-        function.getContext(), granules, granules));
-}
-
 /// As `addPassesToEmitFile`, but without the scheduler that runs before
 /// register allocation. Micro kernels arrive in an order that just fits the
 /// registers, and spill their sums in any other.
@@ -152,36 +139,25 @@ LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
                        llvm::raw_pwrite_stream &os,
                        std::vector<GlobalData> *external,
                        ArrayRef<Link> links) {
-  FailureOr<model::Machine> model = getMachine(module);
-  if (failed(model))
-    return failure();
   auto machine = createTargetMachine(module);
   FailureOr<std::vector<GlobalData>> globals = detachLargeGlobals(module);
   if (failed(machine) || failed(globals))
     return failure();
   llvm::TargetMachine &target = **machine;
 
-  Builder builder(module);
-  module->setAttr(LLVM::LLVMDialect::getDataLayoutAttrName(),
-                  builder.getStringAttr(
-                      target.createDataLayout().getStringRepresentation()));
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> code =
       translateModuleToLLVMIR(module, context, "braid");
   if (!code)
     return failure();
-  code->setTargetTriple(target.getTargetTriple());
   code->setPICLevel(llvm::PICLevel::BigPIC);
-  for (llvm::Function &function : *code)
-    setVectorLength(function, *model);
 
   if (llvm::Error error = linkBitcode(*code, links))
     return emitError(UnknownLoc::get(module.getContext()),
                      toString(std::move(error)));
   optimize(*code, target);
   prepareForSelection(*code);
-  guardEntryPoints(*code, target);
   if (external)
     *external = std::move(*globals);
   else

@@ -6,7 +6,6 @@
 
 #include "braid/Execution/Jit.h"
 
-#include "CpuGuard.h"
 #include "DeviceArrays.h"
 #include "braid/Execution/Config.h"
 #include "braid/Runtime/Cpu.h"
@@ -48,7 +47,7 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
       SYMBOL(braidRtGpuStatus),    SYMBOL(braidRtGpuClaimStatus),
       SYMBOL(braidRtGpuGlobal),    SYMBOL(braidRtGpuRead),
       SYMBOL(braidRtGpuTensorMap), SYMBOL(__truncsfbf2),
-      SYMBOL(__truncdfbf2)};
+      SYMBOL(__truncdfbf2),        SYMBOL(braidRtCheckStack)};
 #undef SYMBOL
   return symbols;
 }

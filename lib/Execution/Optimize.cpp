@@ -6,14 +6,10 @@
 
 #include "Optimize.h"
 
-#include "llvm/Analysis/LoopInfo.h"
-#include "llvm/Analysis/ScalarEvolutionExpressions.h"
 #include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Transforms/Utils/LoopUtils.h"
 
 using namespace llvm;
 
@@ -24,36 +20,8 @@ constexpr StringLiteral kPasses =
     "globaldce,function(sroa,early-cse,simplifycfg,"
     "instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
     "loop(indvars,loop-deletion),simplifycfg,inject-tli-mappings,"
-    "keep-extrema-scalar,loop-vectorize,instcombine<no-verify-fixpoint>,"
+    "loop-vectorize,instcombine<no-verify-fixpoint>,"
     "early-cse<memssa>,loop-mssa(licm),adce,simplifycfg,tailcallelim)";
-
-namespace {
-/// LLVM 22's vectoriser drops the last elements of a `maxnum` or `minnum`
-/// reduction when it masks the tail of a loop whose count is a constant
-/// (llvm/llvm-project#209159). This marks such loops as done.
-struct KeepExtremaScalar : PassInfoMixin<KeepExtremaScalar> {
-  PreservedAnalyses run(Function &function, FunctionAnalysisManager &analyses) {
-    auto isFloat = [](PHINode &phi) {
-      return phi.getType()->isFloatingPointTy();
-    };
-    auto hasExtremum = [](BasicBlock *block) {
-      return any_of(*block, [](Instruction &op) {
-        auto *call = dyn_cast<IntrinsicInst>(&op);
-        return call && (call->getIntrinsicID() == Intrinsic::maxnum ||
-                        call->getIntrinsicID() == Intrinsic::minnum);
-      });
-    };
-    auto &counts = analyses.getResult<ScalarEvolutionAnalysis>(function);
-    for (Loop *loop :
-         analyses.getResult<LoopAnalysis>(function).getLoopsInPreorder())
-      if (loop->isInnermost() && any_of(loop->getHeader()->phis(), isFloat) &&
-          any_of(loop->blocks(), hasExtremum) &&
-          isa<SCEVConstant>(counts.getBackedgeTakenCount(loop)))
-        addStringMetadataToLoop(loop, "llvm.loop.isvectorized", 1);
-    return PreservedAnalyses::all();
-  }
-};
-} // namespace
 
 /// Micro kernels use the low lanes of a broadcast for a short vector. The
 /// optimiser makes that a second broadcast, which costs a shuffle and a
@@ -90,14 +58,6 @@ void braid::optimize(Module &module, TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, components, modules);
-  builder.registerPipelineParsingCallback(
-      [](StringRef name, FunctionPassManager &passes,
-         ArrayRef<PassBuilder::PipelineElement>) {
-        if (name != "keep-extrema-scalar")
-          return false;
-        passes.addPass(KeepExtremaScalar());
-        return true;
-      });
   ModulePassManager passes;
   cantFail(builder.parsePassPipeline(passes, kPasses));
   passes.run(module, modules);

@@ -6,7 +6,6 @@
 
 #include "Selection.h"
 
-#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/Module.h"
@@ -22,37 +21,11 @@ static void pin(LoadInst &load) {
     load.setVolatile(true);
 }
 
-/// SVE has no masked access to a bf16 vector of fixed length.
-static void accessAsIntegers(IntrinsicInst &call) {
-  bool isLoad = call.getIntrinsicID() == Intrinsic::masked_load;
-  if (!isLoad && call.getIntrinsicID() != Intrinsic::masked_store)
-    return;
-  Value *data = call.getArgOperand(isLoad ? 2 : 0);
-  auto *type = cast<VectorType>(data->getType());
-  if (!type->getElementType()->isBFloatTy())
-    return;
-  IRBuilder<> builder(&call);
-  data = builder.CreateBitCast(data, VectorType::getInteger(type));
-  unsigned at = isLoad ? 0 : 1;
-  Value *pointer = call.getArgOperand(at), *mask = call.getArgOperand(at + 1);
-  Align align = call.getParamAlign(at).valueOrOne();
-  if (isLoad)
-    call.replaceAllUsesWith(builder.CreateBitCast(
-        builder.CreateMaskedLoad(data->getType(), pointer, align, mask, data),
-        type));
-  else
-    builder.CreateMaskedStore(data, pointer, align, mask);
-  call.eraseFromParent();
-}
-
 void braid::prepareForSelection(Module &module) {
-  bool isX86 = module.getTargetTriple().isX86();
-  for (Function &function : module) {
-    for (Instruction &op : make_early_inc_range(instructions(function))) {
-      if (auto *load = dyn_cast<LoadInst>(&op); load && isX86)
+  if (!module.getTargetTriple().isX86())
+    return;
+  for (Function &function : module)
+    for (Instruction &op : instructions(function))
+      if (auto *load = dyn_cast<LoadInst>(&op))
         pin(*load);
-      else if (auto *call = dyn_cast<IntrinsicInst>(&op); call && !isX86)
-        accessAsIntegers(*call);
-    }
-  }
 }

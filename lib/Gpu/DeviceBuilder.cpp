@@ -282,7 +282,12 @@ Values DeviceBuilder::load(Value pointer, Type element, int64_t count,
     if (element.isIndex())
       one = arith::IndexCastOp::create(*this, element, one);
     else if (stored != element)
-      one = arith::TruncIOp::create(*this, element, one);
+      one = element.isInteger(1)
+                ? arith::CmpIOp::create(
+                      *this, arith::CmpIPredicate::ne, one,
+                      arith::ConstantIntOp::create(*this, stored, 0))
+                      .getResult()
+                : arith::TruncIOp::create(*this, element, one);
     elements.push_back(one);
   }
   return elements;

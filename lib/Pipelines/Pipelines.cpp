@@ -76,6 +76,7 @@ static void addBuffers(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(memref::createExpandReallocPass());
   pm.addPass(createBraidBufferize());
   pm.addPass(createBraidToRuntime({options.prefix}));
+  pm.addPass(createBraidDefineArithmetic());
 }
 
 static void addLoweringToLlvm(OpPassManager &pm) {
@@ -96,6 +97,7 @@ static void addLoweringToLlvm(OpPassManager &pm) {
   pm.addPass(createConvertVectorToLLVMPass(vectors));
   pm.addPass(createConvertToLLVMPass());
   pm.addPass(createReconcileUnrealizedCastsPass());
+  pm.addPass(createBraidFinishLlvm());
 }
 
 void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {

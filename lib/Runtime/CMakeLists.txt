@@ -12,6 +12,7 @@ add_library(BraidRuntime STATIC
   GpuCopy.cpp
   GpuSession.cpp
   Layout.cpp
+  Stack.cpp
   Threads.cpp
   Work.cpp
 )
@@ -20,6 +21,18 @@ target_compile_options(BraidRuntime PRIVATE
 find_package(Threads REQUIRED)
 target_link_libraries(BraidRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 braid_install(BraidRuntime)
+
+# What Braid's own programs link, which the sanitizers may then see into.
+if(BRAID_SANITIZE)
+  get_target_property(sources BraidRuntime SOURCES)
+  get_target_property(options BraidRuntime COMPILE_OPTIONS)
+  list(REMOVE_ITEM options -fno-sanitize=all)
+  add_library(BraidOwnRuntime STATIC ${sources})
+  set_target_properties(BraidOwnRuntime PROPERTIES COMPILE_OPTIONS "${options}")
+  target_link_libraries(BraidOwnRuntime PUBLIC $<TARGET_PROPERTY:BraidRuntime,LINK_LIBRARIES>)
+else()
+  add_library(BraidOwnRuntime ALIAS BraidRuntime)
+endif()
 
 # The same for AArch64, where Clang finds that architecture's headers, so that
 # braid-compile can link libraries for it.

@@ -10,6 +10,7 @@
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/DLTI/DLTI.h"
 #include "mlir/IR/Builders.h"
+#include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -162,6 +163,14 @@ createTargetMachine(Operation *op) {
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
       llvm::Triple(target->triple), target->cpu, target->features,
       llvm::TargetOptions(), llvm::Reloc::PIC_));
+}
+
+std::string listFeatures(const llvm::TargetMachine &machine) {
+  std::string list = " ";
+  for (const llvm::SubtargetFeatureKV &feature :
+       machine.getMCSubtargetInfo()->getEnabledProcessorFeatures())
+    list.append(feature.Key).push_back(' ');
+  return list;
 }
 
 } // namespace braid

@@ -5,5 +5,5 @@ add_braid_library(BraidTarget
   Gpu.cpp
   Host.cpp
   Presets.cpp
-  LINK BraidRuntime
+  LINK BraidOwnRuntime
 )

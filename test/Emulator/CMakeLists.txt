@@ -26,3 +26,4 @@ set_target_properties(BraidEmulator PROPERTIES
 # sanitizer. A register is read as many types, and each operation rounds once.
 target_compile_options(BraidEmulator PRIVATE
   -O2 -march=native -fno-sanitize=all -fno-strict-aliasing -ffp-contract=off -fno-math-errno)
+set_target_properties(BraidEmulator PROPERTIES LINK_OPTIONS "")

@@ -31,6 +31,7 @@ STEPS = [
 SOURCES = [
     "docs/examples/ragged_attention.mlir",
     "docs/examples/triangular.mlir",
+    "test/Conversion/proofs.mlir",
     "test/Conversion/sizes.mlir",
     "test/Transforms/Residual/tile.mlir",
     "test/Host/Inputs/toy/test/layer.mlir",

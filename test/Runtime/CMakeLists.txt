@@ -1,1 +1,1 @@
-add_braid_unittest(RuntimeTests RuntimeTest.cpp LINK BraidRuntime)
+add_braid_unittest(RuntimeTests RuntimeTest.cpp LINK BraidOwnRuntime)

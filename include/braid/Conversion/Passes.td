@@ -14,23 +14,27 @@ def BraidPrepare : Pass<"braid-prepare", "::mlir::ModuleOp"> {
   let description = [{
     Lowers TOSA with upstream's passes, inlines calls, turns immutable
     `ml_program` globals into constants, and drops the private symbols that are
-    left unused. It refuses a tensor or buffer whose static size no machine
-    could address.
+    left unused. Gathers, scatters, Winograd's transforms and the other tensor
+    ops that upstream cannot bufferise become generics and loops. It refuses a
+    tensor or buffer whose static size no machine could address.
   }];
 }
 
 def BraidCheckSizes : Pass<"braid-check-sizes"> {
-  let summary = "Asserts that dynamic sizes agree";
+  let summary = "Asserts that sizes, indices and divisors are valid";
   let description = [{
-    Linalg leaves an op undefined if its operands' sizes disagree at run time.
-    This pass puts a `cf.assert` before each op that could meet that, and before
-    casts, reshapes, slices and concatenations. The checks read the sizes of the
-    function's arguments, so they add no use of an intermediate.
+    Upstream leaves an op undefined if its operands' sizes disagree, if an index
+    or a slice lies outside its operand, or if it divides an integer by zero.
+    This pass proves that none of these happens, or else puts a `cf.assert`
+    before the op. An index that moves by a fixed stride is checked once, before
+    its loops. The checks read the sizes of the function's arguments, so they add
+    no use of an intermediate.
   }];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
-    "::mlir::cf::ControlFlowDialect", "::mlir::memref::MemRefDialect",
-    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
+    "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect", "::mlir::vector::VectorDialect"
   ];
 }
 
@@ -54,7 +58,8 @@ def BraidDecompose : Pass<"braid-decompose"> {
   }];
   let dependentDialects = [
     "::mlir::bufferization::BufferizationDialect",
-    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect"
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect"
   ];
 }
 
@@ -138,6 +143,17 @@ def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
   ];
 }
 
+def BraidDefineArithmetic : Pass<"braid-define-arithmetic"> {
+  let summary = "Gives a value to the arithmetic for which LLVM has none";
+  let description = [{
+    A float becomes the nearest integer of the type if it is out of range, and
+    zero if it is NaN. A shift by the width or more moves all bits out, and the
+    remainder by -1 is zero. Floats of eight bits or fewer, and tf32, are
+    converted by integer ops and computed in f32.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def BraidKernelsToPtx : Pass<"braid-kernels-to-ptx", "::mlir::ModuleOp"> {
   let summary = "Compiles a GPU's kernels, and embeds them in the host's code";
   let description = [{
@@ -150,10 +166,22 @@ def BraidKernelsToPtx : Pass<"braid-kernels-to-ptx", "::mlir::ModuleOp"> {
 def BraidLegalize : Pass<"braid-legalize"> {
   let summary = "Expands what upstream lowers to LLVM slowly or inexactly";
   let description = [{
-    That is strided copies, math on vectors, bf16 arithmetic, and the math
+    That is strided copies, math on vectors, bf16 arithmetic, scalar `maxnumf`
+    and `minnumf`, whose reductions LLVM 22 vectorises wrongly, and the math
     functions that have no accurate LLVM intrinsic. Those and integer powers
     become calls, so a run on one function leaves them to the host.
   }];
+}
+
+def BraidFinishLlvm : Pass<"braid-finish-llvm", "::mlir::ModuleOp"> {
+  let summary = "Readies a module in the LLVM dialect for any code generator";
+  let description = [{
+    Reports an op that was not lowered, or that the target cannot run. Gives
+    each function the target's CPU and features, and puts a check of the running
+    CPU before each entry point. A boolean in memory is true if its byte is not
+    zero.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
 #endif // BRAID_CONVERSION_PASSES_TD

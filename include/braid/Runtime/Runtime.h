@@ -129,6 +129,9 @@ void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t order);
                                   int64_t second, int64_t third,
                                   int64_t fourth);
 
+/// Ends the call with BRAID_CHECK_FAILED if this thread's stack is nearly full.
+void braidRtCheckStack(const char *message);
+
 /// LLVM calls these, which libgcc lacks before version 13. The bf16 result
 /// travels in the low bits of a floating-point register.
 // NOLINTBEGIN

@@ -38,6 +38,9 @@ mlir::FailureOr<std::string> getCpuName(mlir::Operation *op);
 mlir::FailureOr<std::unique_ptr<llvm::TargetMachine>>
 createTargetMachine(mlir::Operation *op);
 
+/// The features of `machine`, as braidRtCheckCpu takes them.
+std::string listFeatures(const llvm::TargetMachine &machine);
+
 } // namespace braid
 
 #endif // BRAID_TARGET_TARGET_H

@@ -8,6 +8,7 @@
 // toolkit, so its output would depend on the machine; and it unrolls loops that
 // are rolled on purpose.
 
+#include "../Lowering.h"
 #include "../RuntimeBuilder.h"
 #include "Kernels.h"
 
@@ -173,6 +174,7 @@ static FailureOr<std::string> emitPtx(ModuleOp kernels, const model::Gpu &gpu) {
       StringAttr::get(kernels.getContext(),
                       machine->createDataLayout().getStringRepresentation()));
   markKernels(kernels);
+  loadBooleansAsBytes(kernels);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> code =

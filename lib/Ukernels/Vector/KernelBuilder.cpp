@@ -170,8 +170,12 @@ static Value castBoolean(KernelBuilder &b, Value value, const Cursor &at) {
   Type type = b.getIntegerType(toByte ? 8 : 1);
   if (isa<VectorType>(value.getType()))
     type = b.vectorOf(type);
-  return toByte ? arith::ExtUIOp::create(b, type, value).getResult()
-                : arith::TruncIOp::create(b, type, value);
+  if (toByte)
+    return arith::ExtUIOp::create(b, type, value);
+  // Any byte but zero is true.
+  return arith::CmpIOp::create(
+      b, arith::CmpIPredicate::ne, value,
+      arith::ConstantOp::create(b, b.getZeroAttr(value.getType())));
 }
 
 Value KernelBuilder::loadScalar(const Cursor &at) {
