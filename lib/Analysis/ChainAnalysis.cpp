@@ -20,6 +20,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -36,6 +37,8 @@ constexpr int64_t kTranscendentalInstructions = 12;
 constexpr int64_t kSoftmaxInstructions = 13;
 /// Keeps the search for constants from walking a whole model for each operand.
 constexpr unsigned kDeepestConstant = 6;
+/// Any shared cache holds the first of these amounts, and none the second.
+constexpr int64_t kLeastOtherBytes = 1 << 20, kMostOtherBytes = 1 << 28;
 
 static Error refuse(const Twine &reason) {
   return llvm::createStringError(reason);
@@ -63,6 +66,46 @@ static bool isConstant(Value value, unsigned depth = 0) {
   getUsedValuesDefinedAbove(op->getRegions(), used);
   return llvm::all_of(
       used, [&](Value operand) { return isConstant(operand, depth + 1); });
+}
+
+/// The argument of a function that `value` is a view of, if any.
+static BlockArgument getViewedArgument(Value value) {
+  while (isa_and_present<tensor::CastOp, tensor::CollapseShapeOp,
+                         tensor::ExpandShapeOp, tensor::ExtractSliceOp>(
+      value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  auto argument = dyn_cast<BlockArgument>(value);
+  return argument && argument.getOwner()->isEntryBlock() &&
+                 isa_and_present<FunctionOpInterface>(
+                     argument.getOwner()->getParentOp())
+             ? argument
+             : nullptr;
+}
+
+/// The bytes of the arguments of static shape beside those that `tensors` view,
+/// rounded down to a power of two, so that equal chains stay equal.
+static int64_t countOtherBytes(ArrayRef<Value> tensors) {
+  SmallVector<BlockArgument> own =
+      llvm::map_to_vector(tensors, getViewedArgument);
+  llvm::erase(own, nullptr);
+  if (own.empty())
+    return 0;
+  double bytes = 0;
+  for (BlockArgument other : own.front().getOwner()->getArguments()) {
+    auto type = dyn_cast<RankedTensorType>(other.getType());
+    if (!type || !type.hasStaticShape() ||
+        !type.getElementType().isIntOrFloat() || llvm::is_contained(own, other))
+      continue;
+    double elements = 1;
+    for (int64_t size : type.getShape())
+      elements *= static_cast<double>(size);
+    bytes += elements * llvm::divideCeil(type.getElementTypeBitWidth(), 8);
+    if (bytes >= kMostOtherBytes)
+      return kMostOtherBytes;
+  }
+  return bytes < kLeastOtherBytes ? 0
+                                  : static_cast<int64_t>(llvm::bit_floor(
+                                        static_cast<uint64_t>(bytes)));
 }
 
 /// Whether the body is `out + ext(lhs) * ext(rhs)`, either way round.
@@ -195,6 +238,7 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
   tensor.isFloat = isa<FloatType>(element);
   tensor.isBf16 = element.isBF16();
   tensor.constant = isConstant(value);
+  tensor.isArgument = getViewedArgument(value) != nullptr;
   const auto *stage = llvm::find(result.stages, value.getDefiningOp());
   if (stage != result.stages.end())
     tensor.producer = stage - result.stages.begin();
@@ -425,6 +469,7 @@ llvm::Expected<AnalyzedChain> Analyzer::run() {
       return error;
   if (Error error = nameLoops())
     return error;
+  chain.otherBytes = countOtherBytes(result.tensors);
   return std::move(result);
 }
 

@@ -10,6 +10,20 @@
 
 using namespace braid::model;
 
+/// The bytes by which one iteration of `loop` moves `view`, or 0 if unknown.
+static int64_t pitchOf(const Buffer &buffer, const View &view, LoopId loop) {
+  int64_t stride = buffer.elementBytes;
+  for (auto [index, size] :
+       llvm::reverse(llvm::zip(view.indices, buffer.sizes))) {
+    if (int64_t step = index.stepOf(loop))
+      return step * stride;
+    if (size == kDynamic)
+      break;
+    stride *= size;
+  }
+  return 0;
+}
+
 ProductShape::ProductShape(const Chain &chain, const Schedule &all,
                            const Nest &nest, const Step &step,
                            const Block &block, const Machine &machine) {
@@ -50,6 +64,8 @@ ProductShape::ProductShape(const Chain &chain, const Schedule &all,
     }
     if (input.indices.empty() || input.indices.back().stepOf(schedule->lanes))
       continue;
+    if (schedule->rows)
+      outer.rowPitch = pitchOf(buffer, input, *schedule->rows);
     if (input.indices.back().stepOf(stage.reductions.back()) == 1)
       outer.scalars = OuterProducts::Scalars::AlongDepth;
     else if (schedule->rows &&

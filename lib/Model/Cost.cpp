@@ -60,6 +60,7 @@ public:
 
 private:
   double vectors(const View &view, const Block &block) const;
+  double sourceVectors(const Step &copy, const Block &block) const;
   double unmaskedShare(StageId softmax, const Block &block) const;
   Work loop(const Step &step, const Block &block) const;
   Work product(const Step &step, const Block &block) const;
@@ -79,6 +80,24 @@ double ComputeModel::vectors(const View &view, const Block &block) const {
     return 1;
   double count = ceilDiv(block.span(view.indices.back()), lanes);
   for (const Index &index : llvm::drop_end(view.indices))
+    count *= block.span(index);
+  return count;
+}
+
+/// The loads of a transposing `copy`. They run across the dimensions that stay
+/// together, such as the channels and the sides of a filter.
+double ComputeModel::sourceVectors(const Step &copy, const Block &block) const {
+  const View &source = copy.inputs[0];
+  llvm::ArrayRef<int64_t> sizes = nest.buffers[source.buffer].sizes;
+  llvm::ArrayRef<int64_t> order = llvm::ArrayRef(copy.permutation).drop_back();
+  auto dim = static_cast<int64_t>(order.size());
+  int64_t run = block.span(source.indices[dim]);
+  for (; dim > 1 && order[dim - 1] == dim && order[dim - 2] == dim - 1 &&
+         block.span(source.indices[dim]) == sizes[dim];
+       --dim)
+    run *= block.span(source.indices[dim - 1]);
+  double count = ceilDiv(run, lanes);
+  for (const Index &index : llvm::ArrayRef(source.indices).take_front(dim))
     count *= block.span(index);
   return count;
 }
@@ -141,7 +160,7 @@ double ComputeModel::pointwise(const Step &step, const Block &block,
         step.permutation.back() + 1 !=
             std::ptrdiff_t(step.permutation.size())) {
       // A square of vectors is turned at a time, however little of it is used.
-      count = std::max(count, vectors(step.inputs[0], block));
+      count = std::max(count, sourceVectors(step, block));
       instructions = kTransposeInstructions;
     }
     break;

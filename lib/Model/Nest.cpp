@@ -223,6 +223,14 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
           canStream(stage, product.inputs.back()))
         product.streamed = product.inputs.size() - 1;
     }
+    // A constant or a parameter is farther away than any copy made in the call.
+    for (auto [operand, view] : llvm::enumerate(product.inputs)) {
+      if (canStreamRows(id, view) &&
+          (!product.streamed || isFresh(product.inputs[*product.streamed]))) {
+        product.streamed = operand;
+        product.streamsRows = true;
+      }
+    }
     if (own.keepHalo && !keptHalo)
       refuse("there is no halo to keep", "this product reads no intermediate",
              id);

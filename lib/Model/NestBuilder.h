@@ -70,6 +70,8 @@ private:
   bool multipliesPairs(StageId id) const;
   bool isReadInOnePass(const Stage &product, const View &view) const;
   bool canStream(const Stage &product, const View &view) const;
+  bool canStreamRows(StageId id, const View &view) const;
+  bool isFresh(const View &view) const;
   void slide(const Access &access, const View &tile);
 
   // Stages.

@@ -215,7 +215,13 @@ View NestBuilder::packWhole(StageId id, const Access &access, bool narrow) {
 
   NestScopes packing(chain);
   std::optional<Tile> slabs;
-  if (moves(layout, lanes) && is_contained(stage.loops, lanes)) {
+  // A depthwise filter is small, so its layout need not depend on the tiles.
+  bool isDepthwise = chain.tensors[access.tensor].constant &&
+                     llvm::all_of(stage.inputs, [&](const Access &input) {
+                       return moves(input.indices, lanes);
+                     });
+  if (moves(layout, lanes) && is_contained(stage.loops, lanes) &&
+      !isDepthwise) {
     llvm::SmallVector<Tile, 4> levels = scopes.levels();
     for (Tile level : llvm::reverse(levels)) {
       if (level.loop == lanes && !slabs)
@@ -269,6 +275,10 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
   if (external && (!isReadInOnePass(product, view) ||
                    scopes.bound(view.indices.back()) != buffer.sizes.back()))
     return false;
+  if (std::optional<LoopId> last = view.indices.back().asLoop();
+      !external && !buffer.slabs && last && scopes.isTiled(*last) &&
+      is_contained(product.loops, *last))
+    return false;
   bool whole = true;
   for (size_t dim = view.indices.size() - 1; dim-- > 0;) {
     int64_t size = scopes.bound(view.indices[dim]);
@@ -288,6 +298,54 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
   return llvm::any_of(machine.caches, [&](const Cache &cache) {
     return !cache.shared && kStreamedBlocks * bytes <= cache.bytes;
   });
+}
+
+/// Whether `view` is of a copy that each call makes, of something that the call
+/// has computed.
+bool NestBuilder::isFresh(const View &view) const {
+  const Buffer &buffer = nest.buffers[view.buffer];
+  const Tensor &tensor = chain.tensors[*buffer.tensor];
+  return buffer.kind == Buffer::Kind::Temporary && !tensor.constant &&
+         !tensor.isArgument;
+}
+
+/// Whether the tiles of product `id` walk down rows of `view` that come from
+/// main memory, and lie there one after the other, as those of `weight[n, k]`
+/// do.
+bool NestBuilder::canStreamRows(StageId id, const View &view) const {
+  const Stage &product = chain.stages[id];
+  const ProductSchedule &own = scheduleOf(id);
+  const Buffer &buffer = nest.buffers[view.buffer];
+  if (buffer.kind != Buffer::Kind::External || !own.rows ||
+      machine.caches.empty())
+    return false;
+  // Dot products take such rows as their columns.
+  std::optional<LoopId> down = own.rows;
+  if (is_contained(product.reductions, own.lanes)) {
+    down.reset();
+    for (LoopId loop : product.loops)
+      if (loop != own.rows && !moves(view.indices, *own.rows))
+        down = loop;
+  } else if (moves(view.indices, own.lanes)) {
+    return false;
+  }
+  size_t dim = down ? view.indices.size() : 0;
+  for (; dim > 0 && view.indices[dim - 1].asLoop() != down; --dim) {
+    const Index &index = view.indices[dim - 1];
+    std::optional<LoopId> loop = index.asLoop();
+    if ((loop && !is_contained(product.reductions, *loop)) ||
+        index.terms.size() > 1 || buffer.sizes[dim - 1] == kDynamic ||
+        scopes.bound(index) != buffer.sizes[dim - 1])
+      return false;
+  }
+  const Tensor &tensor = chain.tensors[*buffer.tensor];
+  double bytes = buffer.elementBytes;
+  for (int64_t size : buffer.sizes)
+    bytes *= size == kDynamic ? 0 : size;
+  return dim > 0 && bytes > machine.caches.front().bytes &&
+         (tensor.constant ||
+          bytes + (tensor.isArgument ? chain.otherBytes : 0) >
+              machine.caches.back().bytes / kLeastSharers);
 }
 
 void NestBuilder::slide(const Access &access, const View &tile) {

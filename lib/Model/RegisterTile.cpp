@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 using namespace braid::model;
 using llvm::divideCeilSigned;
@@ -23,6 +24,10 @@ constexpr int64_t kMostRows = 14;
 /// Rows whose distance is not a constant each need an address register, of
 /// which x86 has few.
 constexpr int64_t kMostIndirectRows = 8;
+/// The ways of a cache's set that the vectors and the results pass through.
+constexpr int64_t kSpareWays = 2;
+/// A shorter tile would lose more to latency than a crowded one does to misses.
+constexpr int64_t kLeastCrowdedRows = 6;
 /// Imperfect scheduling and late lines, for each load beside the FMAs. It makes
 /// the squarer of two tiles win when both could keep the FMA units busy.
 constexpr double kLoadDrag = 0.5;
@@ -61,6 +66,15 @@ bool braid::model::multipliesByLane(const Machine &machine,
           (block.scalars == Scalars::AlongRows && !block.pairs));
 }
 
+/// Rows a power of two apart have their current lines in few sets of the
+/// nearest cache, and evict each other at every step once those are full.
+static int64_t rowsThatFit(const Machine &machine, int64_t pitch) {
+  const Cache &cache = machine.caches.front();
+  int64_t way = std::max<int64_t>(cache.bytes / cache.ways, 1);
+  return std::max(way / std::gcd(way, pitch) * (cache.ways - kSpareWays),
+                  kLeastCrowdedRows);
+}
+
 int64_t braid::model::tallestTile(const Machine &machine,
                                   const OuterProducts &block, int64_t vectors) {
   if (block.limit.rows)
@@ -74,6 +88,8 @@ int64_t braid::model::tallestTile(const Machine &machine,
   // Each row keeps the scalars of several steps in a register of its own.
   if (multipliesByLane(machine, block) && block.scalars == Scalars::AlongDepth)
     rows = free / (vectors + 1);
+  else if (block.rowPitch > 0 && !machine.caches.empty())
+    rows = std::min(rows, rowsThatFit(machine, block.rowPitch));
   bool fewAddresses = block.indirectRows && !machine.isArm();
   return std::clamp<int64_t>(rows, 1,
                              fewAddresses ? kMostIndirectRows : kMostRows);
@@ -280,6 +296,20 @@ RegisterTile braid::model::chooseRegisterTile(const Machine &machine,
     if (strip.vectors * strip.count > main.vectors * main.count)
       main = strip;
   return {tallestTile(machine, block, main.vectors), main.vectors};
+}
+
+int64_t braid::model::chooseSlab(const Machine &machine, int64_t columns,
+                                 int64_t lanes) {
+  // A power of two divides the usual sizes, and the threads' shares of them.
+  OuterProducts block{kDynamic, kDynamic, lanes};
+  int64_t best = 1;
+  for (int64_t width = 2; width <= widestTile(machine); width *= 2)
+    if (stripCycles(machine, block, width) * best <
+        stripCycles(machine, block, best) * width)
+      best = width;
+  int64_t slab = best * lanes;
+  // One strip is better than a slab and a thin remainder.
+  return 2 * columns <= 3 * slab ? columns : slab;
 }
 
 //===----------------------------------------------------------------------===//

@@ -138,10 +138,42 @@ SmallVector<Registers> SearchSpace::registerChoices(unsigned product) const {
 
 /// The width of a product's register tile, in iterations of its lanes.
 int64_t SearchSpace::panel(const Schedule &draft, unsigned product) const {
+  if (std::optional<int64_t> slab = constantSlab(draft, product))
+    return *slab;
   const ProductSchedule &own = draft.products[product];
   OuterProducts block{own.rows ? extent(*own.rows) : 1, extent(own.lanes),
                       lanes};
   return lanes * chooseRegisterTile(machine, block).vectors;
+}
+
+// A packed constant has one layout, which follows from its own shape and the
+// machine. Programs for other sizes of the other operand can then share it.
+
+/// The loop that runs along the rows of the packed constant `access`: that of
+/// its innermost dimension which is not summed over, or else of the longest.
+std::optional<LoopId> SearchSpace::constantLanes(unsigned product,
+                                                 const Access &access) const {
+  std::optional<LoopId> found;
+  for (const Index &index : llvm::reverse(access.indices)) {
+    std::optional<LoopId> loop = index.asLoop();
+    if (loop && is_contained(stage(product).loops, *loop) &&
+        extent(*loop) > (found ? extent(*found) : 1) &&
+        (!found || extent(*found) < lanes))
+      found = loop;
+  }
+  return found;
+}
+
+/// The width of the slabs of the constant that `product` packs, if it has any.
+std::optional<int64_t> SearchSpace::constantSlab(const Schedule &draft,
+                                                 unsigned product) const {
+  const ProductSchedule &own = draft.products[product];
+  if (roles[product].of(own.lanes) == Role::Batch)
+    return std::nullopt;
+  for (auto [input, packing] : llvm::zip(stage(product).inputs, own.packing))
+    if (packing == Packing::Whole && chain.tensors[input.tensor].constant)
+      return chooseSlab(machine, extent(own.lanes), lanes);
+  return std::nullopt;
 }
 
 Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
@@ -153,7 +185,6 @@ Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
   }
   for (auto [product, own] : llvm::enumerate(draft.products)) {
     const Stage &loops = stage(product);
-    bool dot = is_contained(loops.reductions, own.lanes);
     int64_t stream = own.rows && extent(*own.rows) > kFewUses
                          ? kSeedStream
                          : kSeedOnePassStream;
@@ -172,14 +203,9 @@ Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
         add(loop, kWhole);
 
     for (auto [operand, input] : llvm::enumerate(loops.inputs)) {
-      if (!chain.tensors[input.tensor].constant || dot ||
-          !chain.loopsOf(input.indices)[own.lanes] ||
-          !is_contained(packings(product, operand), Packing::Whole))
-        continue;
-      own.packing[operand] = Packing::Whole;
-      for (Tile &tile : own.nest)
-        if (tile.loop == own.lanes)
-          tile.size = panel(draft, product);
+      if (chain.tensors[input.tensor].constant &&
+          is_contained(packings(draft, product, operand), Packing::Whole))
+        own.packing[operand] = Packing::Whole;
     }
   }
 
@@ -332,12 +358,15 @@ SmallVector<int64_t, 32> SearchSpace::sizes(const Schedule &draft,
   return sizes;
 }
 
-SmallVector<Packing, 3> SearchSpace::packings(unsigned product,
+SmallVector<Packing, 3> SearchSpace::packings(const Schedule &draft,
+                                              unsigned product,
                                               unsigned operand) const {
   const Access &access = stage(product).inputs[operand];
   if (chain.tensors[access.tensor].producer || access.padded)
     return {Packing::AsNeeded};
-  if ((chain.perSegment && !chain.tensors[access.tensor].constant) ||
+  if ((chain.tensors[access.tensor].constant
+           ? constantLanes(product, access) != draft.products[product].lanes
+           : chain.perSegment) ||
       llvm::any_of(access.indices, [&](const Index &index) {
         std::optional<LoopId> loop = index.asLoop();
         return loop ? chain.loops[*loop].window.has_value()
@@ -355,6 +384,32 @@ bool SearchSpace::hasHalo(unsigned product) const {
   });
 }
 
+/// Slabs of a whole packed operand must divide the tiles around them. Those of
+/// a constant come last, as nothing may change their width.
+void SearchSpace::fitSlabs(Schedule &schedule) const {
+  for (bool constants : {false, true}) {
+    for (auto [product, own] : llvm::enumerate(schedule.products)) {
+      std::optional<int64_t> fixed = constantSlab(schedule, product);
+      Tile *slab = llvm::find_if(own.nest, [&, &own = own](Tile tile) {
+        return tile.loop == own.lanes;
+      });
+      if (!is_contained(own.packing, Packing::Whole) ||
+          slab == own.nest.end() || fixed.has_value() != constants)
+        continue;
+      slab->size = fixed.value_or(slab->size);
+      auto align = [&](SmallVector<Tile, 4> &levels) {
+        for (Tile &tile : levels)
+          if (tile.loop == slab->loop && (fixed || tile.size > slab->size) &&
+              tile.size < kWhole)
+            tile.size = llvm::alignTo(tile.size, slab->size);
+      };
+      align(schedule.parallel);
+      for (unsigned consumer : consumers[product])
+        align(schedule.products[consumer].nest);
+    }
+  }
+}
+
 Schedule SearchSpace::finish(const Schedule &draft) const {
   Schedule schedule = draft;
   auto prune = [&](LevelList list) {
@@ -362,24 +417,7 @@ Schedule SearchSpace::finish(const Schedule &draft) const {
       return tile.size >= enclosing(schedule, list, tile.loop);
     });
   };
-  // Slabs of a whole packed operand must divide the tiles around them.
-  for (auto [product, own] : llvm::enumerate(schedule.products)) {
-    if (!is_contained(own.packing, Packing::Whole))
-      continue;
-    for (Tile slab : own.nest) {
-      auto align = [&](SmallVector<Tile, 4> &levels) {
-        for (Tile &tile : levels)
-          if (tile.loop == slab.loop && tile.size > slab.size &&
-              tile.size < kWhole)
-            tile.size = llvm::alignTo(tile.size, slab.size);
-      };
-      if (slab.loop != own.lanes)
-        continue;
-      align(schedule.parallel);
-      for (unsigned consumer : consumers[product])
-        align(schedule.products[consumer].nest);
-    }
-  }
+  fitSlabs(schedule);
   prune(std::nullopt);
   for (unsigned product = products.size(); product-- > 0;)
     prune(product);

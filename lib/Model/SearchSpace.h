@@ -57,8 +57,8 @@ public:
                                        LoopId loop) const;
 
   /// The packings that differ for an operand.
-  llvm::SmallVector<Packing, 3> packings(unsigned product,
-                                         unsigned operand) const;
+  llvm::SmallVector<Packing, 3>
+  packings(const Schedule &draft, unsigned product, unsigned operand) const;
   bool hasHalo(unsigned product) const;
 
   /// Whether the last product sums over `loop`, or only repeats for it.
@@ -82,6 +82,11 @@ private:
   bool isOuter(unsigned product, LoopId loop) const;
   bool feedsOn(unsigned product, LoopId loop) const;
   int64_t panel(const Schedule &draft, unsigned product) const;
+  std::optional<LoopId> constantLanes(unsigned product,
+                                      const Access &access) const;
+  std::optional<int64_t> constantSlab(const Schedule &draft,
+                                      unsigned product) const;
+  void fitSlabs(Schedule &schedule) const;
   int64_t enclosing(const Schedule &draft, LevelList list, LoopId loop) const;
   int64_t cacheTile(const Schedule &draft, unsigned product, LoopId loop) const;
 

@@ -281,7 +281,7 @@ bool Solver::fitLevels(Draft &best, LevelList list) {
 bool Solver::fitCopies(Draft &best, unsigned product) {
   bool improved = false;
   for (unsigned operand : {0, 1}) {
-    for (Packing packing : space.packings(product, operand)) {
+    for (Packing packing : space.packings(best.schedule, product, operand)) {
       Schedule draft = best.schedule;
       draft.products[product].packing[operand] = packing;
       improved |= offer(best, std::move(draft));

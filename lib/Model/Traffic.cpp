@@ -23,8 +23,6 @@ constexpr int64_t kPageBytes = 2 << 20;
 /// Beyond the first cache, small pages land in the sets at random, so the few
 /// that crowded rows share overflow this much sooner.
 constexpr double kScatteredCrowding = 2;
-/// A shared cache also serves the cores that a call does not use.
-constexpr int64_t kLeastSharers = 4;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
 /// Such a line takes this many times as long from main memory as one of a run.
@@ -37,6 +35,9 @@ constexpr double kStreams = 8;
 /// to do meanwhile and in any other step.
 constexpr double kExposedInProduct = 0.15;
 constexpr double kExposedElsewhere = 0.7;
+/// The same in dot products of many rows, each of whose loads takes new bytes
+/// and has few FMAs behind it.
+constexpr double kExposedInDots = 0.5;
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.
 constexpr double kFetchedAhead = 0.7;
@@ -63,9 +64,9 @@ struct Use {
   /// after its last.
   double head = 0, tail = 0;
   bool written = false;
-  /// Whether the first use is by a product.
-  bool inProduct = false;
-  /// Whether that product reads it in one pass and fetches it a block ahead.
+  /// The share of its transfers that the first step to use it waits for.
+  double exposed = kExposedElsewhere;
+  /// Whether a product reads it in one pass and fetches it a block ahead.
   bool fetchedAhead = false;
   /// The caches whose misses are asked for in time, however short the runs.
   unsigned promptLevels = 0;
@@ -238,7 +239,6 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
   const Footprint &own = use.footprint;
   double late =
       std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.streamBytes);
-  double exposed = use.inProduct ? kExposedInProduct : kExposedElsewhere;
   // Traffic is counted for contiguous memory, and time for scattered pages.
   double missed = 1, awaited = 1;
   for (unsigned level = 0; level < levels; ++level) {
@@ -264,7 +264,7 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
     // Nothing depends on the first write of a line, so many wait together.
     if (level + 1 == levels && !(coldLevels && use.written))
       use.idleCycles += waits *= kLateFromMemory;
-    use.stallCycles += cycles * exposed + waits;
+    use.stallCycles += cycles * use.exposed + waits;
   }
 }
 
@@ -368,8 +368,8 @@ Part TrafficModel::leaf(const Step &step, const Block &block) const {
   auto add = [&](const View &view, bool written) {
     Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
     use.written = written;
-    use.inProduct = step.kind == Step::Kind::Product;
     use.fetchedAhead = step.streamed && &view == &step.inputs[*step.streamed] &&
+                       !step.streamsRows &&
                        nest.buffers[view.buffer].kind == Buffer::Kind::External;
     part.bytes += use.footprint.bytes;
   };
@@ -401,12 +401,28 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
                                     chain.elementBytes});
   if (own.rows)
     tiles.push_back({*own.rows, registers.rows});
+  // An operand that lies along an outer loop of the sum, as a filter may, has
+  // each of its lines read again by every iteration of that loop.
+  llvm::ArrayRef<LoopId> sum = chain.stages[step.stage].reductions;
+  if (!shape.dot && llvm::any_of(step.inputs, [&](const View &input) {
+        return !input.indices.empty() && moves(sum.back(), input) &&
+               !input.indices.back().stepOf(own.lanes) &&
+               llvm::any_of(sum.drop_back(), [&](LoopId loop) {
+                 return input.indices.back().asLoop() == loop;
+               });
+      }))
+    for (LoopId loop : sum.drop_back())
+      tiles.push_back({loop, 1});
 
   llvm::SmallVector<Block, 7> blocks = {block};
   for (Tile tile : tiles)
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, block.extent(tile.loop))));
   Part part = leaf(step, blocks.back());
+  bool hasManyDots =
+      shape.dot && own.rows && chain.loops[*own.rows].extent > kFewUses;
+  for (Use &use : part.uses)
+    use.exposed = hasManyDots ? kExposedInDots : kExposedInProduct;
   // Fetching the next strip helps with an operand's first use in this product,
   // and not where the lines of one strip evict each other from a later cache.
   for (Use &use : llvm::drop_end(part.uses)) {
@@ -494,10 +510,16 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
   PhaseTraffic result;
   for (Use &use : part.uses) {
     const Buffer &buffer = nest.buffers[use.view->buffer];
-    bool constant = buffer.kind != Buffer::Kind::Scratch && buffer.tensor &&
-                    chain.tensors[*buffer.tensor].constant;
-    charge(use, use.footprint.bytes, part.bytes, {},
-           constant ? levels : privateLevels);
+    bool isCold = false;
+    double distance = part.bytes;
+    if (buffer.kind != Buffer::Kind::Scratch && buffer.tensor) {
+      const Tensor &tensor = chain.tensors[*buffer.tensor];
+      isCold = tensor.constant;
+      if (tensor.isArgument && buffer.kind == Buffer::Kind::External)
+        distance += chain.otherBytes;
+    }
+    charge(use, use.footprint.bytes, distance, {},
+           isCold ? levels : privateLevels);
     use.repeatMisses(copies);
     for (unsigned level = 0; level < levels; ++level) {
       result.traffic.filled[level] += use.filled[level];

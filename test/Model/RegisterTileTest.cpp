@@ -56,6 +56,16 @@ TEST(RegisterTile, FitsTheRegisters) {
   EXPECT_EQ(tallestTile(neon(), {600, 960, 4}, 4), 5);
 }
 
+TEST(RegisterTile, KeepsCrowdedRowsInTheNearestCache) {
+  // Each of the 8 ways holds 4 KiB, and two are left to the other operands.
+  OuterProducts block{600, 960, 16};
+  for (auto [pitch, rows] :
+       {std::pair{4096, 6}, {12288, 6}, {6144, 12}, {3072, 14}, {4160, 14}}) {
+    block.rowPitch = pitch;
+    EXPECT_EQ(tallestTile(examples::server(1), block, 2), rows);
+  }
+}
+
 /// The cheapest of all ways to cut `vectors` into strips, and each strip into
 /// tiles of any heights.
 double cheapestCover(const Machine &machine, const OuterProducts &block,

@@ -70,6 +70,63 @@ TEST(Solver, PacksConstantWeightsWhole) {
             Packing::Whole);
 }
 
+/// The sizes of the packed copy of a constant, slabs first; none if there is
+/// none.
+llvm::SmallVector<int64_t> packedSizes(const Chain &chain, int64_t threads) {
+  llvm::SmallVector<int64_t> sizes;
+  for (const Buffer &buffer :
+       nestOf(chain, plan(chain, threads).schedule).buffers) {
+    if (buffer.kind != Buffer::Kind::Temporary || !buffer.tensor ||
+        !chain.tensors[*buffer.tensor].constant)
+      continue;
+    sizes.push_back(buffer.slabs ? buffer.slabs->size : 0);
+    llvm::append_range(sizes, buffer.sizes);
+  }
+  return sizes;
+}
+
+TEST(Solver, PacksAConstantAlikeForAnyRowsAndThreads) {
+  for (int64_t columns : {40, 80, 1000, 3072}) {
+    auto expected = packedSizes(gemm(128, columns, 768, true), 2);
+    for (int64_t rows : {int64_t(1), int64_t(3), int64_t(24), int64_t(49),
+                         int64_t(4000), kDynamic}) {
+      for (int64_t threads : {1, 2, 64}) {
+        auto sizes = packedSizes(gemm(rows, columns, 768, true), threads);
+        if (expected.empty())
+          expected = sizes;
+        EXPECT_TRUE(sizes.empty() || sizes == expected)
+            << rows << " x " << columns << " on " << threads;
+      }
+    }
+  }
+  EXPECT_EQ(packedSizes(gemm(128, 3072, 768, true), 2),
+            (llvm::SmallVector<int64_t>{64, 768, 64}));
+}
+
+TEST(Solver, StreamsTheRowsOfAParameterInPlace) {
+  Builder b;
+  LoopId m = b.loop("m", 32), n = b.loop("n", 384), k = b.loop("k", 384);
+  b.stage(kProduct, {b.operand({m, k}), b.operand({n, k})}, {m, n}, {k});
+  b.chain.tensors[1].isArgument = true;
+  auto streamsRows = [&] {
+    auto visit = [](auto &self, llvm::ArrayRef<Step> steps) -> bool {
+      return llvm::any_of(steps, [&](const Step &step) {
+        return (step.streamsRows && step.streamed == 1U) ||
+               self(self, step.body);
+      });
+    };
+    Nest nest = nestOf(b.chain, plan(b.chain, 1).schedule);
+    return visit(visit, nest.phases.back().steps);
+  };
+  EXPECT_FALSE(streamsRows());
+  // The other layers of a network have pushed it out of the caches.
+  b.chain.otherBytes = 64 << 20;
+  EXPECT_TRUE(streamsRows());
+  ProductSchedule product = plan(b.chain, 1).schedule.products[0];
+  EXPECT_EQ(product.lanes, m);
+  EXPECT_EQ(product.packing[1], Packing::AsNeeded);
+}
+
 TEST(Solver, PacksRowsThatCrowdTheCache) {
   Plan chosen = plan(gemm(2048, 2048, 2048), 2);
   const ProductSchedule &product = chosen.schedule.products[0];

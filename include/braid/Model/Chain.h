@@ -69,6 +69,9 @@ struct Tensor {
   bool constant = false;
   std::optional<StageId> producer = std::nullopt;
   bool isBf16 = false;
+  /// Whether the function's caller gives it, so that it was last read a whole
+  /// call ago.
+  bool isArgument = false;
 };
 
 struct Access {
@@ -108,6 +111,9 @@ struct Chain {
   /// Whether it runs for all segments of a batch at once, so that a whole copy
   /// of an operand would exist once for each.
   bool perSegment = false;
+  /// Roughly the bytes of the function's arguments that the chain does not
+  /// read. In a network, these are the parameters of the other layers.
+  int64_t otherBytes = 0;
 
   StageId root() const { return stages.size() - 1; }
   /// The product stages, in order. A schedule has one entry for each.

@@ -31,6 +31,9 @@ namespace braid::model {
 /// waits for memory.
 constexpr int64_t kFewUses = 4;
 
+/// A shared cache also serves the cores that a call does not use.
+constexpr int64_t kLeastSharers = 4;
+
 using BufferId = unsigned;
 
 struct Buffer {
@@ -116,6 +119,9 @@ struct Step {
   /// The input of a product whose blocks follow each other in memory, so that
   /// the next can be fetched while this one is multiplied.
   std::optional<unsigned> streamed = std::nullopt;
+  /// Whether that input gives the rows of the register tiles. Each tile then
+  /// fetches the rows of a later one.
+  bool streamsRows = false;
 };
 
 /// Independent work items, one for each combination of the parallel tiles; the

@@ -55,6 +55,8 @@ struct OuterProducts {
   bool dynamicDepth = false;
   /// What the user asks for; 0 leaves a side to the model.
   RegisterTile limit = {0, 0};
+  /// The bytes from one row's scalars to the next one's, or 0 if unknown.
+  int64_t rowPitch = 0;
 };
 
 /// `count` neighbouring columns of tiles, each `vectors` wide.
@@ -112,6 +114,10 @@ Split splitBlock(const Machine &machine, const OuterProducts &block);
 /// The tile that covers most of `block`.
 RegisterTile chooseRegisterTile(const Machine &machine,
                                 const OuterProducts &block);
+
+/// The width of the slabs that suit a matrix of `columns` best, if nothing is
+/// known of the rows that it will be multiplied with.
+int64_t chooseSlab(const Machine &machine, int64_t columns, int64_t lanes);
 
 /// The tile of dot products, `vectors` counting its columns.
 RegisterTile chooseDotTile(const Machine &machine, int64_t rows);

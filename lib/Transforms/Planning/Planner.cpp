@@ -68,7 +68,12 @@ llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
 
 llvm::Expected<model::Plan> Planner::solve(const AnalyzedChain &analyzed) {
   const model::Chain &chain = analyzed.chain;
-  auto [entry, fresh] = known.try_emplace(fingerprint(chain));
+  // A tuned schedule applies wherever its chain stands; a predicted one does
+  // not.
+  std::string key = fingerprint(chain) + std::to_string(chain.otherBytes);
+  for (const model::Tensor &tensor : chain.tensors)
+    key += tensor.isArgument ? 'a' : '-';
+  auto [entry, fresh] = known.try_emplace(key);
   if (fresh)
     entry->second = seed ? model::drawPlan(chain, machine, seed)
                          : model::solve(chain, machine);

@@ -16,8 +16,9 @@
 
 namespace braid {
 
-/// A text that two chains share only if the model cannot tell them apart.
-/// Tuning records hold its digest, so a change needs a new version of them.
+/// A text that two chains share only if they compute the same on the same
+/// types. Tuning records hold its digest, so a change needs a new version of
+/// them.
 std::string fingerprint(const model::Chain &chain);
 
 /// Asks the model about stages, and remembers its answers: a network repeats a

@@ -256,6 +256,10 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
   if (!vectorOperand)
     return;
   const Cursor &scalars = cursors[1 - *vectorOperand];
+  if (rowLoop)
+    shape.rowPitch =
+        getConstantIntValue(scalars.strides[*rowLoop]).value_or(0) *
+        getElementTypeOrSelf(op.getLhs()).getIntOrFloatBitWidth() / 8;
   if (isOneInteger(scalars.strides[reductions.back()]))
     shape.scalars = Scalars::AlongDepth;
   else if (rowLoop && isOneInteger(scalars.strides[*rowLoop]))

@@ -102,6 +102,9 @@ private:
   // GemmPrefetch.cpp asks for what later tiles and blocks need.
   void lookAhead(Tile &tile);
   void lookAtNextStrip(Tile &tile);
+  void lookAtNextRows(Tile &tile, Cursor ahead);
+  bool fitsNearestCache(const Cursor &at) const;
+  void lookAtNextColumns(Tile &tile, Cursor ahead);
   void lookAheadInOnePass(Tile &tile, Cursor ahead);
   void setAhead(Tile &tile, Cursor ahead, Value pace, double elements);
   void fetchAhead(const Tile &tile, int64_t steps);

@@ -6,10 +6,11 @@
 
 #include "GemmEmitter.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-
 using namespace mlir;
 using namespace braid;
+
+/// How far ahead a tile fetches rows or columns.
+constexpr int64_t kTilesAhead = 2;
 
 static int64_t elementsInLine(const KernelBuilder &b, const Cursor &at) {
   return std::max<int64_t>(
@@ -28,6 +29,11 @@ void GemmEmitter::lookAhead(Tile &tile) {
   if (!operand)
     return lookAtNextStrip(tile);
   Cursor ahead = tile.cursors[*operand];
+  if (rowLoop && !ahead.movesWith(laneLoop) && ahead.movesWith(*rowLoop))
+    return lookAtNextRows(tile, ahead);
+  if (isDot && rowLoop && columnLoop && !ahead.movesWith(*rowLoop) &&
+      !fitsNearestCache(ahead))
+    return lookAtNextColumns(tile, ahead);
   Value row = b.index(0), rows = b.index(1);
   int64_t mostRows = 1;
   for (unsigned loop = 0; loop < extents.size(); ++loop) {
@@ -53,7 +59,43 @@ void GemmEmitter::lookAhead(Tile &tile) {
            static_cast<double>(*width * tile.rows) / mostRows);
 }
 
-/// The same where no other tile reads this one's part of the block. The next
+/// For an operand that gives the scalars. A tile reads its rows side by side,
+/// which are too short for the hardware's prefetcher; so it fetches those of a
+/// later tile, in the order of memory.
+void GemmEmitter::lookAtNextRows(Tile &tile, Cursor ahead) {
+  ahead = b.advance(ahead, *rowLoop, kTilesAhead * tile.rows);
+  setAhead(tile, ahead, b.index(tile.rows), static_cast<double>(tile.rows));
+}
+
+/// Whether the columns of the operand at `at` take less than the nearest cache,
+/// or an unknown amount.
+bool GemmEmitter::fitsNearestCache(const Cursor &at) const {
+  int64_t columns = getSizeBound(extents[*columnLoop]);
+  return b.machine.caches.empty() || ShapedType::isDynamic(columns) ||
+         !getConstantIntValue(at.strides[*columnLoop]) ||
+         columns * *getConstantIntValue(at.strides[*columnLoop]) /
+                 elementsInLine(b, at) * b.machine.lineBytes <=
+             b.machine.caches.front().bytes;
+}
+
+/// The same for the columns of dot products. All the tiles of a strip pass over
+/// them, and each fetches its share of a later strip.
+void GemmEmitter::lookAtNextColumns(Tile &tile, Cursor ahead) {
+  int64_t width = tile.columns.vectors;
+  Value rows = b.max(extents[*rowLoop], b.index(1));
+  Value strip = b.mul(ahead.strides[*columnLoop], b.index(width));
+  ahead = b.advance(ahead, *columnLoop, kTilesAhead * width);
+  ahead.offset =
+      b.add(ahead.offset, b.div(b.mul(tile.indices[*rowLoop], strip), rows));
+  int64_t mostRows =
+      ShapedType::isStatic(shape.rows) ? shape.rows : model::kTypicalRows;
+  Value pace =
+      b.div(b.add(b.index(width * tile.rows), b.sub(rows, b.index(1))), rows);
+  setAhead(tile, ahead, pace,
+           static_cast<double>(width * tile.rows) / mostRows);
+}
+
+/// For a block of which no other tile reads this one's part. The next
 /// block is fetched in the order of memory, whichever order this is read in,
 /// because only then does the hardware's prefetcher help.
 void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
@@ -80,17 +122,6 @@ void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
   setAhead(tile, ahead, b.index(width), width);
 }
 
-/// The bytes of the buffer that `block` is a part of. Dynamic sizes count as
-/// large.
-static double bytesAround(Value block) {
-  while (auto view = block.getDefiningOp<memref::SubViewOp>())
-    block = view.getSource();
-  auto type = cast<MemRefType>(block.getType());
-  if (!type.hasStaticShape())
-    return std::numeric_limits<double>::infinity();
-  return type.getNumElements() * (type.getElementTypeBitWidth() / 8.0);
-}
-
 /// For a large operand that is read in place. Each tile of a strip fetches a
 /// part of one column of lines of the strip beside it, as slowly as it may: a
 /// core can wait for only a few lines from memory at once.
@@ -100,7 +131,7 @@ void GemmEmitter::lookAtNextStrip(Tile &tile) {
   Cursor ahead = tile.cursors[*vectorOperand];
   std::optional<int64_t> pitch =
       getConstantIntValue(ahead.strides[reductions.back()]);
-  double bytes = bytesAround(op->getOperand(*vectorOperand));
+  double bytes = KernelBuilder::bytesAround(op->getOperand(*vectorOperand));
   int64_t line = elementsInLine(b, ahead);
   if (!pitch ||
       !model::fetchesNextStrip(b.machine, shape,

@@ -234,6 +234,15 @@ Value KernelBuilder::repeat(Value vector, int64_t first, int64_t length,
   return vector::ShuffleOp::create(*this, vector, vector, order);
 }
 
+double KernelBuilder::bytesAround(Value block) {
+  while (auto view = block.getDefiningOp<memref::SubViewOp>())
+    block = view.getSource();
+  auto type = cast<MemRefType>(block.getType());
+  if (!type.hasStaticShape())
+    return std::numeric_limits<double>::infinity();
+  return type.getNumElements() * (type.getElementTypeBitWidth() / 8.0);
+}
+
 void KernelBuilder::prefetch(const Cursor &at, unsigned level) {
   memref::PrefetchOp::create(*this, at.memory, at.offset, /*isWrite=*/false,
                              /*localityHint=*/4 - level,

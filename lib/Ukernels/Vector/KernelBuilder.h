@@ -56,6 +56,10 @@ public:
   /// Whether `body` is made of ops that also take vectors.
   static bool isVectorizable(mlir::Block &body);
 
+  /// The bytes of the buffer that `block` is a part of. Dynamic sizes count as
+  /// large.
+  static double bytesAround(Value block);
+
   /// The extent of each loop of `maps`, which subscript `blocks`.
   Values extentsOf(mlir::ValueRange blocks,
                    llvm::ArrayRef<mlir::AffineMap> maps);

@@ -10,6 +10,8 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace braid;
 using Values = KernelBuilder::Values;
@@ -18,25 +20,25 @@ using Values = KernelBuilder::Values;
 constexpr int64_t kShortBody = 4;
 constexpr int64_t kVectorsAtOnce = 4;
 
-/// Merges into the last loop those before it that every cursor runs straight on
-/// from, so that short rows still fill vectors.
-static void coalesce(KernelBuilder &b, Values &extents,
-                     ArrayRef<Cursor> cursors) {
-  for (size_t loop = extents.size() - 1; loop-- > 0;) {
-    std::optional<int64_t> length = getConstantIntValue(extents.back());
-    if (isOneInteger(extents[loop]))
-      continue;
-    if (!length || *length % b.lanes == 0 ||
-        !llvm::all_of(cursors, [&](const Cursor &cursor) {
-          return isConstantIntValue(
-              cursor.strides[loop],
-              cursor.movesWith(extents.size() - 1) ? *length : 0);
-        }))
-      return;
-    extents.back() = b.mapChoices(
-        extents[loop], [&](Value rows) { return b.mul(rows, extents.back()); });
-    extents[loop] = b.index(1);
-  }
+/// Merges `loop` into `inner` if every cursor runs straight on from one to the
+/// other, so that short rows still fill vectors. Returns whether it is gone.
+static bool merge(KernelBuilder &b, Values &extents, ArrayRef<Cursor> cursors,
+                  unsigned loop, unsigned inner) {
+  if (isOneInteger(extents[loop]))
+    return true;
+  std::optional<int64_t> length = getConstantIntValue(extents[inner]);
+  if (!length || *length % b.lanes == 0 ||
+      !llvm::all_of(cursors, [&](const Cursor &cursor) {
+        std::optional<int64_t> step =
+            getConstantIntValue(cursor.strides[inner]);
+        return step &&
+               isConstantIntValue(cursor.strides[loop], *step * *length);
+      }))
+    return false;
+  extents[inner] = b.mapChoices(
+      extents[loop], [&](Value rows) { return b.mul(rows, extents[inner]); });
+  extents[loop] = b.index(1);
+  return true;
 }
 
 /// Sets the last of `blocks` to `compute(indices, elements, mask)` of the
@@ -55,8 +57,9 @@ emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
   SmallVector<Cursor> cursors;
   for (auto [block, map] : llvm::zip_equal(blocks, maps))
     cursors.push_back(b.cursorAt(block, map));
-  if (!usesIndices)
-    coalesce(b, extents, cursors);
+  for (unsigned loop : llvm::reverse(llvm::seq(last)))
+    if (usesIndices || !merge(b, extents, cursors, loop, last))
+      break;
 
   int64_t widest =
       isShort && getSizeChoices(extents[last]) ? kVectorsAtOnce : 1;
@@ -216,16 +219,31 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
     return failure();
 
   Values extents = b.extentsOf(op->getOperands(), maps);
+  Cursor source = b.cursorAt(op.getSource(), maps[0]);
+  Cursor out = b.cursorAt(op.getOut(), maps[1]);
+  for (unsigned loop : llvm::reverse(ArrayRef(inverse).drop_back()))
+    if (loop == outLoop || !merge(b, extents, {source, out}, loop, sourceLoop))
+      break;
+  // The rows of a square are read side by side, and are too many and too short
+  // for the hardware's prefetcher.
+  double bytes = KernelBuilder::bytesAround(op.getSource());
+  bool fetches = std::isfinite(bytes) &&
+                 llvm::all_of(b.machine.caches, [&](const model::Cache &cache) {
+                   return cache.shared || 2 * bytes >= cache.bytes;
+                 });
   SmallVector<unsigned> outer;
   for (unsigned loop = 0; loop < outLoop; ++loop)
     if (loop != sourceLoop)
       outer.push_back(loop);
-  Cursor source = b.cursorAt(op.getSource(), maps[0]);
   b.forEachPoint(
-      outer, extents, {source, b.cursorAt(op.getOut(), maps[1])},
-      Values(extents.size()), [&](ArrayRef<Cursor> at, const Values &) {
+      outer, extents, {source, out}, Values(extents.size()),
+      [&](ArrayRef<Cursor> at, const Values &) {
         b.forEachPanel(extents[outLoop], 1, [&](const Panel &across) {
           b.forEachPanel(extents[sourceLoop], 1, [&](const Panel &down) {
+            for (int64_t row = 0; fetches && row < b.lanes; ++row)
+              b.prefetch(
+                  b.advance(b.advance(at[0], sourceLoop, down.offset), outLoop,
+                            b.add(across.offset, b.index(b.lanes + row))));
             copySquare(b, at[0], at[1], outLoop, across, sourceLoop, down,
                        element);
           });
