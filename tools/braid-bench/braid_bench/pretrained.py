@@ -20,7 +20,7 @@ _EXAMPLE = Path(__file__).parents[3] / "docs" / "examples" / "sentence_embedding
 
 
 def _first_call(run: Callable[[], Any], expected: Any) -> Contender:
-    """Compiles by calling once. Freezing lets Inductor pack the weights, as Braid does."""
+    """Compiles by calling once. Freezing lets Inductor pack the weights."""
     import torch._inductor.config
 
     start = time.perf_counter()
@@ -49,11 +49,13 @@ class Pretrained(Workload):
         if name == "braid":
             # It comes first. Dynamo would run eagerly after too many variants of one function.
             torch.compiler.reset()
-        elif model.config.model_type == "resnet":
+        elif name != "braid-default" and model.config.model_type == "resnet":
             model = copy.deepcopy(model).to(memory_format=torch.channels_last)
             inputs = {x: y.contiguous(memory_format=torch.channels_last) for x, y in inputs.items()}
-        if name != "pytorch":
-            model = torch.compile(model, backend="braid" if name == "braid" else "inductor")
+        if name.startswith("braid"):
+            model = torch.compile(model, backend="braid", options={"freezing": name == "braid"})
+        elif name != "pytorch":
+            model = torch.compile(model)
         return _first_call(lambda: model(**inputs)[0], self.expected)
 
 
