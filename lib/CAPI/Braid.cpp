@@ -7,6 +7,7 @@
 #include "braid/CAPI/Braid.h"
 
 #include "Compile.h"
+#include "Derived.h"
 #include "Program.h"
 #include "braid/Execution/Config.h"
 #include "braid/Execution/Jit.h"
@@ -55,6 +56,7 @@ private:
 } // namespace
 
 struct BraidKernel {
+  SharedArrays derived;
   std::unique_ptr<Executable> executable;
 };
 
@@ -108,6 +110,7 @@ BraidKernel *braidLoad(const void *bytes, size_t size,
   auto kernel = std::make_unique<BraidKernel>();
   if (log.report(readProgram(toString(bytes, size)).moveInto(program)) ||
       log.report(attachWeights(program, weights, numWeights)) ||
+      log.report(shareDerived(program, weights).moveInto(kernel->derived)) ||
       log.report(
           Executable::load(program.object, program.globals, program.entry)
               .moveInto(kernel->executable)))

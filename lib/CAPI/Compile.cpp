@@ -116,6 +116,8 @@ private:
   /// Stands in for the elements of each weight. It cannot be read, so the code
   /// cannot come to depend on them.
   std::vector<llvm::sys::OwningMemoryBlock> placeholders;
+  /// The constant over each of those, or null if it is empty.
+  SmallVector<Attribute> resources;
   Session session;
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
@@ -170,6 +172,7 @@ LogicalResult Compiler::bind(BlockArgument argument,
   ImplicitLocOpBuilder builder(argument.getLoc(), function.getBody());
   Type element = getElementTypeOrSelf(type);
   Value value;
+  Attribute &resource = resources.emplace_back();
   if (bytes == 0) {
     value = tensor::EmptyOp::create(builder, shape, element);
   } else {
@@ -177,11 +180,10 @@ LogicalResult Compiler::bind(BlockArgument argument,
     auto stored = RankedTensorType::get(shape, element);
     stored = shape.empty() ? stored.clone({1}) : stored;
     ArrayRef data(static_cast<const char *>(placeholders.back().base()), bytes);
-    value = arith::ConstantOp::create(
-        builder, DenseResourceElementsAttr::get(
-                     stored, "braid.weight",
-                     UnmanagedAsmResourceBlob::allocateWithAlign(
-                         data, runtime::kAlignment)));
+    resource = DenseResourceElementsAttr::get(
+        stored, "braid.weight",
+        UnmanagedAsmResourceBlob::allocateWithAlign(data, runtime::kAlignment));
+    value = arith::ConstantOp::create(builder, cast<TypedAttr>(resource));
   }
   if (!isa<TensorType>(type))
     value = tensor::ExtractOp::create(
@@ -294,8 +296,10 @@ std::optional<std::string> Compiler::run(StringRef source) {
     return std::nullopt;
   json::Object description = describe(*getSignature(function));
   std::string entry = getEntryName("braid_", function.getName());
+  listWeights(*module, resources);
   if (failed(lower()))
     return std::nullopt;
+  llvm::StringMap<Recipe> recipes = takeRecipes(*module);
   FailureOr<ObjectCode> code = compileForJit(*module);
   if (failed(code))
     return std::nullopt;
@@ -303,7 +307,7 @@ std::optional<std::string> Compiler::run(StringRef source) {
   description["remarks"] = std::move(remarks);
   std::string text;
   llvm::raw_string_ostream(text) << json::Value(std::move(description));
-  Program program{text, entry, code->object, std::move(code->globals), {}};
+  Program program{text, entry, code->object, std::move(code->globals), {}, {}};
   for (const llvm::sys::OwningMemoryBlock &placeholder : placeholders) {
     int64_t &index = program.weights.emplace_back(-1);
     for (auto [position, global] : llvm::enumerate(program.globals)) {
@@ -313,6 +317,9 @@ std::optional<std::string> Compiler::run(StringRef source) {
       index = static_cast<int64_t>(position);
     }
   }
+  for (auto [position, global] : llvm::enumerate(program.globals))
+    if (auto recipe = recipes.find(global.name); recipe != recipes.end())
+      program.derived.emplace_back(position, recipe->second);
   return writeProgram(program);
 }
 

@@ -21,7 +21,7 @@ using namespace llvm;
 namespace braid::capi {
 
 /// The digit is the version of the format.
-constexpr StringLiteral kMagic = "BRAIDPG1";
+constexpr StringLiteral kMagic = "BRAIDPG2";
 
 static uint64_t hashBytes(StringRef bytes) {
   return xxh3_64bits(arrayRefFromStringRef(bytes));
@@ -52,6 +52,14 @@ std::string writeProgram(const Program &program) {
   number(program.weights.size());
   for (int64_t index : program.weights)
     number(index);
+  number(program.derived.size());
+  for (const auto &[index, recipe] : program.derived) {
+    number(index);
+    blob({recipe.digest.data(), recipe.digest.size()});
+    number(recipe.weights.size());
+    for (int64_t weight : recipe.weights)
+      number(weight);
+  }
   number(hashBytes(bytes));
   return bytes;
 }
@@ -90,6 +98,14 @@ Expected<Program> readProgram(StringRef bytes) {
   program.weights.resize(number());
   for (int64_t &index : program.weights)
     index = static_cast<int64_t>(number());
+  program.derived.resize(number());
+  for (auto &[index, recipe] : program.derived) {
+    index = number();
+    llvm::copy(blob().take_front(recipe.digest.size()), recipe.digest.begin());
+    recipe.weights.resize(number());
+    for (int64_t &weight : recipe.weights)
+      weight = static_cast<int64_t>(number());
+  }
   return program;
 }
 

@@ -7,6 +7,7 @@
 #ifndef BRAID_LIB_CAPI_PROGRAM_H
 #define BRAID_LIB_CAPI_PROGRAM_H
 
+#include "braid/Conversion/Recipes.h"
 #include "braid/Execution/CodeGen.h"
 #include "llvm/Support/Error.h"
 
@@ -24,6 +25,8 @@ struct Program {
   std::vector<GlobalData> globals;
   /// For each weight, its index in `globals`, or -1 if no code reads it.
   std::vector<int64_t> weights;
+  /// The globals that are made from weights, by their index.
+  std::vector<std::pair<size_t, Recipe>> derived;
 };
 
 std::string writeProgram(const Program &program);

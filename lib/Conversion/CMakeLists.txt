@@ -28,6 +28,7 @@ add_braid_library(BraidConversion
   OutlineWork.cpp
   Prepare.cpp
   Raise.cpp
+  Recipes.cpp
   RuntimeBuilder.cpp
   Signature.cpp
   SpellOut.cpp

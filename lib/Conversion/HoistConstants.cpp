@@ -13,8 +13,10 @@
 #include "Lowering.h"
 
 #include "braid/Conversion/Passes.h"
+#include "braid/Conversion/Recipes.h"
 #include "braid/Dialect/Braid.h"
 #include "braid/Runtime/Runtime.h"
+#include "braid/Target/Gpu.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
@@ -33,10 +35,21 @@ static SetVector<Value> getInputs(Operation *op) {
   return inputs;
 }
 
+/// Whether `op` is work that stores nothing but copies of its inputs.
+static bool onlyCopies(Operation *op) {
+  return !op->walk([&](MemoryEffectOpInterface inner) {
+              auto pack = dyn_cast<PackOp>(*inner);
+              bool isOnce = inner == op || isMemoryEffectFree(inner) ||
+                            (pack && op->getNumResults() == 1);
+              return isOnce ? WalkResult::advance() : WalkResult::interrupt();
+            }).wasInterrupted();
+}
+
 namespace {
 class Hoister {
 public:
-  explicit Hoister(ModuleOp module) : module(module), symbols(module) {}
+  Hoister(ModuleOp module, RecipeBook &recipes)
+      : module(module), symbols(module), recipes(recipes) {}
   void hoistFrom(func::FuncOp function);
 
 private:
@@ -45,6 +58,7 @@ private:
 
   ModuleOp module;
   SymbolTable symbols;
+  RecipeBook &recipes;
   func::FuncOp initializer;
   IRMapping clones;
   unsigned numGlobals = 0;
@@ -82,12 +96,17 @@ void Hoister::moveToGlobal(OpResult result) {
     return memref::GetGlobalOp::create(builder, loc, type, global.getName());
   };
 
+  // Another program may be reading a shared global while this one fills it, so
+  // a partial result must not pass through it.
+  bool isShared =
+      !getGpu(module) && recipes.add(global.getName(), clones.lookup(result));
   builder.setInsertionPointToStart(&initializer.front());
   Value destination = getGlobal();
   builder.setInsertionPointAfterValue(clones.lookup(result));
   bufferization::MaterializeInDestinationOp::create(
       builder, loc, Type(), clones.lookup(result), destination,
-      /*restrict=*/true, /*writable=*/true);
+      /*restrict=*/!isShared || onlyCopies(result.getOwner()),
+      /*writable=*/true);
 
   builder.setInsertionPoint(result.getOwner());
   result.replaceAllUsesWith(bufferization::ToTensorOp::create(
@@ -127,10 +146,12 @@ struct HoistConstants : impl::BraidHoistConstantsBase<HoistConstants> {
     ModuleOp module = getOperation();
     if (module.lookupSymbol(kInitializerName))
       return;
-    Hoister hoister(module);
+    RecipeBook recipes(module);
+    Hoister hoister(module, recipes);
     for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>()))
       if (!function.isExternal())
         hoister.hoistFrom(function);
+    recipes.write();
   }
 };
 } // namespace

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
-from braid import _arrays, _kernel, _native, _ragged, _segments, _tensor, _trace
+from braid import _arrays, _kernel, _native, _ragged, _segments, _tensor, _trace, _weights
 from braid._kernel import Kernel
 from braid._program import Source
 from braid._ragged import Ragged
@@ -162,7 +162,7 @@ class Function:
         def copy(name: str, value: Any) -> Any:
             if not _arrays.is_array(value):
                 return value
-            return _Weight(_arrays.snapshot(f"argument '{name}'", value))
+            return _Weight(_weights.snapshot(f"argument '{name}'", value))
 
         bound = {**self._bound, **_visit_all(weights, copy)}
         return Function(self._function, self._dynamic, self._target, self._threads, bound)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from braid import _arrays, _dtypes, _native, _program, _ragged
+from braid import _arrays, _dtypes, _native, _program, _ragged, _weights
 from braid._plan import Plan
 from braid._program import Operand, Program, Source
 
@@ -61,7 +61,7 @@ class Kernel(_native.Kernel):
             if name not in operands:
                 raise TypeError(f"{self!r} has no argument '{name}' to bind")
             label = f"argument '{name}'"
-            copies[name] = _arrays.snapshot(label, _from_number(label, operands[name], value))
+            copies[name] = _weights.snapshot(label, _from_number(label, operands[name], value))
             _check(label, operands[name], _arrays.inspect(label, copies[name]))
         return load(self._program.source, {**self._weights, **copies})
 
@@ -285,5 +285,7 @@ def compile(
         contents, file_name = Path(source).read_bytes(), os.fspath(source)
     else:
         raise TypeError(f"source is a {type(source).__name__}, expected MLIR or a path")
-    copies = {x: _arrays.snapshot(f"argument '{x}'", value) for x, value in (weights or {}).items()}
+    copies = {
+        x: _weights.snapshot(f"argument '{x}'", value) for x, value in (weights or {}).items()
+    }
     return load(Source(contents, file_name, entry, target, threads), copies)

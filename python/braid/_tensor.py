@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from braid import _arrays, _dtypes, _sizes, _trace
+from braid import _arrays, _dtypes, _sizes, _trace, _weights
 from braid._dtypes import DTYPES
 from braid._sizes import Extent, Size
 from braid._trace import Shape, current
@@ -181,7 +181,7 @@ def constant(value: Value) -> Tensor:
         return full((), value, _pointwise.common_dtype([value]))
     constants = current().constants
     if id(value) not in constants:
-        constants[id(value)] = value, weight("constant", _arrays.snapshot("a constant", value))
+        constants[id(value)] = value, weight("constant", _weights.snapshot("a constant", value))
     tensor: Tensor = constants[id(value)][1]
     return tensor
 

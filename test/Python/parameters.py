@@ -7,7 +7,7 @@ import unittest
 import weakref
 
 import torch
-from helpers import assert_close, count, logged
+from helpers import assert_close, count, logged, resident_bytes
 from torch import nn
 
 FROZEN = {"freezing": True}
@@ -67,6 +67,33 @@ class Parameters(unittest.TestCase):
             self.check(compiled)
             self.check(compiled)
             self.assertEqual((count(self.messages, "func.func"), self.packings()), (1, packings))
+
+    def test_copies_of_a_layer_that_is_compiled_for_five_shapes(self):
+        layer = nn.Linear(4096, 4096)
+        inputs = [torch.randn(rows, 4096) for rows in (1, 3, 24, 50, 200)]
+        expected = list(map(layer, inputs))
+        self.check(self.compile())
+        for options, copies in (None, 0), (FROZEN, 1):
+            torch.compiler.reset()
+            compiled = self.compile(layer, options=options, dynamic=False)
+            gc.collect()
+            before = resident_bytes()
+            for x, y in zip(inputs, expected, strict=True):
+                assert_close(compiled(x), y, 5e-5)
+            self.assertLess(resident_bytes() - before, (copies + 0.6) * layer.weight.nbytes)
+
+    def test_a_change_reaches_every_frozen_graph(self):
+        compiled = self.compile(options=FROZEN, dynamic=False)
+        for change in self.recorded_changes():
+            change()
+            for rows in 20, 9:
+                self.check(compiled, x=self.x[:rows])
+
+    def test_a_new_graph_does_not_inherit_an_old_copy(self):
+        # Dynamo tells the two apart by `dynamic`, and so keeps the first one's kernel.
+        self.check(self.compile(options=FROZEN))
+        self.model[0].weight.data[3].add_(1)
+        self.check(self.compile(options=FROZEN, dynamic=False))
 
     def test_inductors_setting_freezes_unless_the_option_is_given(self):
         with torch._inductor.config.patch(freezing=True):

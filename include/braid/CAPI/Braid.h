@@ -70,6 +70,7 @@ BraidBytes braidDescribeProgram(const void *program, size_t size,
 
 /// `weights` has the dense, row-major elements of each weight of the options.
 /// They and the program must stay as they are until the kernel is unloaded.
+/// Kernels that are given a weight at the same address share its packed copy.
 BraidKernel *braidLoad(const void *program, size_t size,
                        const void *const *weights, int32_t numWeights,
                        BraidBytes *messages);

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from braid import _kernel
+from braid import _kernel, _weights
 from braid._kernel import Kernel
 from braid._program import Source
 
@@ -32,6 +32,11 @@ class Argument:
 def _state(parameter: Any) -> tuple[int, int]:
     """What is sure to show a change. A tensor that was made in inference mode has no version."""
     return parameter.data_ptr(), 0 if parameter.is_inference() else parameter._version
+
+
+def _dense(parameter: Any) -> Any:
+    """Kernels share the packed copy of what they read at one address."""
+    return parameter if parameter.is_contiguous() else _weights.snapshot("a parameter", parameter)
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Runner:
         for runner in list(_runners):
             runner._drop_stale()
         weights = {
-            argument.name: argument.arrange(value.detach()).contiguous()
+            argument.name: _dense(argument.arrange(value.detach()))
             for argument, value in zip(self._parameters, parameters, strict=True)
         }
         kernel = _kernel.load(self._source, weights)

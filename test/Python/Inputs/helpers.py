@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import logging
+import mmap
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,10 @@ def normal(*shape, dtype=np.float32):
 def assert_close(actual, expected, tolerance=3e-5):
     error = relative_error(np.asarray(actual, np.float64), np.asarray(expected, np.float64))
     assert error <= tolerance, f"relative error {error:.3g}, shape {np.shape(actual)}"
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def softmax(x):
