@@ -100,6 +100,12 @@ static Error findMiddle(Roles &roles, const Access &weights) {
   roles.middle = weights.tensor;
   bool isRounded = typeOf(weights.tensor) == roles.factor;
   if (roles.softmax) {
+    // The kernel leaves out the casts of the weights, which only a product of
+    // their own type hides.
+    auto isLost = [&](Type type) {
+      return type.getIntOrFloatBitWidth() < chain.elementBytes * 8 &&
+             type != typeOf(roles.operands[kD]->tensor);
+    };
     for (StageId id;
          (id = *chain.tensors[roles.middle].producer) != *roles.softmax;) {
       Block &body = roles.analyzed->stages[id]->getRegion(0).front();
@@ -110,6 +116,11 @@ static Error findMiddle(Roles &roles, const Access &weights) {
                         llvm::IsaPred<arith::ExtFOp, arith::TruncFOp>))
         return refuse("more than a cast stands between the softmax and the "
                       "second product");
+      if (llvm::any_of(body, [&](Operation &op) {
+            return isLost(op.getOperand(0).getType());
+          }))
+        return refuse("the softmax's weights are rounded to a type that the "
+                      "second product does not have");
       roles.middle = chain.stages[id].inputs[0].tensor;
       isRounded |= typeOf(roles.middle) == roles.factor;
     }

@@ -99,6 +99,21 @@ class DeviceArrays(unittest.TestCase):
         expected = ragged_attention(x, x, x, offsets)
         np.testing.assert_allclose(result.numpy(), expected, atol=1e-4)
 
+    def test_norms_of_equal_elements(self):
+        norm = braid.jit(lambda x: braid.layer_norm(x, eps=1e-12))
+        self.assertFalse(norm(Array(np.full((3, 1500), 3.3, np.float32))).numpy().any())
+
+    def test_rounded_weights(self):
+        function = braid.jit(lambda q, v: braid.softmax(q @ v).astype(np.float16) @ v)
+        result = function(Array(np.zeros((20, 3), np.float32)), Array(np.eye(3, dtype=np.float32)))
+        np.testing.assert_array_equal(result.numpy(), np.float16(1 / 3))
+
+    def test_attention_with_dynamic_groups(self):
+        function = braid.jit(braid.attention, dynamic=dict.fromkeys("qkv", (0, 1)))
+        operands = [normal(heads, 9, 16).astype(np.float16) for heads in (6, 2, 2)]
+        result = function(*map(Array, operands))
+        np.testing.assert_allclose(result.numpy(), attention(*operands), atol=5e-3)
+
     def test_work_goes_to_the_current_stream_or_the_given_one(self):
         a, b = normal(9, 20), normal(11, 20).T
         operands = Array(a), Array(b)

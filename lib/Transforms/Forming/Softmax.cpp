@@ -394,16 +394,15 @@ static void recognizeAt(RewriterBase &rewriter, GenericOp op) {
 }
 
 /// A product that reads a softmax directly may get its weights unrounded, which
-/// is within the precision of a product in the weights' type. For a wider one,
+/// is within the precision of a product in the weights' type. For any other,
 /// the rounding becomes a stage of its own.
 static void keepRounding(RewriterBase &rewriter, SoftmaxOp op) {
   Type narrow = getElementTypeOrSelf(op.getType()), wide = narrow;
   for (Operation *user : llvm::make_filter_range(op->getUsers(), isContraction))
     for (OpOperand *input : getInputs(user))
-      if (Type type = getElementTypeOrSelf(input->get());
-          type.getIntOrFloatBitWidth() > wide.getIntOrFloatBitWidth())
-        wide = type;
-  if (wide == narrow)
+      if (getElementTypeOrSelf(input->get()) != narrow)
+        wide = getElementTypeOrSelf(user->getResult(0));
+  if (wide.getIntOrFloatBitWidth() <= narrow.getIntOrFloatBitWidth())
     return;
   Location loc = op.getLoc();
   rewriter.setInsertionPoint(op);

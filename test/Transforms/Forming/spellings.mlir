@@ -86,3 +86,20 @@ func.func @integers(%a: tensor<8x8xi8>, %c: tensor<8x8xi32>) -> tensor<8x8xi32> 
       outs(%c : tensor<8x8xi32>) -> tensor<8x8xi32>
   return %r : tensor<8x8xi32>
 }
+
+// -----
+
+// The softmax takes in the rounding of its result, but not the widening after
+// that.
+// CHECK-LABEL: func @rounded_softmax
+// CHECK: braid.softmax {{.*}} -> tensor<17x17xbf16>
+// CHECK: arith.extf
+!s = tensor<17x17xf32>
+func.func @rounded_softmax(%a: !s, %b: !s) -> !s {
+  %s0 = arith.constant dense<0.0> : !s
+  %s = linalg.matmul ins(%a, %b : !s, !s) outs(%s0 : !s) -> !s
+  %p = linalg.softmax dimension(1) ins(%s : !s) outs(%s0 : !s) -> !s
+  %narrow = arith.truncf %p : !s to tensor<17x17xbf16>
+  %wide = arith.extf %narrow : tensor<17x17xbf16> to !s
+  return %wide : !s
+}
