@@ -8,6 +8,7 @@ time: whatever goes wrong with the file system counts as a miss.
 import contextlib
 import os
 import re
+import stat
 import tempfile
 import time
 from pathlib import Path
@@ -36,8 +37,12 @@ def read(key: str) -> bytes | None:
     if not _limit() or not (folder := _folder()):
         return None
     path, program = folder / f"{key}.program", None
-    with contextlib.suppress(OSError):
-        program = path.read_bytes()
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        # An entry is code that this process will run, so no other user may have written it.
+        status = os.fstat(file.fileno())
+        if status.st_uid not in (os.geteuid(), 0) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            return None
+        program = file.read()
         # The file system's own clock ticks too slowly to order uses.
         os.utime(path, ns=(time.time_ns(),) * 2)
     return program
@@ -47,7 +52,6 @@ def write(key: str, program: bytes) -> None:
     if len(program) > (limit := _limit()) or not (folder := _folder()):
         return
     with contextlib.suppress(OSError):
-        # Whoever can write here can run code in this process.
         folder.mkdir(0o700, parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", folder)
         try:

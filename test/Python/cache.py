@@ -59,6 +59,16 @@ class Cache(unittest.TestCase):
             self.assertTrue(self.compiles(1))
             self.assertEqual(entry.read_bytes(), whole)
 
+    def test_entries_that_others_could_write_are_not_run(self):
+        self.compiles(1)
+        (entry,) = self.folder.iterdir()
+        entry.chmod(0o666)
+        self.assertEqual([self.compiles(1), self.compiles(1)], [True, False])
+        if os.geteuid() == 0:
+            os.chown(entry, 1, 1)
+        with mock.patch("os.geteuid", lambda: 2):
+            self.assertTrue(self.compiles(1))
+
     def test_the_least_recently_used_go(self):
         self.compiles(1)
         (entry,) = self.folder.iterdir()
