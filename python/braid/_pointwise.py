@@ -62,8 +62,10 @@ def convert(element: str, source: str, dtype: str) -> str:
     if before.bits == after.bits and is_float(source) and is_float(dtype):
         return convert(convert(element, source, "float32"), "float32", dtype)
     if is_float(source) and dtype in ("int8", "int16"):
-        # NumPy and PyTorch wrap these around, as from an int32.
-        return convert(convert(element, source, "int32"), "int32", dtype)
+        # NumPy and PyTorch keep the low bits of an int32. On x86 those are 0 where it overflows.
+        fits = combine("lt", source, element, trace.scalar(2.0**31, source))
+        low = convert(convert(element, source, "int32"), "int32", dtype)
+        return trace.emit(f"arith.select {fits}, {low}, {trace.scalar(0, dtype)} : {after.mlir}")
     grows = after.bits > before.bits
     if is_float(source):
         op = ("extf" if grows else "truncf") if is_float(dtype) else "fptosi"

@@ -212,12 +212,15 @@ class Numbers(Edges):
 
 
 class Results(Edges):
-    def test_they_can_be_resized(self):
+    def test_they_are_ordinary_tensors(self):
         x = torch.randn(2, 8, 4, 4).to(memory_format=torch.channels_last)
         for function in through, lambda x: F.conv2d(x, torch.ones(8, 8, 1, 1)):
             compiled = torch.compile(function, backend="braid")
             self.assertEqual(compiled(x).resize_(1000).shape, (1000,))
             self.assertTrue(torch.cat([x, x], out=compiled(x).resize_(0)).equal(torch.cat([x, x])))
+        result = compiled(x)
+        with torch.enable_grad():
+            self.assertTrue(result.mul_(torch.ones(1, requires_grad=True)).requires_grad)
         self.assertEqual(self.kernels(), 2)
 
     def test_grouped_heads_with_dynamic_sizes(self):

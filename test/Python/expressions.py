@@ -199,6 +199,12 @@ class Edges(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "does not fit in int8"):
             function(np.full(128, 9, np.int8))
 
+    def test_floats_wrap_into_narrow_integers(self):
+        x = np.array([200, -129.5, 70000.9, 3e9, -3e9, np.inf, -np.inf, np.nan] * 3, np.float32)
+        small, large = braid.jit(lambda x: (x.astype(np.int8), x.astype(np.int16)))(x)
+        self.assertEqual(small.tolist(), [-56, 127, 112, 0, 0, 0, 0, 0] * 3)
+        self.assertEqual(large.tolist(), [200, -129, 4464, 0, 0, 0, 0, 0] * 3)
+
     def test_norms_and_long_sums(self):
         norm = braid.jit(lambda x: braid.layer_norm(x, eps=1e-12), dynamic={"x": [0, 1]})
         for dtype in np.float16, np.float32, np.float64:

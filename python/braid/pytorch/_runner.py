@@ -106,4 +106,8 @@ class Runner:
         except (TypeError, ValueError) as error:
             raise Refusal(error) from error
         results = results if len(self._results) > 1 else [results]
-        return list(map(Argument.arrange, self._results, results))
+        # Autograd forbids some in-place ops on a view, which a result in PyTorch would not be.
+        return [
+            x if result.order is None else result.arrange(x).detach()
+            for result, x in zip(self._results, results, strict=True)
+        ]
