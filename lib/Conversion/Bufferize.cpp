@@ -7,6 +7,7 @@
 #include "Lowering.h"
 
 #include "braid/Conversion/Passes.h"
+#include "braid/Dialect/Buffers.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
@@ -15,6 +16,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -66,6 +68,50 @@ static LogicalResult checkWeights(ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
+/// Reports an access of the source that would fault, or take the wrong bits.
+static LogicalResult checkAccess(Operation *op,
+                                 SymbolTableCollection &symbols) {
+  for (Value operand : op->getOperands()) {
+    if (!isa<MemRefType, TensorType>(operand.getType()))
+      continue;
+    Type element = getElementTypeOrSelf(operand);
+    if (isa_and_present<vector::VectorDialect>(op->getDialect()) &&
+        element.isIntOrFloat() && element.getIntOrFloatBitWidth() < 8)
+      return emitError(op->getLoc())
+             << "a vector of " << element << " is packed, but each element in "
+             << "memory has a byte; access the memory as i8";
+    auto get = getViewedBuffer(operand).getDefiningOp<memref::GetGlobalOp>();
+    if (get && hasEffect<MemoryEffects::Write>(op, operand) &&
+        symbols
+            .lookupNearestSymbolFrom<memref::GlobalOp>(get, get.getNameAttr())
+            .getConstant())
+      return emitError(op->getLoc())
+             << "this writes to @" << get.getName() << ", which is constant";
+  }
+  return success();
+}
+
+static LogicalResult checkAccesses(ModuleOp module) {
+  SymbolTableCollection symbols;
+  auto check = [&](Operation *op) -> WalkResult {
+    return checkAccess(op, symbols);
+  };
+  return failure(module.walk(check).wasInterrupted());
+}
+
+static void expandClone(bufferization::CloneOp clone) {
+  auto type = dyn_cast<MemRefType>(clone.getType());
+  if (!type)
+    return;
+  IRRewriter rewriter(clone);
+  Value copy = allocateLike(
+      rewriter, MemRefType::get(type.getShape(), type.getElementType()),
+      clone.getInput());
+  memref::CopyOp::create(rewriter, clone.getLoc(), clone.getInput(), copy);
+  if (memref::CastOp::areCastCompatible(copy.getType(), type))
+    rewriter.replaceOpWithNewOp<memref::CastOp>(clone, type, copy);
+}
+
 /// Has each result that is bound for a buffer computed there, without a copy.
 static void computeInDestinations(ModuleOp module) {
   SetVector<Operation *> functions;
@@ -108,6 +154,7 @@ struct Bufferize : impl::BraidBufferizeBase<Bufferize> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     module.walk(limitStackBuffers);
+    module.walk(expandClone);
     // This removes the copies of a buffer to itself, and the buffers that
     // loops carry unchanged, which would hide who owns them.
     OpPassManager cleanup(ModuleOp::getOperationName());
@@ -115,8 +162,8 @@ struct Bufferize : impl::BraidBufferizeBase<Bufferize> {
     functions.addPass(createCanonicalizerPass());
     functions.addPass(createCSEPass());
     functions.addPass(createCanonicalizerPass());
-    if (failed(checkWeights(module)) || failed(bufferize(module)) ||
-        failed(runPipeline(cleanup, module)))
+    if (failed(checkWeights(module)) || failed(checkAccesses(module)) ||
+        failed(bufferize(module)) || failed(runPipeline(cleanup, module)))
       return signalPassFailure();
     for (auto function : module.getOps<func::FuncOp>())
       freeBuffers(function);

@@ -15,6 +15,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Index/IR/IndexOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using arith::CmpFPredicate;
@@ -98,9 +99,35 @@ static void avoidMinusOne(arith::RemSIOp op, RangeAnalysis &ranges) {
       arith::SelectOp::create(b, traps, b.number(1), op.getRhs()));
 }
 
+/// Upstream's expansion of this op swaps the bounds.
+static void expand(math::ClampFOp op) {
+  IRRewriter rewriter(op);
+  Value raised = arith::MaximumFOp::create(rewriter, op.getLoc(), op.getValue(),
+                                           op.getMin());
+  rewriter.replaceOpWithNewOp<arith::MinimumFOp>(op, raised, op.getMax());
+}
+
+static void expand(math::IsNormalOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value size = math::AbsFOp::create(b, op.getOperand());
+  auto compare = [&](CmpFPredicate predicate, const APFloat &limit) -> Value {
+    return arith::CmpFOp::create(
+        b, predicate, size,
+        createScalarOrSplatConstant(b, b.getLoc(), size.getType(), limit));
+  };
+  const llvm::fltSemantics &type =
+      cast<FloatType>(getElementTypeOrSelf(size)).getFloatSemantics();
+  Value isFinite = compare(CmpFPredicate::OLE, APFloat::getLargest(type));
+  Value isLarge =
+      compare(CmpFPredicate::OGE, APFloat::getSmallestNormalized(type));
+  IRRewriter(op).replaceOpWithNewOp<arith::AndIOp>(op, isFinite, isLarge);
+}
+
 namespace {
 struct DefineArithmetic : impl::BraidDefineArithmeticBase<DefineArithmetic> {
   void runOnOperation() override {
+    getOperation()->walk([](math::ClampFOp op) { expand(op); });
+    getOperation()->walk([](math::IsNormalOp op) { expand(op); });
     expandNarrowFloats(getOperation());
     RangeAnalysis ranges;
     getOperation()->walk([&](Operation *op) {

@@ -18,6 +18,7 @@
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Gpu.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -75,7 +76,7 @@ void Hoister::cloneIntoInitializer(Operation *op) {
     builder.setInsertionPointToEnd(initializer.addEntryBlock());
     func::ReturnOp::create(builder, module.getLoc());
   }
-  if (clones.contains(op->getResult(0)))
+  if (clones.contains(op))
     return;
   for (Value input : getInputs(op))
     cloneIntoInitializer(input.getDefiningOp());
@@ -115,12 +116,17 @@ void Hoister::moveToGlobal(OpResult result) {
 
 void Hoister::hoistFrom(func::FuncOp function) {
   SetVector<Operation *> constants;
-  for (Operation &op : function.front())
-    if (op.getNumResults() && isMemoryEffectFree(&op) &&
-        llvm::all_of(getInputs(&op), [&](Value input) {
+  SmallVector<Operation *> checks;
+  for (Operation &op : function.front()) {
+    if (!llvm::all_of(getInputs(&op), [&](Value input) {
           return constants.contains(input.getDefiningOp());
         }))
+      continue;
+    if (isa<cf::AssertOp>(op))
+      checks.push_back(&op);
+    else if (op.getNumResults() && isMemoryEffectFree(&op))
       constants.insert(&op);
+  }
 
   // Going backwards, only the results that the function still needs are kept.
   clones.clear();
@@ -130,6 +136,10 @@ void Hoister::hoistFrom(func::FuncOp function) {
         llvm::all_of(op->getResultTypes(), [](Type type) {
           return cast<ShapedType>(type).hasStaticShape();
         })) {
+      // The initialiser runs before the function, and so before its checks.
+      for (Operation *check : std::exchange(checks, {}))
+        if (check->isBeforeInBlock(op))
+          cloneIntoInitializer(check);
       cloneIntoInitializer(op);
       for (OpResult result : op->getResults())
         if (!result.use_empty())

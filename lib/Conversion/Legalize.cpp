@@ -8,6 +8,7 @@
 #include "Rewriting.h"
 #include "braid/Conversion/Passes.h"
 #include "braid/Ukernels/Passes.h"
+#include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
 #include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -113,12 +114,14 @@ static LogicalResult callLibm(ModuleOp module) {
 namespace {
 /// The rarer things that a module may hold, each of which costs a pass.
 struct Needs {
-  bool narrowMath = true, integerPowers = true, bf16 = true;
+  bool narrowMath = true, integerPowers = true, bf16 = true, complex = true;
 };
 
 struct Legalize : impl::BraidLegalizeBase<Legalize> {
   static OpPassManager buildExpansions(Needs needs) {
     OpPassManager pm;
+    if (needs.complex)
+      pm.addPass(createConvertComplexToStandardPass());
     if (needs.narrowMath)
       pm.addPass(math::createMathExtendToSupportedTypes());
     if (needs.integerPowers)
@@ -140,11 +143,12 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
     auto module = dyn_cast<ModuleOp>(root);
     root->walk(expandStridedCopy);
     root->walk([](memref::ExpandShapeOp op) { spellOutExpansion(op); });
-    Needs needs{false, false, false};
+    Needs needs{false, false, false, false};
     root->walk([&](Operation *op) {
       needs.integerPowers |= module && isa<math::IPowIOp, math::FPowIOp>(op);
       for (Type type : op->getOperandTypes()) {
         type = getElementTypeOrSelf(type);
+        needs.complex |= isa<ComplexType>(type);
         needs.bf16 |= type.isBF16();
         needs.narrowMath |= isMath(op) && (type.isF16() || type.isBF16());
       }

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-// LLVM holds f8, f6, f4 and tf32 as integers, and upstream converts only two of
+// LLVM holds f8, f6 and f4 as integers, and upstream converts only two of
 // them without a library. Arithmetic on them is done in f32 and rounded.
 
 #include "Lowering.h"
@@ -21,8 +21,7 @@ using Compare = arith::CmpIPredicate;
 
 static bool isNarrow(Type type) {
   type = getElementTypeOrSelf(type);
-  return isa<FloatTF32Type>(type) ||
-         (isa<FloatType>(type) && type.getIntOrFloatBitWidth() <= 8);
+  return isa<FloatType>(type) && type.getIntOrFloatBitWidth() <= 8;
 }
 
 namespace {

@@ -44,12 +44,13 @@ static Value castToKnownSizes(OpBuilder &builder, Value tensor) {
                                               type.clone(sizes), tensor);
 }
 
-/// Upstream decomposes static sizes only, which one tile at a time has. The
-/// first two loops run within a tile.
+/// Upstream decomposes static sizes only, which one tile at a time has.
 static Operation *takeSingleTiles(RewriterBase &rewriter, TilingInterface op) {
   SmallVector<OpFoldResult> sizes(op.getLoopIteratorTypes().size(),
                                   rewriter.getIndexAttr(1));
-  sizes[0] = sizes[1] = rewriter.getIndexAttr(0);
+  // The two loops within a tile come first, or between a filter's channels.
+  size_t inner = isa<linalg::WinogradFilterTransformOp>(*op) ? 1 : 0;
+  sizes[inner] = sizes[inner + 1] = rewriter.getIndexAttr(0);
   FailureOr<scf::SCFTilingResult> tiled = scf::tileUsingSCF(
       rewriter, op, scf::SCFTilingOptions().setTileSizes(sizes));
   if (failed(tiled))

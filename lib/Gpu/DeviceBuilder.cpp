@@ -264,7 +264,38 @@ Value DeviceBuilder::advance(Value pointer, Type element, Int elements) {
 
 /// What an element is read and written as.
 static Type getAccessType(Type element) {
-  return isa<FloatType>(element) ? element : getStoredType(element);
+  // LLVM has no float of one byte.
+  return isa<FloatType>(element) && getStoredBytes(element) > 1
+             ? element
+             : getStoredType(element);
+}
+
+static Value fromAccessType(DeviceBuilder &b, Value stored, Type element) {
+  if (stored.getType() == element)
+    return stored;
+  if (element.isIndex())
+    return arith::IndexCastOp::create(b, element, stored);
+  // Any byte but zero is true.
+  if (element.isInteger(1))
+    return arith::CmpIOp::create(
+        b, arith::CmpIPredicate::ne, stored,
+        arith::ConstantIntOp::create(b, stored.getType(), 0));
+  Type bits = b.getIntegerType(element.getIntOrFloatBitWidth());
+  if (bits != stored.getType())
+    stored = arith::TruncIOp::create(b, bits, stored);
+  return b.createOrFold<arith::BitcastOp>(element, stored);
+}
+
+static Value toAccessType(DeviceBuilder &b, Value element) {
+  Type stored = getAccessType(element.getType());
+  if (element.getType() == stored)
+    return element;
+  if (element.getType().isIndex())
+    return arith::IndexCastOp::create(b, stored, element);
+  Value bits = b.createOrFold<arith::BitcastOp>(
+      b.getIntegerType(element.getType().getIntOrFloatBitWidth()), element);
+  return bits.getType() == stored ? bits
+                                  : arith::ExtUIOp::create(b, stored, bits);
 }
 
 Values DeviceBuilder::load(Value pointer, Type element, int64_t count,
@@ -279,32 +310,19 @@ Values DeviceBuilder::load(Value pointer, Type element, int64_t count,
     Value one = count == 1 ? all
                            : LLVM::ExtractElementOp::create(*this, all,
                                                             Value(small(i)));
-    if (element.isIndex())
-      one = arith::IndexCastOp::create(*this, element, one);
-    else if (stored != element)
-      one = element.isInteger(1)
-                ? arith::CmpIOp::create(
-                      *this, arith::CmpIPredicate::ne, one,
-                      arith::ConstantIntOp::create(*this, stored, 0))
-                      .getResult()
-                : arith::TruncIOp::create(*this, element, one);
-    elements.push_back(one);
+    elements.push_back(fromAccessType(*this, one, element));
   }
   return elements;
 }
 
 /// `elements` as the one value that memory holds.
 static Value gather(DeviceBuilder &b, ValueRange elements) {
-  Type element = elements.front().getType(), stored = getAccessType(element);
+  Type stored = getAccessType(elements.front().getType());
   Value all;
   if (elements.size() > 1)
     all = LLVM::PoisonOp::create(b, VectorType::get(elements.size(), stored));
   for (auto [i, given] : llvm::enumerate(elements)) {
-    Value one = given;
-    if (element.isIndex())
-      one = arith::IndexCastOp::create(b, stored, one);
-    else if (stored != element)
-      one = arith::ExtUIOp::create(b, stored, one);
+    Value one = toAccessType(b, given);
     all = all ? LLVM::InsertElementOp::create(b, all, one, Value(b.small(i)))
               : one;
   }

@@ -66,6 +66,25 @@ class Arithmetic(unittest.TestCase):
             ]
         )
 
+    def test_ops_that_have_no_intrinsic(self):
+        x = np.linspace(-2, 2, 19, dtype=np.float32)
+        real = """%r = linalg.map ins(%a : $a) outs(%a : $a) (%x: f32, %old: f32) {
+    %z = complex.create %x, %x : complex<f32>
+    %e = complex.exp %z : complex<f32>
+    %v = complex.re %e : complex<f32>
+    linalg.yield %v : f32
+  }"""
+        special = np.array([-1, 2e-38, 1e-38, 0, np.inf, np.nan], np.float32)
+        bounds = [x * 0 - 1, x * 0 + 0.5]
+        check_all(
+            [
+                Snippet(real, [x], np.exp(x) * np.cos(x)),
+                Snippet("%r = math.clampf %a to [%b, %c] : $a", [x, *bounds], x.clip(-1, 0.5)),
+                Snippet("%r = math.isnormal %a : $a", [special], np.arange(6) < 2),
+                Snippet("%r = bufferization.clone %a : $a to $a", [x], x, buffers=True),
+            ]
+        )
+
     def test_booleans(self):
         """Any byte but zero is true, outside a chain, in one, and in plain loops."""
         random = np.random.default_rng(0)

@@ -76,6 +76,9 @@ class Checks(unittest.TestCase):
                     body = "%seven = arith.constant 7 : i64\n" + body.replace("%r =", "%v =")
                     body += to_index
                 yield refusing(Snippet(body, [M, 5], 7), OUTSIDE, b=bad)
+            computed = """%t = tensor.splat %c7[%b] : tensor<?xindex>
+  %r = tensor.extract %t[%c5] : tensor<?xindex>"""
+            yield refusing(Snippet(computed, [M, 6], 7), OUTSIDE, b=[5, 0])
             yield refusing(Snippet("%r = tensor.dim %a, %b : $a", [M, 1], 6), OUTSIDE, b=[2, -1])
 
         check_all(both(make))
@@ -307,6 +310,15 @@ class Checks(unittest.TestCase):
                 snippets[-1].gives(DISAGREE, **changes)
         check_all(snippets)
 
+    def test_unranked(self):
+        unranked = "%u = tensor.cast %a : $a to tensor<*xi64>\n  "
+        dim = Snippet(unranked + "%r = tensor.dim %u, %b : tensor<*xi64>", [M, 1], 6, dynamic=True)
+        body = """%t = tensor.reshape %u(%b) : (tensor<*xi64>, $b) -> tensor<*xi64>
+  %r = tensor.dim %t, %c1 : tensor<*xi64>"""
+        reshape = Snippet(unranked + body, [M, np.array([3, 10])], 10, dynamic=True)
+        reshape.gives(DISAGREE, b=np.array([3, 11])).gives(OUTSIDE, b=np.array([30]))
+        check_all([refusing(dim, OUTSIDE, b=[2, -1, FAR]), reshape])
+
     def test_divisions(self):
         def make():
             x, y = X[:19], X[:19] % 7 + 1
@@ -354,6 +366,22 @@ class Checks(unittest.TestCase):
         for count in range(len(steps) + 1):
             with self.subTest(steps[:count]):
                 check_all([snippet], passes=steps[:count])
+
+    def test_work_on_constants(self):
+        """It runs before the function's body, and so needs the checks too."""
+        body = """%table = arith.constant dense<[1, 2, 3, 4, 5]> : tensor<5xi64>
+  %ids = arith.constant dense<[{}, 1]> : tensor<2xindex>
+  %squares = arith.muli %ids, %ids : tensor<2xindex>
+  %zero = arith.constant dense<0> : tensor<index>
+  %total = linalg.reduce {{ arith.addi }} ins(%squares : tensor<2xindex>)
+      outs(%zero : tensor<index>) dimensions = [0]
+  %first = tensor.extract %total[] : tensor<index>
+  %part = tensor.extract_slice %table[%first] [3] [1] : tensor<5xi64> to $a
+  %twice = arith.addi %part, %part : $a
+  %r = arith.addi %a, %twice : $a""".format
+        check_all([Snippet(body(1), [X[:3]], X[:3] + np.array([6, 8, 10]))])
+        with self.assertRaisesRegex(AssertionError, "must cover the slice"):
+            check_all([Snippet(body(2**20), [X[:3]], X[:3])])
 
     def test_the_stack(self):
         body = """%m = memref.alloca(%a) : memref<?xindex>

@@ -39,3 +39,22 @@ func.func @filter(%f: tensor<2x3x3x5xi32>, %out: tensor<6x6x5x2xi32>) -> tensor<
       outs(%out : tensor<6x6x5x2xi32>) -> tensor<6x6x5x2xi32>
   return %r : tensor<6x6x5x2xi32>
 }
+
+// -----
+
+memref.global "private" constant @weights : memref<4xf32> = dense<1.0>
+func.func @overwrite(%x: f32) {
+  %weights = memref.get_global @weights : memref<4xf32>
+  // expected-error @+1 {{this writes to @weights, which is constant}}
+  linalg.fill ins(%x : f32) outs(%weights : memref<4xf32>)
+  return
+}
+
+// -----
+
+func.func @bits(%mask: memref<8xi1>, %i: index) -> i1 {
+  // expected-error @+1 {{is packed, but each element in memory has a byte}}
+  %v = vector.load %mask[%i] : memref<8xi1>, vector<8xi1>
+  %all = vector.reduction <and>, %v : vector<8xi1> into i1
+  return %all : i1
+}

@@ -222,7 +222,8 @@ def winograd(dynamic):
             f"tensor<{n}x{size}x{size}x3xf32>",
             f"tensor<{n}x{2 * tile}x{2 * tile}x5xf32>",
         )
-        filters = f"tensor<{side}x{side}x3x5xf32>"
+        filters = f"tensor<{side}x{side}x3x{'?' if dynamic else 5}xf32>"
+        weights = f"tensor<{'?' if dynamic else 5}x{taps}x{taps}x3xf32>"
         inputs, outputs = (f"tensor<{side}x{side}x2x2x{n}x{c}xf32>" for c in (3, 5))
         batch = "%c2" if dynamic else ""
         maps = ", ".join(
@@ -231,8 +232,10 @@ def winograd(dynamic):
         )
         body = f"""%x = tensor.cast %a : $a to {image}
   %init = tensor.cast %c : $c to {result}
-  %e0 = tensor.empty() : {filters}
-  %w = linalg.winograd_filter_transform {fmr} ins(%b : $b) outs(%e0 : {filters}) -> {filters}
+  %f = tensor.cast %b : $b to {weights}
+  %e0 = tensor.empty({"%c5" * dynamic}) : {filters}
+  %w = linalg.winograd_filter_transform {fmr} ins(%f : {weights})
+      outs(%e0 : {filters}) -> {filters}
   %e1 = tensor.empty({batch}) : {inputs}
   %v = linalg.winograd_input_transform {fmr} ins(%x : {image}) outs(%e1 : {inputs}) -> {inputs}
   %zero = arith.constant 0.0 : f32

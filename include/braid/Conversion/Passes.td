@@ -148,8 +148,9 @@ def BraidDefineArithmetic : Pass<"braid-define-arithmetic"> {
   let description = [{
     A float becomes the nearest integer of the type if it is out of range, and
     zero if it is NaN. A shift by the width or more moves all bits out, and the
-    remainder by -1 is zero. Floats of eight bits or fewer, and tf32, are
-    converted by integer ops and computed in f32.
+    remainder by -1 is zero. Floats of eight bits or fewer are
+    converted by integer ops and computed in f32. `math.clampf` and
+    `math.isnormal`, which upstream does not lower, become comparisons.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }

@@ -28,8 +28,8 @@ constexpr StringLiteral kOutside = "an index is out of range";
 /// Requires that the `length` indices from `first` on are below `size`.
 static void requireIndex(Checker &b, Value first, Value size,
                          const Twine &subject, int64_t length = 1) {
-  if (b.ranges.isWithin(first, 0,
-                        b.ranges.get(size).smin().getSExtValue() - length))
+  int64_t least = b.ranges.get(size).smin().getSExtValue();
+  if (least >= length && b.ranges.isWithin(first, 0, least - length))
     return;
   OpBuilder::InsertionGuard guard(b);
   Progression indices{first, {}};
@@ -78,8 +78,7 @@ static void checkAffine(Checker &b, Op op, Type type) {
 }
 
 static void checkDimension(Checker &b, Value shaped, Value dimension) {
-  if (auto type = cast<ShapedType>(shaped.getType()); type.hasRank())
-    requireIndex(b, dimension, b.index(type.getRank()), "the dimension");
+  requireIndex(b, dimension, b.rankOf(shaped), "the dimension");
 }
 
 //===----------------------------------------------------------------------===//

@@ -64,6 +64,7 @@ public:
   mlir::Value sizeOf(mlir::Value shaped, int64_t dimension) {
     return valueOf(getSize(shaped, dimension));
   }
+  mlir::Value rankOf(mlir::Value shaped);
   /// The trip count of each loop of `op`.
   llvm::SmallVector<mlir::Value> getExtents(mlir::linalg::LinalgOp op);
   void resolve(mlir::tensor::DimOp dim);

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Interfaces/RuntimeVerifiableOpInterface.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -165,22 +166,45 @@ static void checkExpansion(Checker &b, Op op) {
   }
 }
 
+/// The product of `count` sizes, in a loop if that number is not known.
+static Value multiply(Checker &b, Value count,
+                      function_ref<Value(Value)> getSize) {
+  auto step = [&](Value total, Value dimension) {
+    Value size = getSize(dimension);
+    b.requireSize(size);
+    return b.product(total, size);
+  };
+  Value one = b.index(1), total = one;
+  if (std::optional<int64_t> known = getConstantIntValue(count)) {
+    for (int64_t dimension : llvm::seq(*known))
+      total = step(total, b.index(dimension));
+    return total;
+  }
+  auto loop = scf::ForOp::create(b, b.index(0), count, one, one);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(loop.getBody());
+  scf::YieldOp::create(b,
+                       step(loop.getRegionIterArg(0), loop.getInductionVar()));
+  return loop.getResult(0);
+}
+
 /// `Read` is the op that reads an element of the new shape.
 template <typename Read, typename Op>
 static void checkReshape(Checker &b, Op op) {
-  if (!isRanked(op.getSource()) || !isRanked(op))
-    return;
-  Value before = b.index(1), after = before;
-  for (int64_t d : llvm::seq(getType(op.getSource()).getRank()))
-    before = b.product(before, b.sizeOf(op.getSource(), d));
-  for (auto [d, typed] : llvm::enumerate(getType(op).getShape())) {
-    Value size =
-        ShapedType::isStatic(typed)
-            ? b.index(typed)
-            : b.valueOf(b.createOrFold<Read>(op.getShape(), b.index(d)));
-    b.requireSize(size);
-    after = b.product(after, size);
-  }
+  Value source = op.getSource();
+  Value before = multiply(b, b.rankOf(source), [&](Value dimension) -> Value {
+    if (isRanked(source))
+      return b.sizeOf(source, *getConstantIntValue(dimension));
+    if (isa<TensorType>(source.getType()))
+      return tensor::DimOp::create(b, source, dimension);
+    return memref::DimOp::create(b, source, dimension);
+  });
+  Value after = multiply(b, b.sizeOf(op.getShape(), 0), [&](Value dimension) {
+    std::optional<int64_t> known = getConstantIntValue(dimension);
+    if (isRanked(op) && !getType(op).isDynamicDim(*known))
+      return b.sizeOf(op, *known);
+    return b.valueOf(b.createOrFold<Read>(op.getShape(), dimension));
+  });
   b.requireOfSizes(Predicate::eq, before, after,
                    "the number of elements must stay");
 }

@@ -25,6 +25,14 @@ OpFoldResult Checker::getSize(Value shaped, int64_t dimension) {
   return sizes[{shaped, dimension}] = size;
 }
 
+Value Checker::rankOf(Value shaped) {
+  if (auto type = cast<ShapedType>(shaped.getType()); type.hasRank())
+    return index(type.getRank());
+  if (isa<TensorType>(shaped.getType()))
+    return tensor::RankOp::create(*this, shaped);
+  return memref::RankOp::create(*this, shaped);
+}
+
 SmallVector<Value> Checker::getExtents(linalg::LinalgOp op) {
   SmallVector<Value> extents(op.getNumLoops());
   for (OpOperand &operand : op->getOpOperands())
