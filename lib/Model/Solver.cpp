@@ -116,6 +116,10 @@ Solver::Solver(const Chain &chain, const Machine &machine)
 /// be far larger than any size that was planned for.
 static double growthPenalty(const Chain &chain, const Buffer &buffer) {
   size_t unknown = llvm::count(buffer.sizes, kDynamic);
+  // The parts of a split sum exist once for each segment.
+  if (unknown == 0 && chain.perSegment &&
+      buffer.kind == Buffer::Kind::Temporary && !buffer.tensor)
+    return kLinearGrowth;
   if (unknown == 0 || buffer.kind == Buffer::Kind::External)
     return 1;
   if (buffer.kind == Buffer::Kind::Temporary) {
@@ -257,7 +261,16 @@ bool Solver::fitLevel(Draft &best, LevelList list, size_t level) {
   // Balance makes the cost of a parallel level ragged, and a level that starts
   // whole may be several sizes from fitting any cache.
   unsigned patience = !list || tile.size == kWhole ? 2 * kPatience : kPatience;
+  // An inner level that this one made idle would otherwise take its place.
+  Schedule unblocked = best.schedule;
+  for (ProductSchedule &product : unblocked.products)
+    for (Tile &inner : product.nest)
+      if (!list && inner.loop == tile.loop && inner.size >= tile.size)
+        inner.size = kWhole;
+  levelsOf(unblocked, list)[level].size = kWhole;
   bool improved = tryOut(kWhole);
+  if (!list && space.isSplit(tile.loop))
+    improved |= offer(best, std::move(unblocked));
   improved |= tryOut(sizes[start]);
   for (int direction : {-1, 1}) {
     unsigned failures = 0;

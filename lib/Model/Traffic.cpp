@@ -438,10 +438,17 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
     use.promptLevels =
         fetchesNextStrip(machine, shape.outer, use.footprint.pitch, bytes);
   }
+  // Nor where the next strip finds no room beside this one.
+  llvm::SmallVector<bool, 3> hasRoom;
+  for (const Use &use : part.uses)
+    hasRoom.push_back(llvm::any_of(machine.caches, [&](const Cache &cache) {
+      return !cache.shared && 2 * use.footprint.bytes <=
+                                  reach(use.footprint, cache) * cache.bytes;
+    }));
   for (size_t i = tiles.size(); i-- > 0;)
     repeat(part, tiles[i], blocks[i]);
-  for (Use &use : part.uses)
-    use.promptLevels *= levels;
+  for (auto [use, fits] : llvm::zip_equal(part.uses, hasRoom))
+    use.promptLevels *= fits ? levels : 1;
   return part;
 }
 

@@ -127,6 +127,22 @@ TEST(Solver, StreamsTheRowsOfAParameterInPlace) {
   EXPECT_EQ(product.packing[1], Packing::AsNeeded);
 }
 
+TEST(Solver, LeavesTheLongRowsOfAParameterWhole) {
+  Builder b;
+  LoopId m = b.loop("m", 24), n = b.loop("n", 384), k = b.loop("k", 1536);
+  b.stage(kProduct, {b.operand({m, k}), b.operand({n, k})}, {m, n}, {k});
+  b.chain.tensors[1].isArgument = true;
+  b.chain.otherBytes = 64 << 20;
+  Machine machine = server(2);
+  machine.vectorBytes = 32;
+  machine.vectorRegisters = 16;
+  machine.fmasPerCycle = machine.loadsPerCycle = 2;
+  Schedule schedule = std::get<Plan>(solve(b.chain, machine)).schedule;
+  for (Tile tile :
+       llvm::concat<Tile>(schedule.parallel, schedule.products[0].nest))
+    EXPECT_NE(tile.loop, k);
+}
+
 TEST(Solver, PacksRowsThatCrowdTheCache) {
   Plan chosen = plan(gemm(2048, 2048, 2048), 2);
   const ProductSchedule &product = chosen.schedule.products[0];
