@@ -18,7 +18,9 @@ class Bundle(unittest.TestCase):
         command = [sys.executable, "-m", "braid_testing.random_chains", "mlp", "2", "1"]
         with tempfile.TemporaryDirectory() as folder:
             for path in os.environ["PATH"], folder:
-                environment = dict(os.environ, BRAID_TEST_KERNELS=folder, PATH=path)
+                environment = dict(
+                    os.environ, BRAID_TEST_KERNELS=folder, PATH=path, BRAID_TEST_PTXAS=""
+                )
                 subprocess.run([*command, "schedules"], env=environment, check=True)
 
     def test_the_sanitized_shapes_have_several_warpgroups(self):
