@@ -45,6 +45,18 @@ static void unshare(ModuleOp module, function_ref<bool(OpOperand &)> select) {
   }
 }
 
+/// The analysis of conflicts compares each use of a tensor with every other, so
+/// each size of one is read once in a block.
+static void shareSizes(Block *block) {
+  DenseMap<std::pair<Value, int64_t>, Value> known;
+  for (auto dim : llvm::make_early_inc_range(block->getOps<tensor::DimOp>()))
+    if (std::optional<int64_t> axis = dim.getConstantIndex())
+      if (auto [first, isNew] =
+              known.try_emplace({dim.getSource(), *axis}, dim);
+          !isNew)
+        IRRewriter(dim).replaceOp(dim, first->second);
+}
+
 static bool isInit(OpOperand &use) {
   auto user = dyn_cast<DestinationStyleOpInterface>(use.getOwner());
   return user && user.isDpsInit(&use);
@@ -124,7 +136,44 @@ static void computeInDestinations(ModuleOp module) {
     (void)bufferization::eliminateEmptyTensors(rewriter, function);
 }
 
+/// Upstream finds the layout of a value in a loop by following both what enters
+/// and what is yielded, in time that doubles with each loop or branch on the
+/// way. Where there are many, this ends the search at each: what enters it
+/// and what it yields is declared dense, and is copied if it is not.
+static void fixLayouts(ModuleOp module) {
+  constexpr size_t kMostSearched = 6;
+  auto fix = [](OpOperand &use) {
+    auto type = dyn_cast<RankedTensorType>(use.get().getType());
+    if (!type || !MemRefType::isValidElementType(type.getElementType()))
+      return;
+    ImplicitLocOpBuilder b(use.getOwner()->getLoc(), use.getOwner());
+    Value buffer = bufferization::ToBufferOp::create(
+        b, MemRefType::get(type.getShape(), type.getElementType()), use.get());
+    use.set(bufferization::ToTensorOp::create(b, type, buffer));
+  };
+  module.walk<WalkOrder::PreOrder>([&](Operation *outermost) {
+    if (!isa<scf::ForOp, scf::WhileOp>(outermost))
+      return WalkResult::advance();
+    SmallVector<Operation *> forks;
+    outermost->walk([&](Operation *op) {
+      if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::IndexSwitchOp,
+              arith::SelectOp>(op) &&
+          llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>))
+        forks.push_back(op);
+    });
+    if (forks.size() <= kMostSearched)
+      return WalkResult::skip();
+    for (Operation *op : forks) {
+      llvm::for_each(op->getOpOperands(), fix);
+      for (Region &region : op->getRegions())
+        llvm::for_each(region.front().getTerminator()->getOpOperands(), fix);
+    }
+    return WalkResult::skip();
+  });
+}
+
 static LogicalResult bufferize(ModuleOp module) {
+  module.walk(shareSizes);
   unshare<linalg::FillOp>(module, isInit);
   unshare<tensor::EmptyOp>(module, [](OpOperand &) { return true; });
   computeInDestinations(module);
@@ -140,7 +189,10 @@ static LogicalResult bufferize(ModuleOp module) {
     cast->setAttr(kGiven, UnitAttr::get(module.getContext()));
   });
   bufferization::BufferizationState state;
-  if (failed(bufferization::runOneShotModuleBufferize(module, options, state)))
+  if (failed(bufferization::insertTensorCopies(module, options, state)))
+    return failure();
+  fixLayouts(module);
+  if (failed(bufferization::bufferizeModuleOp(module, options, state)))
     return failure();
   module.walk([&](memref::CastOp cast) {
     if (!cast->removeAttr(kGiven))

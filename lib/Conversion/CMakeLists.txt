@@ -32,6 +32,7 @@ add_braid_library(BraidConversion
   RuntimeBuilder.cpp
   Signature.cpp
   SpellOut.cpp
+  SplitBlocks.cpp
   Stack.cpp
   ToRuntime.cpp
   Tosa.cpp

@@ -35,6 +35,9 @@ constexpr llvm::StringLiteral kScalarInputAttr = "braid.scalar_input";
 /// The message of the assertion `op`, after its location.
 std::string locateMessage(mlir::Operation *op, llvm::StringRef text);
 
+/// Replaces each very long block by calls of functions that hold its parts.
+void splitLongBlocks(RuntimeBuilder &builder, mlir::ModuleOp module);
+
 /// Remembers functions, so that equal ones are compiled once.
 class FunctionPool {
 public:

@@ -52,6 +52,8 @@ private:
   RuntimeBuilder &builder;
   FunctionPool bodies;
   DenseMap<func::FuncOp, func::FuncOp> adapters;
+  /// Work ops share these, so that the stack does not grow with the model.
+  DenseMap<std::pair<func::FuncOp, Type>, Value> records;
 };
 } // namespace
 
@@ -106,17 +108,16 @@ Arguments Outliner::collectArguments(WorkOp work) {
     llvm::append_range(arguments.values, builder.getDynamicSizes(operand));
 
   // The body keeps its own constants, where they fold and count for equality.
-  SetVector<Value> used;
-  getUsedValuesDefinedAbove(work.getRegion(), used);
   auto inside = OpBuilder::atBlockBegin(work.getBody());
-  for (Value value : used) {
-    if (matchPattern(value, m_Constant()))
-      replaceAllUsesInRegionWith(
-          value, inside.clone(*value.getDefiningOp())->getResult(0),
-          work.getRegion());
-    else
+  IRMapping constants;
+  visitUsedValuesDefinedAbove(work->getRegions(), [&](OpOperand *use) {
+    Value value = use->get();
+    if (!matchPattern(value, m_Constant()))
       arguments.captured.insert(value);
-  }
+    else if (!constants.contains(value))
+      inside.clone(*value.getDefiningOp(), constants);
+    use->set(constants.lookupOrDefault(value));
+  });
   llvm::append_range(arguments.values, arguments.captured);
   return arguments;
 }
@@ -148,8 +149,11 @@ func::FuncOp Outliner::createBody(WorkOp work, const Arguments &arguments) {
         builder.toBuffer(pointer, type, scalars.take_front(numSizes)));
     scalars = scalars.drop_front(numSizes);
   }
-  for (auto [outer, inner] : llvm::zip(arguments.captured, scalars))
-    replaceAllUsesInRegionWith(outer, inner, work.getRegion());
+  IRMapping captured;
+  captured.map(arguments.captured, scalars);
+  visitUsedValuesDefinedAbove(work->getRegions(), [&](OpOperand *use) {
+    use->set(captured.lookupOrDefault(use->get()));
+  });
   func::ReturnOp end = func::ReturnOp::create(builder);
 
   IRRewriter rewriter(builder.getContext());
@@ -235,10 +239,12 @@ void Outliner::outline(WorkOp work) {
   func::FuncOp adapter =
       getAdapter(createBody(work, arguments), arguments, record);
 
-  builder.setInsertionPointToStart(
-      &work->getParentOfType<func::FuncOp>().front());
-  Value storage = LLVM::AllocaOp::create(builder, builder.getPointerType(),
-                                         record, builder.getInteger(1));
+  auto function = work->getParentOfType<func::FuncOp>();
+  builder.setInsertionPointToStart(&function.front());
+  Value &storage = records[{function, record}];
+  if (!storage)
+    storage = LLVM::AllocaOp::create(builder, builder.getPointerType(), record,
+                                     builder.getInteger(1));
   builder.setInsertionPoint(work);
   for (auto [i, value] : llvm::enumerate(arguments.values))
     LLVM::StoreOp::create(builder, builder.convert(value, fields[i]),

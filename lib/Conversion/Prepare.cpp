@@ -55,6 +55,21 @@ static LogicalResult checkStaticSizes(ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
+/// Upstream's analyses of loops take time that grows with a power of the depth.
+static LogicalResult checkNesting(Operation *op, int depth = 0) {
+  // The module and the function do not count.
+  constexpr int kMostDepth = 256, kOuter = 2;
+  if (op->getNumRegions() && depth >= kOuter + kMostDepth)
+    return emitError(op->getLoc())
+           << "this is nested too deeply: the limit is " << kMostDepth
+           << " regions within a function";
+  for (Region &region : op->getRegions())
+    for (Operation &inner : region.getOps())
+      if (failed(checkNesting(&inner, depth + 1)))
+        return failure();
+  return success();
+}
+
 /// Weights must be constants to be packed once.
 static void foldImmutableGlobals(ModuleOp module) {
   SymbolTableCollection tables;
@@ -91,7 +106,8 @@ struct Prepare : impl::BraidPrepareBase<Prepare> {
   }
 
   void runOnOperation() override {
-    if (failed(checkStaticSizes(getOperation())))
+    if (failed(checkNesting(getOperation())) ||
+        failed(checkStaticSizes(getOperation())))
       return signalPassFailure();
     foldImmutableGlobals(getOperation());
 

@@ -232,6 +232,7 @@ struct ToRuntime : impl::BraidToRuntimeBase<ToRuntime> {
     }
     module.walk([&](cf::AssertOp op) { lowerAssert(builder, op); });
     module.walk([&](AssertOp op) { lowerAssert(builder, op); });
+    splitLongBlocks(builder, module);
     annotate(builder, module);
     return success();
   }

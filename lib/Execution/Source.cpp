@@ -8,6 +8,7 @@
 
 #include "braid/Execution/Array.h"
 #include "braid/Pipelines/Pipelines.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -51,6 +52,32 @@ static bool isAtEnd(const Diagnostic &diagnostic, StringRef text) {
   return place && place.getLine() > text.rtrim().count('\n');
 }
 
+/// MLIR's parser takes some stack for each open bracket, and never checks it.
+static LogicalResult checkBrackets(StringRef text, StringRef path,
+                                   MLIRContext *context) {
+  constexpr int kMostOpen = 512;
+  int open = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      for (++at; at < text.size() && text[at] != '"'; ++at)
+        at += text[at] == '\\';
+    } else if (text[at] == '/' && text.substr(at).starts_with("//")) {
+      at = std::min(text.find('\n', at), text.size());
+    } else if (text[at] == '}' || text[at] == ']' || text[at] == ')') {
+      --open;
+    } else if ((text[at] == '{' || text[at] == '[' || text[at] == '(') &&
+               ++open > kMostOpen) {
+      StringRef before = text.take_front(at);
+      return emitError(FileLineColLoc::get(context, path,
+                                           before.count('\n') + 1,
+                                           at - before.rfind('\n')))
+             << "this is nested too deeply: the limit is " << kMostOpen
+             << " open brackets";
+    }
+  }
+  return success();
+}
+
 OwningOpRef<ModuleOp> loadModule(StringRef path, MLIRContext *context) {
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
   if (file)
@@ -75,6 +102,8 @@ OwningOpRef<ModuleOp> loadModule(std::unique_ptr<llvm::MemoryBuffer> file,
   }
   if (text.trim().empty())
     return fail("is empty");
+  if (!isBytecode(*file) && failed(checkBrackets(text, path, context)))
+    return nullptr;
 
   ScopedDiagnosticHandler hint(context, [&](Diagnostic &diagnostic) {
     std::string message = diagnostic.str();

@@ -5,12 +5,14 @@ ends a compilation at once, and all its memory goes back to the system.
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import json
 import logging
 import marshal
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -24,6 +26,10 @@ from braid._plan import Plan
 log = logging.getLogger("braid")
 
 _MOST_THREADS = 4096
+
+# threadpoolctl limits only the libraries that are loaded, and a first call would be too late.
+with contextlib.suppress(OSError):
+    ctypes.CDLL("libgomp.so.1")
 
 
 class CompileError(ValueError):
@@ -109,6 +115,15 @@ def _identify(target: str) -> bytes:
     return repr((_native.version, status.st_size, status.st_mtime_ns, machines)).encode()
 
 
+def _count_threads(source: Source) -> int:
+    """The threads to plan for; zero leaves that to the target."""
+    if source.threads or source.target != "host":
+        return source.threads or 0
+    # The compiler's process cannot count them: it inherits the one core of OMP_PROC_BIND.
+    found = re.search(rb'"threads" = (\d+)', _identify("host"))
+    return min(int(found[1]), _MOST_THREADS) if found else 0
+
+
 def _run_compiler(arguments: tuple[Any, ...]) -> bytes:
     script = Path(__file__).with_name("_worker.py")
     done = subprocess.run(
@@ -137,7 +152,7 @@ def build(source: Source, weights: Mapping[str, _arrays.Layout]) -> Program:
         if (dtype := _dtypes.DTYPES.get(layout.dtype.removeprefix("u"))) is None:
             raise TypeError(f"argument '{name}' is {layout.dtype}, which no kernel takes")
         layouts.append((name, dtype.braid_type, layout.shape))
-    options = os.fsencode(source.file_name), source.entry, source.target, source.threads or 0
+    options = os.fsencode(source.file_name), source.entry, source.target, _count_threads(source)
     digest = hashlib.sha256(_identify(source.target) + repr((options, layouts)).encode())
     digest.update(source.contents)
     key = digest.hexdigest()

@@ -158,6 +158,18 @@ static void testRefusals(void) {
   expectRefusal(input, ROWS, (BraidContext){.reserved = {x}}, "reserved");
 }
 
+/// The bytes of both dense copies together would wrap around to zero.
+static void testHugeBroadcasts(void) {
+  int8_t element = 3, sum = 0;
+  int64_t size = 5, stride = 0;
+  BraidTensor one = {&element, BRAID_I8, 1, &size, &stride},
+              both[] = {one, one};
+  BraidTensor output = {&sum, BRAID_I8, 0, NULL, NULL};
+  EXPECT(braid_firsts(both, &output, NULL) == BRAID_OK && sum == 6);
+  size = INT64_MAX;
+  EXPECT(braid_firsts(both, &output, NULL) == BRAID_OUT_OF_MEMORY);
+}
+
 int main(void) {
   for (int m = 0; m < ROWS; ++m)
     x[m][m % DEPTH] = (float)m;
@@ -167,4 +179,5 @@ int main(void) {
   testHostsPool();
   testOutputOverInputAndFailedAssertion();
   testRefusals();
+  testHugeBroadcasts();
 }

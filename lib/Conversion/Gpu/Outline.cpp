@@ -26,6 +26,7 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace braid;
@@ -72,6 +73,9 @@ private:
   FunctionPool pool;
   DenseMap<func::FuncOp, int64_t> numbers;
   llvm::MapVector<StringAttr, int64_t> messages;
+  using SlotKind = std::tuple<func::FuncOp, Type, int64_t>;
+  DenseMap<SlotKind, Values> slots;
+  DenseMap<SlotKind, size_t> slotsInUse;
 };
 } // namespace
 
@@ -106,12 +110,20 @@ void Outliner::finish() {
 // The host's side
 //===----------------------------------------------------------------------===//
 
+/// Memory on the host's stack that lasts until the next launch.
 Value Outliner::allocate(Operation *user, Type type, int64_t count,
                          unsigned alignment) {
-  OpBuilder::InsertionGuard guard(host);
-  host.setInsertionPointToStart(&user->getParentOfType<func::FuncOp>().front());
-  return LLVM::AllocaOp::create(host, host.getPointerType(), type,
-                                host.getInteger(count), alignment);
+  auto function = user->getParentOfType<func::FuncOp>();
+  SlotKind kind = {function, type, count};
+  Values &known = slots[kind];
+  size_t number = slotsInUse[kind]++;
+  if (number == known.size()) {
+    OpBuilder::InsertionGuard guard(host);
+    host.setInsertionPointToStart(&function.front());
+    known.push_back(LLVM::AllocaOp::create(host, host.getPointerType(), type,
+                                           host.getInteger(count), alignment));
+  }
+  return known[number];
 }
 
 /// An array of `values`, which have one type.
@@ -243,6 +255,7 @@ void Outliner::launch(WorkOp work, int64_t number, ValueRange maps,
             {host.getInteger(number), blocks,
              host.getInteger(shape.getThreads()),
              host.getInteger(shape.getShared()), storeAll(work, parameters)});
+  slotsInUse.clear();
 }
 
 //===----------------------------------------------------------------------===//
@@ -461,9 +474,12 @@ LogicalResult Outliner::outline(WorkOp work) {
   for (auto [buffer, operand] :
        llvm::zip(work.getBuffers(), work->getOperands().drop_front()))
     buffer.replaceAllUsesWith(operand);
-  for (WorkOp filler : fitParameters(host, work))
+  for (WorkOp filler : fitParameters(host, work)) {
+    // The maps must outlast this launch.
+    llvm::SaveAndRestore saved(slotsInUse);
     if (failed(outline(filler)))
       return failure();
+  }
   host.moveTo(work);
   SetVector<Value> used;
   used.insert(work.getItems());

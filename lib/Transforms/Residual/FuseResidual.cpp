@@ -6,6 +6,7 @@
 
 #include "Stage.h"
 
+#include "braid/Analysis/Sizes.h"
 #include "braid/Dialect/Braid.h"
 #include "braid/Dialect/Provenance.h"
 #include "braid/Transforms/Residual/Passes.h"
@@ -36,6 +37,9 @@ constexpr size_t kMaxSelectedParts = 4;
 /// divides it.
 constexpr int64_t kShortLoop = 64;
 constexpr int64_t kWholeVectors = 16;
+/// Each fusion copies both ops, so a long run first fuses into short pieces,
+/// and then those into long ones. The limits count operands and scalar ops.
+constexpr size_t kFusedSizes[] = {48, 512};
 
 /// Spells `concat` as a choice among its parts, each padded to the full size.
 /// The pads are read in place, and the choice fuses with what follows.
@@ -115,12 +119,19 @@ static bool transposes(linalg::GenericOp op) {
   });
 }
 
-static bool shouldFuse(OpOperand *use, ConstantAnalysis &constants) {
+static size_t getSize(linalg::GenericOp op) {
+  return op->getNumOperands() + op.getBody()->getOperations().size();
+}
+
+static bool shouldFuse(OpOperand *use, size_t limit,
+                       ConstantAnalysis &constants) {
   auto producer = use->get().getDefiningOp<linalg::GenericOp>();
   auto consumer = cast<linalg::GenericOp>(use->getOwner());
   // A producer that asserts would stay behind, and run twice.
   if (!producer || producer->getBlock() != consumer->getBlock() ||
-      producer->getNumResults() != 1 || !isMemoryEffectFree(producer))
+      producer->getNumResults() != 1 ||
+      getSize(producer) + getSize(consumer) > limit ||
+      !isMemoryEffectFree(producer))
     return false;
   if (isFree(producer) && !transposes(producer))
     return true;
@@ -207,6 +218,37 @@ static void expandIntegerPowers(Block &block) {
                                     GreedyRewriteStrictness::ExistingOps));
 }
 
+/// Has no op use a result just for its sizes, which would hide that it has a
+/// single reader. Upstream's patterns do so too, but in an order in which each
+/// size is followed through all ops before it.
+static void bypassResults(RewriterBase &rewriter, Block &block) {
+  auto isComputed = [](Value tensor) {
+    return tensor.getDefiningOp<linalg::GenericOp>() != nullptr;
+  };
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    rewriter.setInsertionPoint(&op);
+    auto build = [&](Size size) { return size.build(rewriter, op.getLoc()); };
+    if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+      Size size = traceSize(dim.getResult());
+      if (isComputed(dim.getSource()) && size.getSource() != dim.getResult())
+        rewriter.replaceOp(dim, build(size));
+    } else if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+      for (OpOperand &init : generic.getDpsInitsMutable()) {
+        if (!isComputed(init.get()) ||
+            generic.payloadUsesValueFromOperand(&init) ||
+            !generic.getMatchingIndexingMap(&init).isPermutation())
+          continue;
+        auto type = cast<RankedTensorType>(init.get().getType());
+        SmallVector<Value> sizes;
+        for (int64_t axis : llvm::seq(type.getRank()))
+          if (type.isDynamicDim(axis))
+            sizes.push_back(build(traceSize(init.get(), axis)));
+        init.set(tensor::EmptyOp::create(rewriter, op.getLoc(), type, sizes));
+      }
+    }
+  }
+}
+
 static bool isEncoded(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor && tensor.getEncoding();
@@ -222,24 +264,30 @@ static void fuseBlock(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(block))
     generalize(rewriter, &op);
   expandIntegerPowers(block);
+  bypassResults(rewriter, block);
 
   ConstantAnalysis constants(block);
   RewritePatternSet patterns(context);
+  size_t limit = 0;
   linalg::populateElementwiseOpsFusionPatterns(patterns, [&](OpOperand *use) {
-    if (!shouldFuse(use, constants))
+    if (!shouldFuse(use, limit, constants))
       return false;
     inheritAttributes(use->get().getDefiningOp(), use->getOwner());
     return true;
   });
   // A tensor.dim of an intermediate would force it into memory.
   memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
-  SmallVector<Operation *> ops;
-  for (Operation &op : block)
-    if (isa<linalg::GenericOp, tensor::DimOp>(op))
-      ops.push_back(&op);
+  FrozenRewritePatternSet frozen(std::move(patterns));
   AttributeKeeper keeper(&constants);
-  (void)applyOpPatternsGreedily(ops, std::move(patterns),
-                                GreedyRewriteConfig().setListener(&keeper));
+  for (size_t size : kFusedSizes) {
+    limit = size;
+    SmallVector<Operation *> ops;
+    for (Operation &op : block)
+      if (isa<linalg::GenericOp, tensor::DimOp>(op))
+        ops.push_back(&op);
+    (void)applyOpPatternsGreedily(ops, frozen,
+                                  GreedyRewriteConfig().setListener(&keeper));
+  }
 
   for (auto op :
        llvm::make_early_inc_range(block.getOps<linalg::GenericOp>())) {

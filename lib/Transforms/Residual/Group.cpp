@@ -19,6 +19,8 @@ using namespace braid::residual;
 
 /// Stages are not grouped if that leaves fewer rows to spread over the threads.
 constexpr int64_t kMinSharedRows = 4;
+/// The time to compile a group grows with the square of its stages.
+constexpr size_t kMaxStages = 64;
 /// Work that is shorter than this does not repay waking other threads.
 constexpr double kMinThreadedCycles = 10000;
 /// Several items for each thread even out their finishing times.
@@ -265,7 +267,7 @@ std::optional<Group> Grouper::grow(Operation *root,
     return a != b && b->isBeforeInBlock(a);
   };
   std::set<Operation *, decltype(isLater)> candidates({root}, isLater);
-  while (!candidates.empty()) {
+  while (!candidates.empty() && group.stages.size() < kMaxStages) {
     Operation *op = candidates.extract(candidates.begin()).value();
     if (op != root) {
       std::optional<size_t> left = getDepthWith(group, depth, ungrouped.at(op));

@@ -46,3 +46,11 @@ func.func @runs() -> tensor<i32> {
   } -> tensor<i32>
   return %count : tensor<i32>
 }
+
+func.func @firsts(%a: tensor<?xi8>, %b: tensor<?xi8>) -> i8 {
+  %c0 = arith.constant 0 : index
+  %x = tensor.extract %a[%c0] : tensor<?xi8>
+  %y = tensor.extract %b[%c0] : tensor<?xi8>
+  %sum = arith.addi %x, %y : i8
+  return %sum : i8
+}
