@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Threads.h"
 #include "braid/Runtime/Runtime.h"
+#include "braid/Runtime/Threads.h"
 
 #include <algorithm>
 #include <climits>

@@ -14,7 +14,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Threads.h"
+#include "braid/Runtime/Threads.h"
 
 #include <algorithm>
 #include <atomic>

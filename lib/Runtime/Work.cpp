@@ -11,7 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Frame.h"
-#include "Threads.h"
+#include "braid/Runtime/Threads.h"
 
 #include <algorithm>
 #include <atomic>

@@ -15,6 +15,7 @@
 #include "braid/Execution/OutputFile.h"
 #include "braid/Execution/Source.h"
 #include "braid/Runtime/Runtime.h"
+#include "braid/Runtime/Threads.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/JSON.h"
@@ -272,8 +273,10 @@ LogicalResult Runner::run() {
   if (options.json) {
     summary["compile_seconds"] = compileSeconds;
     summary["scratch_bytes"] = call.getScratchBytes();
-    summary["threads"] = options.threads ? static_cast<int>(options.threads)
-                                         : runtime::getAvailableCores();
+    summary["threads"] =
+        options.threads ? static_cast<int>(options.threads)
+                        : runtime::prepareOpenMp(runtime::getAvailableCores(),
+                                                 /*isDefault=*/true);
     llvm::raw_fd_ostream(jsonStream, /*shouldClose=*/true)
         << llvm::json::Value(std::move(summary)) << "\n";
   } else if (files.empty() && !options.check && !options.bench) {

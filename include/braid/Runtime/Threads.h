@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef BRAID_LIB_RUNTIME_THREADS_H
-#define BRAID_LIB_RUNTIME_THREADS_H
+#ifndef BRAID_RUNTIME_THREADS_H
+#define BRAID_RUNTIME_THREADS_H
 
 #include <cstdint>
 
@@ -27,4 +27,4 @@ void runOnOpenMp(int32_t workers, void (*task)(void *, int32_t), void *data);
 
 } // namespace braid::runtime
 
-#endif // BRAID_LIB_RUNTIME_THREADS_H
+#endif // BRAID_RUNTIME_THREADS_H
