@@ -275,7 +275,7 @@ def compile(
     """Compiles one function of MLIR, or finds it in the cache.
 
     `source` is text, bytecode or the path of a file. `weights` fixes arguments by name, as
-    `Kernel.bind` does. Without `threads`, calls use every core that the process may.
+    `Kernel.bind` does. Without `threads`, calls use as many as OpenMP allows.
     """
     if isinstance(source, bytes):
         contents, file_name = source, "<source>"

@@ -11,6 +11,7 @@ AOTAutograd traces without Dynamo.
 """
 
 import argparse
+import copy
 import itertools
 import random
 import sys
@@ -158,7 +159,8 @@ class Run:
 
         table = _decompositions.table()
         compiled = aot_function(function, compile_graph, decompositions=table, dynamic=self.dynamic)
-        results = compiled(*(x.detach() for sample in samples for x in sample.tensors()))
+        # Samples share tensors, and some change them. Unlike a clone, a copy keeps any strides.
+        results = compiled(*(copy.deepcopy(x.detach()) for each in samples for x in each.tensors()))
         # The new values of inputs that the graph changes come first.
         return results, outputs[len(outputs) - sum(map(len, results)) :], refusals
 
