@@ -207,14 +207,22 @@ def _ancestors(pending: list[Any]) -> set[Any]:
     return found
 
 
+class _TypeChecker(torch.fx.Interpreter):  # type: ignore[misc]
+    def run_node(self, node: Any) -> Any:
+        value = super().run_node(node)
+        if torch.is_tensor(value) and value.dtype != node.meta["val"].dtype:
+            raise TypeError(f"{node} is {value.dtype}, but was not traced so")
+        return value
+
+
 def _is_traceable(sample: Sample, dynamic: bool) -> bool:
-    """Whether the sample runs through AOTAutograd with nothing of Braid's."""
+    """Whether the sample runs as AOTAutograd traces it, with nothing of Braid's."""
     try:
         aot_function(
             lambda *tensors: sample.run(iter(tensors)),
-            lambda module, _: make_boxed_func(module.forward),
+            lambda module, _: make_boxed_func(_TypeChecker(module).run),
             dynamic=dynamic,
-        )(*sample.tensors())
+        )(*(copy.deepcopy(x.detach()) for x in sample.tensors()))
     except Exception:
         return False
     return True
