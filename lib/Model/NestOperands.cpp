@@ -268,7 +268,8 @@ bool NestBuilder::isReadInOnePass(const Stage &product,
 /// one and for the other operands.
 bool NestBuilder::canStream(const Stage &product, const View &view) const {
   const Buffer &buffer = nest.buffers[view.buffer];
-  if (buffer.kind == Buffer::Kind::Scratch || view.indices.empty())
+  if (buffer.kind == Buffer::Kind::Scratch || view.indices.empty() ||
+      buffer.sizes.back() == kDynamic)
     return false;
   int64_t bytes = buffer.elementBytes * buffer.sizes.back();
   bool external = buffer.kind == Buffer::Kind::External;
@@ -282,8 +283,8 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
   bool whole = true;
   for (size_t dim = view.indices.size() - 1; dim-- > 0;) {
     int64_t size = scopes.bound(view.indices[dim]);
-    if (size == kDynamic || buffer.sizes.back() == kDynamic ||
-        (buffer.sizes[dim] == kDynamic && !external) || (!whole && size > 1))
+    if (size == kDynamic || (buffer.sizes[dim] == kDynamic && !external) ||
+        (!whole && size > 1))
       return false;
     whole &= size == buffer.sizes[dim];
     bytes *= size;
