@@ -43,6 +43,10 @@ public:
         tensor::ExtractOp::create(*this, tuples, position));
   }
 
+  /// The element of `tensor` at `place`, or `padding` if that lies outside.
+  Value readOr(Value tensor, const Values &place,
+               function_ref<Value()> padding);
+
   /// Replaces the op by a tensor of `sizes` with `element` at each position.
   void generate(ArrayRef<OpFoldResult> sizes,
                 function_ref<Value(const Values &)> element);
@@ -52,6 +56,24 @@ private:
   Operation *op;
 };
 } // namespace
+
+Value Speller::readOr(Value tensor, const Values &place,
+                      function_ref<Value()> padding) {
+  Value isInside = arith::ConstantIntOp::create(*this, 1, /*width=*/1);
+  for (auto [at, size] : llvm::zip_equal(place, sizesOf(tensor)))
+    isInside = arith::AndIOp::create(
+        *this, isInside,
+        arith::CmpIOp::create(*this, arith::CmpIPredicate::ult, at,
+                              index(size)));
+  auto copy = [&](OpBuilder &, Location) {
+    Value element = tensor::ExtractOp::create(*this, tensor, place);
+    scf::YieldOp::create(*this, element);
+  };
+  auto fill = [&](OpBuilder &, Location) {
+    scf::YieldOp::create(*this, padding());
+  };
+  return scf::IfOp::create(*this, isInside, copy, fill).getResult(0);
+}
 
 void Speller::generate(ArrayRef<OpFoldResult> sizes,
                        function_ref<Value(const Values &)> element) {
@@ -220,22 +242,10 @@ static void spellOut(Speller &b, tensor::PadOp op) {
   }
   b.generate(sizes, [&](const Values &position) {
     Values place;
-    Value isInside = arith::ConstantIntOp::create(b, 1, /*width=*/1);
-    for (auto [index, before, size] : llvm::zip_equal(position, low, inner)) {
+    for (auto [index, before] : llvm::zip_equal(position, low))
       place.push_back(arith::SubIOp::create(b, index, b.index(before)));
-      isInside = arith::AndIOp::create(
-          b, isInside,
-          arith::CmpIOp::create(b, arith::CmpIPredicate::ult, place.back(),
-                                b.index(size)));
-    }
-    auto copy = [&](OpBuilder &, Location) {
-      Value element = tensor::ExtractOp::create(b, op.getSource(), place);
-      scf::YieldOp::create(b, element);
-    };
-    auto fill = [&](OpBuilder &, Location) {
-      scf::YieldOp::create(b, evaluate(b, *op.getBody(), position));
-    };
-    return scf::IfOp::create(b, isInside, copy, fill).getResult(0);
+    return b.readOr(op.getSource(), place,
+                    [&] { return evaluate(b, *op.getBody(), position); });
   });
 }
 
@@ -278,36 +288,18 @@ void braid::spellOutTiling(linalg::PackOp op) {
   Speller b(op);
   int64_t rank = op.getSourceRank();
   SmallVector<OpFoldResult> sizes = b.sizesOf(op.getDest());
-  auto inSourceOrder = [&](auto outer) {
-    outer.truncate(rank);
-    if (!op.getOuterDimsPerm().empty())
-      applyPermutationToVector(outer,
-                               invertPermutationVector(op.getOuterDimsPerm()));
-    return outer;
-  };
-  SmallVector<OpFoldResult> plain = b.sizesOf(op.getSource());
   b.generate(sizes, [&](const Values &position) -> Value {
-    Values place = inSourceOrder(position);
-    Value isInside = arith::ConstantIntOp::create(b, 1, /*width=*/1);
-    for (auto [i, dim] : llvm::enumerate(op.getInnerDimsPos())) {
+    Values place(position.begin(), position.begin() + rank);
+    if (!op.getOuterDimsPerm().empty())
+      applyPermutationToVector(place,
+                               invertPermutationVector(op.getOuterDimsPerm()));
+    for (auto [i, dim] : llvm::enumerate(op.getInnerDimsPos()))
       place[dim] = arith::AddIOp::create(
           b, arith::MulIOp::create(b, place[dim], b.index(sizes[rank + i])),
           position[rank + i]);
-      isInside = arith::AndIOp::create(
-          b, isInside,
-          arith::CmpIOp::create(b, arith::CmpIPredicate::ult, place[dim],
-                                b.index(plain[dim])));
-    }
-    if (!op.getPaddingValue())
-      return tensor::ExtractOp::create(b, op.getSource(), place);
-    auto copy = [&](OpBuilder &, Location) {
-      Value element = tensor::ExtractOp::create(b, op.getSource(), place);
-      scf::YieldOp::create(b, element);
-    };
-    auto fill = [&](OpBuilder &, Location) {
-      scf::YieldOp::create(b, op.getPaddingValue());
-    };
-    return scf::IfOp::create(b, isInside, copy, fill).getResult(0);
+    if (Value padding = op.getPaddingValue())
+      return b.readOr(op.getSource(), place, [&] { return padding; });
+    return tensor::ExtractOp::create(b, op.getSource(), place);
   });
 }
 

@@ -236,6 +236,10 @@ def guarded_softmax(x: Tensor) -> Tensor:
     )
 
 
+ACTIVATIONS = [relu, silu, gelu, tanh]
+SOFTMAXES: list[Callable[[Tensor], Tensor]] = [softmax, spelled_softmax, guarded_softmax]
+
+
 def attention(
     q: Tensor,
     k: Tensor,

@@ -21,12 +21,6 @@ from braid_testing.kernel import DEFAULT_TARGET, Kernel, is_gpu
 
 # Sizes around the widths of vectors and register tiles, and a few beyond a cache block.
 _SIZES = [1, 2, 3, 5, 7, 8, 13, 16, 17, 31, 32, 33, 47, 64, 65, 80, 97, 130, 197, 300, 523]
-_ACTIVATIONS = [ops.relu, ops.silu, ops.gelu, ops.tanh]
-_SOFTMAXES: list[Callable[[Tensor], Tensor]] = [
-    ops.softmax,
-    ops.spelled_softmax,
-    ops.guarded_softmax,
-]
 
 # Any prefix of these leaves IR that braid-compile takes from there.
 STEPS = ["--braid-form-chains", "--braid-plan", "--braid-tile", "--braid-select-ukernels"]
@@ -102,7 +96,7 @@ class Sample:
     def epilogue(self, x: Tensor, bias_loops: str) -> Tensor:
         if self.chance(0.5):
             x = ops.add(x, self.input(bias_loops, x.element))
-        return self.random.choice(_ACTIVATIONS)(x) if self.chance(0.7) else x
+        return self.random.choice(ops.ACTIVATIONS)(x) if self.chance(0.7) else x
 
 
 def attention(s: Sample) -> list[Tensor]:
@@ -123,7 +117,7 @@ def attention(s: Sample) -> list[Tensor]:
     if s.chance(0.6):
         behind, ahead = s.random.choice([None, None, 0, 9, 70]), s.random.choice([0, 0, -1, 40])
         scores = ops.band_mask(scores, behind, ahead, s.random.choice([-math.inf] * 3 + [-1e4]))
-    weights = ops.cast(s.random.choice(_SOFTMAXES)(scores), s.element)
+    weights = ops.cast(s.random.choice(ops.SOFTMAXES)(scores), s.element)
     out = s.layout(f"{heads}{group}mn")
     return [ops.cast(ops.einsum(f"{score_loops},{v_loops}->{out}", weights, v), s.element)]
 

@@ -9,7 +9,7 @@ and one tolerance serves.
 
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -60,13 +60,12 @@ class Program:
     def splat(self, shape: Sequence[int]) -> Tensor:
         graph, element, value = self.graph, self.element, self.random.choice([0, 0.5, 1, 1])
         type_ = tensor_type(tuple(shape), element)
-        name = self.random.choice(
-            [
-                lambda: graph.init(shape, element, value).name,
-                lambda: graph.emit(f"arith.constant dense<{literal(value, element)}> : {type_}"),
-                lambda: graph.emit(f"tensor.splat {graph.scalar(value, element)} : {type_}"),
-            ]
-        )()
+        spellings: list[Callable[[], str]] = [
+            lambda: graph.init(shape, element, value).name,
+            lambda: graph.emit(f"arith.constant dense<{literal(value, element)}> : {type_}"),
+            lambda: graph.emit(f"tensor.splat {graph.scalar(value, element)} : {type_}"),
+        ]
+        name = self.random.choice(spellings)()
         return graph.define(name, shape, element, [], lambda: np.full(shape, float(value)))
 
     def operand(self, shape: Sequence[int]) -> Tensor:
@@ -114,11 +113,10 @@ class Program:
         return ops.scale(total, 2.0 ** -self.shape(x)[axis].bit_length())
 
     def softmax(self, x: Tensor) -> Tensor:
-        spelling = self.random.choice([ops.softmax, ops.spelled_softmax, ops.guarded_softmax])
-        return spelling(ops.tanh(x)) if x.rank else x
+        return self.random.choice(ops.SOFTMAXES)(ops.tanh(x)) if x.rank else x
 
     def activate(self, x: Tensor) -> Tensor:
-        return self.random.choice([ops.relu, ops.silu, ops.gelu, ops.tanh])(x)
+        return self.random.choice(ops.ACTIVATIONS)(x)
 
     def transpose(self, x: Tensor) -> Tensor:
         return ops.transpose(x, self.random.sample(range(x.rank), x.rank)) if x.rank else x
