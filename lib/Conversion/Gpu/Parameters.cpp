@@ -99,10 +99,10 @@ SmallVector<WorkOp> braid::fitParameters(RuntimeBuilder &host, WorkOp work) {
       b.setInsertionPoint(work);
       fillers.push_back(
           WorkOp::create(b, b.index(1), ValueRange(), ValueRange()));
-      fillers.back()->setAttr(kLaunchName,
-                              LaunchAttr::get(b.getContext(), /*threads=*/1,
-                                              /*shared=*/0, /*resident=*/1,
-                                              /*run=*/0));
+      fillers.back()->setAttr(
+          kLaunchName, LaunchAttr::get(b.getContext(), model::kWarpThreads,
+                                       /*shared=*/0, /*resident=*/1,
+                                       /*run=*/0));
       room = kMostBytes - kWordBytes;
     }
     b.setInsertionPoint(fillers.back().getBody()->getTerminator());

@@ -283,7 +283,8 @@ BlockArgument forming::addInput(GenericOp op, Value tensor, AffineMap map) {
 void forming::replaceInput(GenericOp op, unsigned index, Value scalar) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   maps.erase(maps.begin() + index);
-  op.getBody()->getArgument(index).replaceAllUsesWith(scalar);
+  if (Value element = op.getBody()->getArgument(index); !element.use_empty())
+    element.replaceAllUsesWith(scalar);
   op.getBody()->eraseArgument(index);
   op.getInputsMutable().erase(index);
   setMaps(op, maps);
