@@ -44,6 +44,8 @@ if config.sanitizer_library:
     # MLIR's allocators would poison memory in Braid's code, and unpoison none in their own.
     config.environment["ASAN_OPTIONS"] = "allow_user_poisoning=0:allocator_may_return_null=1"
     config.environment["UBSAN_OPTIONS"] = "print_stacktrace=1"
+    suppressions = os.path.join(config.braid_source, "test", "leaks.supp")
+    config.environment["LSAN_OPTIONS"] = f"suppressions={suppressions}:print_suppressions=0"
     # An abort is not taken for the refusal that a test expects.
     for name in "ASAN_OPTIONS", "UBSAN_OPTIONS":
         config.environment[name] += ":abort_on_error=1"

@@ -346,7 +346,7 @@ bool NestBuilder::canStreamRows(StageId id, const View &view) const {
   return dim > 0 && bytes > machine.caches.front().bytes &&
          (tensor.constant ||
           bytes + (tensor.isArgument ? chain.otherBytes : 0) >
-              machine.caches.back().bytes / kLeastSharers);
+              static_cast<double>(machine.caches.back().bytes) / kLeastSharers);
 }
 
 void NestBuilder::slide(const Access &access, const View &tile) {

@@ -1,4 +1,4 @@
-# RUN: %python %s
+# RUN: %measured %python %s
 """Compiling IR and calling kernels on NumPy arrays."""
 
 import gc

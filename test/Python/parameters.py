@@ -1,4 +1,4 @@
-# RUN: %python %s
+# RUN: %measured %python %s
 # REQUIRES: torch
 """The options of torch.compile, and parameters that change, frozen or not."""
 

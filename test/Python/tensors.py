@@ -1,4 +1,4 @@
-# RUN: %python %s
+# RUN: %measured %python %s
 # REQUIRES: torch
 """Calling kernels on PyTorch's tensors, dense and jagged."""
 

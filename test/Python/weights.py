@@ -1,4 +1,4 @@
-# RUN: %python %s
+# RUN: %measured %python %s
 """Bound weights have one packed copy, however many kernels read them."""
 
 import functools
