@@ -13,6 +13,10 @@
 
 namespace braid {
 
+/// Marks the loop that a work op has become, whose accesses need no checks. It
+/// has no dialect, so that any tool can read it.
+constexpr llvm::StringLiteral kInBoundsAttr = "in_bounds";
+
 /// `element`, in the shape of `type` if that has one.
 inline mlir::Type withElement(mlir::Type type, mlir::Type element) {
   auto shaped = mlir::dyn_cast<mlir::ShapedType>(type);

@@ -6,6 +6,7 @@
 
 #include "Gpu/Kernels.h"
 #include "Lowering.h"
+#include "Rewriting.h"
 
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
@@ -91,6 +92,7 @@ static void lowerToLoop(WorkOp work) {
           : scf::ParallelOp::create(rewriter, loc, zero, work.getItems(), one)
                 .getBody();
   inheritAttributes(work, body->getParentOp());
+  body->getParentOp()->setAttr(kInBoundsAttr, rewriter.getUnitAttr());
   for (auto [result, type] : llvm::zip_equal(results, work.getResultTypes()))
     result = bufferization::ToTensorOp::create(
         rewriter, loc, type, result, /*restrict=*/true, /*writable=*/true);

@@ -6,6 +6,7 @@
 
 #include "Checker.h"
 
+#include "../Rewriting.h"
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -49,8 +50,13 @@ static void dissolveIfItAsserts(ChainOp chain) {
 /// The blocks in a work op were cut to fit. Only the scalar code that is
 /// applied to them is as the source had it.
 static bool comesFromSource(Operation *op) {
-  return isa<linalg::LinalgOp, GemmOp, MapOp>(op->getParentOp()) ||
-         !op->getParentOfType<WorkOp>();
+  if (isa<linalg::LinalgOp, GemmOp, MapOp>(op->getParentOp()))
+    return true;
+  for (; op; op = op->getParentOp())
+    if (isa<WorkOp>(op) ||
+        (isa<LoopLikeOpInterface>(op) && op->hasAttr(kInBoundsAttr)))
+      return false;
+  return true;
 }
 
 /// Erases what was built for a check that turned out to be needless.

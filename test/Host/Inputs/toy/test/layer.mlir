@@ -5,9 +5,9 @@
 // CHECK: module attributes {toy.version = 3 : i64}
 // CHECK: func.func @hot(%{{.*}} {toy.input} {{.*}} attributes {toy.hot}
 // CHECK: vector.fma {{.*}}"model.py":1:1
-// CHECK: } {toy.activation, toy.first, toy.second, toy.weights}
+// CHECK: } {in_bounds, toy.activation, toy.first, toy.second, toy.weights}
 // CHECK: "toy.probe"({{.*}}) {toy.label = "hidden"} {{.*}} loc("model.py":5:1)
-// CHECK: } {toy.scale, toy.shift}
+// CHECK: } {in_bounds, toy.scale, toy.shift}
 // CHECK: func.func @cold
 // CHECK-NEXT: linalg.matmul {toy.untouched} {{.*}} loc("model.py":8:1)
 
