@@ -50,9 +50,8 @@ if config.sanitizer_library:
     for name in "ASAN_OPTIONS", "UBSAN_OPTIONS":
         config.environment[name] += ":abort_on_error=1"
 if "valgrind" in lit_config.params:
-    config.substitutions.append(
-        (r"(?<![\w/-])(braid-opt|braid-run) ", r"valgrind -q --error-exitcode=99 \1 ")
-    )
+    for tool in "braid-opt", "braid-run":
+        config.substitutions.append((rf"{tool}\b", f"valgrind -q --error-exitcode=99 {tool}"))
 # For a program of others that loads a module of Braid's.
 preload = f"env LD_PRELOAD={config.sanitizer_library} LSAN_OPTIONS=detect_leaks=0"
 config.substitutions.append(("%preload", preload if config.sanitizer_library else ""))
