@@ -57,7 +57,7 @@ class StockLlvm(unittest.TestCase):
     def test_no_reduction_loses_its_tail(self):
         signs, lengths = {"maxnumf": 1, "minnumf": -1}, [5, 9, 11, 13, 15, 37, 67]
         text = "".join(extremum(name, length) for name in signs for length in lengths)
-        # Only when it saves size does this pipeline mask a tail, and not unroll the loop.
+        # -O3 unrolls a short loop, which the shorter pipeline leaves to the vectoriser.
         for level in "-O3", "-passes=function(sroa,instcombine,loop-rotate,loop-vectorize)":
             library = load(text, TARGETS[-1], level)
             for name, sign in signs.items():
