@@ -7,8 +7,8 @@
 #ifndef BRAID_LIB_CAPI_PROGRAM_H
 #define BRAID_LIB_CAPI_PROGRAM_H
 
-#include "braid/Conversion/Recipes.h"
 #include "braid/Execution/CodeGen.h"
+#include "braid/Transforms/Bufferize/Recipes.h"
 #include "llvm/Support/Error.h"
 
 #include <string>

@@ -23,6 +23,12 @@ bool braid::isDense(MemRefType type) {
           type.areTrailingDimsContiguous(type.getRank()));
 }
 
+Value braid::getViewedBuffer(Value view) {
+  while (auto op = view.getDefiningOp<ViewLikeOpInterface>())
+    view = op.getViewSource();
+  return view;
+}
+
 Value braid::allocateLike(OpBuilder &builder, MemRefType type, Value buffer) {
   Location loc = buffer.getLoc();
   SmallVector<Value> sizes;

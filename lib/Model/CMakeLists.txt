@@ -1,23 +1,23 @@
 # Plain structs and arithmetic: no IR, and so no precompiled MLIR headers.
 add_library(BraidModel STATIC
-  Block.cpp
-  Chain.cpp
-  Cost.cpp
-  DrawPlan.cpp
-  GpuCost.cpp
-  GpuTiling.cpp
-  Legality.cpp
-  Nest.cpp
-  NestOperands.cpp
-  NominalSizes.cpp
-  RegisterTile.cpp
-  SearchSpace.cpp
-  Solver.cpp
-  Traffic.cpp
+  Core/Block.cpp
+  Core/Chain.cpp
+  Core/Legality.cpp
+  Core/Nest.cpp
+  Core/NestOperands.cpp
+  Core/NominalSizes.cpp
+  Cpu/Cost.cpp
+  Cpu/DrawPlan.cpp
+  Cpu/RegisterTile.cpp
+  Cpu/SearchSpace.cpp
+  Cpu/Solver.cpp
+  Cpu/Traffic.cpp
+  Gpu/GpuCost.cpp
+  Gpu/GpuTiling.cpp
 )
 target_link_libraries(BraidModel PUBLIC Braid::Upstream)
 braid_install(BraidModel)
 
 # Clang warns about libstdc++ 12's own implementation of std::stable_sort.
-set_source_files_properties(SearchSpace.cpp Solver.cpp PROPERTIES
+set_source_files_properties(Cpu/SearchSpace.cpp Cpu/Solver.cpp PROPERTIES
   COMPILE_OPTIONS -Wno-deprecated-declarations)

@@ -9,7 +9,9 @@
 #include "braid/Conversion/Passes.h"
 #include "braid/Target/Gpu.h"
 #include "braid/Target/Passes.h"
+#include "braid/Transforms/Bufferize/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
+#include "braid/Transforms/Import/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Ragged/Passes.h"
 #include "braid/Transforms/Residual/Passes.h"
@@ -42,7 +44,7 @@ static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFuseRows());
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
-  pm.addPass(createBraidFormChains());
+  buildFormProductChainsPipeline(pm);
   BraidPlanOptions planning;
   planning.explain = options.explain;
   planning.tf32 = options.tf32;
@@ -68,6 +70,12 @@ static void addUkernelExpansion(OpPassManager &pm,
   pm.addPass(createBraidExpandUkernels({provider}));
 }
 
+void buildToRuntimePipeline(OpPassManager &pm, const std::string &prefix) {
+  pm.addPass(createBraidCreateEntries({prefix}));
+  pm.addPass(createBraidLowerAssertions());
+  pm.addPass(createBraidSplitBlocks());
+}
+
 /// From tensors to runtime calls around outlined work. Micro kernels are
 /// expanded after this, so that equal work ops cost one expansion.
 static void addBuffers(OpPassManager &pm, const PipelineOptions &options) {
@@ -75,11 +83,11 @@ static void addBuffers(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidOrderLoops());
   pm.addPass(memref::createExpandReallocPass());
   pm.addPass(createBraidBufferize());
-  pm.addPass(createBraidToRuntime({options.prefix}));
+  buildToRuntimePipeline(pm, options.prefix);
   pm.addPass(createBraidDefineArithmetic());
 }
 
-static void addLoweringToLlvm(OpPassManager &pm) {
+void buildToLlvmPipeline(OpPassManager &pm) {
   pm.addPass(createBraidLegalize());
   OpPassManager &functions = pm.nest<func::FuncOp>();
   functions.addPass(createConvertLinalgToLoopsPass());
@@ -108,7 +116,7 @@ void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidKernelsToPtx());
   pm.addPass(
       createBraidExpandUkernels({options.provider, /*intrinsics=*/true}));
-  addLoweringToLlvm(pm);
+  buildToLlvmPipeline(pm);
 }
 
 void buildGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
@@ -139,7 +147,7 @@ void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidLowerRagged({/*flatten=*/false}));
   addUkernelExpansion(pm, "linalg");
   addBuffers(pm, options);
-  addLoweringToLlvm(pm);
+  buildToLlvmPipeline(pm);
 }
 
 /// A host that runs a pipeline on some functions attaches the target itself.

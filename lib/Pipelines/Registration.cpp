@@ -9,7 +9,10 @@
 #include "braid/Pipelines/Pipelines.h"
 #include "braid/Target/Passes.h"
 #include "braid/TransformOps/Extension.h"
+#include "braid/Transforms/Bufferize/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
+#include "braid/Transforms/Graph/Passes.h"
+#include "braid/Transforms/Import/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Ragged/Passes.h"
 #include "braid/Transforms/Residual/Passes.h"
@@ -25,13 +28,24 @@ using namespace mlir;
 
 namespace braid {
 
+namespace {
+struct RuntimeOptions : PassPipelineOptions<RuntimeOptions> {
+  Option<std::string> prefix{
+      *this, "prefix", llvm::cl::init("braid_"),
+      llvm::cl::desc("What the names of the C entry points start with")};
+};
+} // namespace
+
 static void registerPasses() {
   registerBraidTargetPasses();
+  registerBraidImportPasses();
+  registerBraidGraphPasses();
   registerBraidFormingPasses();
   registerBraidPlanningPasses();
   registerBraidTilingPasses();
   registerBraidResidualPasses();
   registerBraidRaggedPasses();
+  registerBraidBufferizationPasses();
   registerBraidUkernelPasses();
   registerBraidConversionPasses();
 
@@ -47,6 +61,18 @@ static void registerPasses() {
       "braid-reference-pipeline",
       "Compiles a module to the unfused loops that braid-run --check runs",
       buildReferencePipeline);
+  PassPipelineRegistration<>("braid-form-chains",
+                             "Puts every op that computes in a chain",
+                             buildFormProductChainsPipeline);
+  PassPipelineRegistration<RuntimeOptions>(
+      "braid-to-runtime",
+      "Expresses entries, work ops, memory and assertions as runtime calls",
+      [](OpPassManager &pm, const RuntimeOptions &options) {
+        buildToRuntimePipeline(pm, options.prefix);
+      });
+  PassPipelineRegistration<>(
+      "braid-to-llvm", "Lowers upstream's ops on buffers to the LLVM dialect",
+      buildToLlvmPipeline);
   PassPipelineRegistration<>("braid-to-linalg",
                              "Replaces Braid's ops by linalg and loops",
                              buildToLinalgPipeline);

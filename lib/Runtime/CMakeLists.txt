@@ -1,20 +1,20 @@
 # Compiled libraries link this archive with the C library alone, so it may use
 # nothing of the C++ library or the sanitizers that is not in a header.
 add_library(BraidRuntime STATIC
-  Arena.cpp
-  BFloat.cpp
-  Call.cpp
-  Cores.cpp
-  Cpu.cpp
-  Driver.cpp
-  Frame.cpp
-  GpuCall.cpp
-  GpuCopy.cpp
-  GpuSession.cpp
-  Layout.cpp
-  Stack.cpp
-  Threads.cpp
-  Work.cpp
+  Cpu/Arena.cpp
+  Cpu/BFloat.cpp
+  Cpu/Call.cpp
+  Cpu/Cores.cpp
+  Cpu/Cpu.cpp
+  Cpu/Frame.cpp
+  Cpu/Layout.cpp
+  Cpu/Stack.cpp
+  Cpu/Threads.cpp
+  Cpu/Work.cpp
+  Gpu/Driver.cpp
+  Gpu/GpuCall.cpp
+  Gpu/GpuCopy.cpp
+  Gpu/GpuSession.cpp
 )
 target_compile_options(BraidRuntime PRIVATE
   -O2 -fno-strict-aliasing -fno-exceptions -fno-rtti -fno-sanitize=all -fvisibility=hidden -U_GLIBCXX_ASSERTIONS)
@@ -45,7 +45,8 @@ if(cross_library MATCHES "^/.*aarch64" AND NOT CMAKE_SYSTEM_PROCESSOR STREQUAL a
   get_target_property(options BraidRuntime COMPILE_OPTIONS)
   set(objects)
   foreach(source ${sources})
-    set(object ${CMAKE_CURRENT_BINARY_DIR}/${source}.aarch64.o)
+    cmake_path(GET source STEM name)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.aarch64.o)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d
       COMMAND ${cross} -std=c++17 -fPIC ${options} -I${PROJECT_SOURCE_DIR}/include
               -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}

@@ -34,8 +34,8 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
              << "'" << target << "' is no GPU; use 'sm_80' or 'sm_90a'";
     bool takesDefault = needsGpu && target == "host" && !getGpu(module);
     TargetDescription given;
-    if (failed(
-            attachGpu(module, takesDefault ? "sm_90a" : target.getValue())) ||
+    if (failed(attachGpu(module, takesDefault ? "sm_90a" : target.getValue(),
+                         everyKey)) ||
         failed(readTarget(module, given)))
       return failure();
     bool isGpu = getGpu(module).has_value();
@@ -61,7 +61,7 @@ struct AttachTarget : impl::BraidAttachTargetBase<AttachTarget> {
       described->machine.threads = threads;
     if (failed(readTarget(module, *described)))
       return failure();
-    writeTarget(module, *described);
+    writeTarget(module, *described, everyKey);
     return success();
   }
 };

@@ -10,6 +10,7 @@
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/DLTI/DLTI.h"
 #include "mlir/IR/Builders.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Target/TargetMachine.h"
@@ -54,13 +55,6 @@ static void forEachEntry(TargetDescription &target, Visitor visit) {
   visit("bf16_dot_products", machine.bf16DotProducts);
 }
 
-/// Whether the first release wrote no such key, so that a stored description
-/// is complete without it.
-static bool isOptional(StringRef key) {
-  return key == "load_latency" || key == "instructions_per_cycle" ||
-         key == "bf16_dot_products";
-}
-
 Attribute getTargetEntry(ModuleOp module, StringRef key) {
   return getEntry(module, kDevice, key);
 }
@@ -87,13 +81,25 @@ LogicalResult readTarget(ModuleOp module, TargetDescription &target) {
   return result;
 }
 
-void writeTarget(ModuleOp module, TargetDescription target) {
+void writeTarget(ModuleOp module, TargetDescription target, bool everyKey) {
   Builder builder(module);
+  // The name and the features together imply all other keys.
+  llvm::StringMap<Attribute> implied;
+  std::optional<TargetDescription> typical =
+      describeCpu(target.cpu, target.features);
+  if (typical && !everyKey) {
+    typical->features.clear();
+    forEachEntry(*typical, [&](StringRef key, auto &field) {
+      if (key != kVersionKey && key != "cpu" && key != "threads")
+        implied[key] = encode(builder, field);
+    });
+  }
   SmallVector<DataLayoutEntryInterface> entries(getEntries(module, kDevice));
   forEachEntry(target, [&](StringRef key, auto &field) {
-    if (!getTargetEntry(module, key))
-      entries.push_back(DataLayoutEntryAttr::get(builder.getStringAttr(key),
-                                                 encode(builder, field)));
+    Attribute value = encode(builder, field);
+    if (!getTargetEntry(module, key) && implied.lookup(key) != value)
+      entries.push_back(
+          DataLayoutEntryAttr::get(builder.getStringAttr(key), value));
   });
   setEntries(module, kDevice, entries);
 }
@@ -122,19 +128,21 @@ static FailureOr<TargetDescription> getTarget(Operation *op) {
       isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
   while (module && getEntries(module, kDevice).empty())
     module = module->getParentOfType<ModuleOp>();
-  TargetDescription target = getBlankTarget();
-  bool complete = module != nullptr;
-  forEachEntry(target, [&](StringRef key, auto &) {
-    complete = complete && (isOptional(key) || getTargetEntry(module, key));
-  });
-  if (!complete)
+  auto getText = [&](StringRef key) {
+    auto text = dyn_cast_if_present<StringAttr>(getTargetEntry(module, key));
+    return text ? text.getValue() : "";
+  };
+  std::optional<TargetDescription> target;
+  if (module && getTargetEntry(module, kVersionKey))
+    target = describeCpu(getText("cpu"), getText("features"));
+  if (!target)
     return emitError(op->getLoc())
            << "the module does not describe its target; run "
               "--braid-attach-target first";
-  if (failed(readTarget(module, target)))
+  if (failed(readTarget(module, *target)))
     return failure();
-  target.machine.isa = getIsa(target.triple, target.machine);
-  return target;
+  target->machine.isa = getIsa(target->triple, target->machine);
+  return std::move(*target);
 }
 
 FailureOr<std::string> getCpuName(Operation *op) {

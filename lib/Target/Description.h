@@ -54,8 +54,10 @@ mlir::Attribute getTargetEntry(mlir::ModuleOp module, llvm::StringRef key);
 llvm::LogicalResult readTarget(mlir::ModuleOp module,
                                TargetDescription &target);
 
-/// Adds the entries of `target` that `module` lacks.
-void writeTarget(mlir::ModuleOp module, TargetDescription target);
+/// Adds the entries of `target` that `module` lacks: its name, its threads, and
+/// `everyKey` or only those that differ from what the name implies.
+void writeTarget(mlir::ModuleOp module, TargetDescription target,
+                 bool everyKey);
 
 /// Removes the entries that `writeTarget` adds, if it has run.
 void eraseTarget(mlir::ModuleOp module);

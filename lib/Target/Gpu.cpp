@@ -71,7 +71,9 @@ std::optional<model::Gpu> getGpu(Operation *op) {
     module = module->getParentOfType<ModuleOp>();
   if (!module)
     return std::nullopt;
-  model::Gpu gpu;
+  auto chip = dyn_cast_or_null<StringAttr>(getEntry(module, kDevice, kChipKey));
+  model::Gpu gpu =
+      describeGpu(chip ? chip.getValue() : "").value_or(model::Gpu());
   int64_t version = 0;
   // Attaching has reported any entry that is not valid.
   forEachEntry(gpu, version, [&](StringRef key, auto &field) {
@@ -94,7 +96,7 @@ std::unique_ptr<llvm::TargetMachine> createGpuMachine(const model::Gpu &gpu) {
                                    llvm::TargetOptions(), std::nullopt));
 }
 
-LogicalResult attachGpu(ModuleOp module, StringRef name) {
+LogicalResult attachGpu(ModuleOp module, StringRef name, bool everyKey) {
   auto given =
       dyn_cast_or_null<StringAttr>(getEntry(module, kDevice, kChipKey));
   bool isOurs = getEntry(module, kDevice, kVersionKey) != nullptr;
@@ -117,10 +119,10 @@ LogicalResult attachGpu(ModuleOp module, StringRef name) {
   int64_t version = kTargetVersion;
   forEachEntry(*gpu, version, [&](StringRef key, auto &field) {
     Attribute value = getEntry(module, kDevice, key);
-    if (!value)
+    if (!value && (everyKey || key == kVersionKey || key == kChipKey))
       entries.push_back(DataLayoutEntryAttr::get(builder.getStringAttr(key),
                                                  encode(builder, field)));
-    else if (const char *expected = decode(value, field))
+    else if (const char *expected = value ? decode(value, field) : nullptr)
       result = emitError(module.getLoc())
                << "the GPU's '" << key << "' must be " << expected;
   });

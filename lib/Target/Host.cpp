@@ -8,6 +8,8 @@
 
 #include "braid/Runtime/Runtime.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/TargetParser/Host.h"
@@ -52,17 +54,36 @@ static void detectCaches(model::Machine &machine) {
   }
 }
 
-std::optional<TargetDescription> describeHost() {
+/// The features in which this machine differs from the typical `cpu`.
+static std::string listOwnFeatures(StringRef cpu) {
   SmallVector<std::string> features;
   for (const auto &feature : sys::getHostCPUFeatures())
     features.push_back((feature.getValue() ? "+" : "-") +
                        feature.getKey().str());
   sort(features);
 
+  Triple triple(sys::getProcessTriple());
+  const Target *backend = findBackend(triple.str());
+  if (!backend)
+    return "";
+  std::unique_ptr<MCSubtargetInfo> typical(
+      backend->createMCSubtargetInfo(triple, cpu, ""));
+  std::unique_ptr<MCSubtargetInfo> own(
+      backend->createMCSubtargetInfo(triple, cpu, join(features, ",")));
+  features.clear();
+  for (const SubtargetFeatureKV &feature : own->getAllProcessorFeatures())
+    if (bool has = own->hasFeature(feature.Value);
+        has != typical->hasFeature(feature.Value))
+      features.push_back((has ? "+" : "-") + std::string(feature.Key));
+  return join(features, ",");
+}
+
+std::optional<TargetDescription> describeHost() {
   StringRef cpu = sys::getHostCPUName();
   if (cpu == "generic")
     cpu = Triple(sys::getProcessTriple()).isX86() ? "x86-64" : "cortex-a53";
-  std::optional<TargetDescription> host = describeCpu(cpu, join(features, ","));
+  std::optional<TargetDescription> host =
+      describeCpu(cpu, listOwnFeatures(cpu));
   if (!host)
     return std::nullopt;
   host->triple = sys::getProcessTriple();

@@ -7,6 +7,7 @@
 #include "Description.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Config/Targets.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -149,8 +150,8 @@ static model::Machine describeMachine(const MCSubtargetInfo &subtarget) {
   return machine;
 }
 
-std::optional<TargetDescription> describeCpu(StringRef cpu,
-                                             StringRef features) {
+static std::optional<TargetDescription> askLlvm(StringRef cpu,
+                                                StringRef features) {
   for (StringRef name :
        {"x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"}) {
     const Target *backend = findBackend(name);
@@ -170,6 +171,18 @@ std::optional<TargetDescription> describeCpu(StringRef cpu,
                              describeMachine(*subtarget)};
   }
   return std::nullopt;
+}
+
+std::optional<TargetDescription> describeCpu(StringRef cpu,
+                                             StringRef features) {
+  // Each pass asks for each op, and LLVM's tables are slow to set up.
+  static std::mutex mutex;
+  static StringMap<std::optional<TargetDescription>> known;
+  std::lock_guard lock(mutex);
+  auto [entry, fresh] = known.try_emplace((cpu + " " + features).str());
+  if (fresh)
+    entry->second = askLlvm(cpu, features);
+  return entry->second;
 }
 
 } // namespace braid

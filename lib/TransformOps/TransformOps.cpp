@@ -94,7 +94,7 @@ Outcome braid::transform::FormChainsOp::apply(TransformRewriter &,
   SmallVector<Operation *> chains;
   for (Operation *target : targets) {
     PassManager pm(target->getName());
-    pm.addPass(createBraidFormChains());
+    buildFormProductChainsPipeline(pm);
     if (failed(pm.run(target)))
       return Outcome::definiteFailure();
     target->walk([&](ChainOp chain) { chains.push_back(chain); });

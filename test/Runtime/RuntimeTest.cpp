@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "braid/Runtime/Runtime.h"
-#include "../../lib/Runtime/Arena.h"
+#include "../../lib/Runtime/Cpu/Arena.h"
 
 #include <filesystem>
 #include <fstream>

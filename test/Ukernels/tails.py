@@ -50,7 +50,7 @@ IN_PLACE = "products = [<lanes = n, rows = m>]"
 
 
 def lanes_of(target):
-    text = run_tool("braid-opt", "/dev/null", f"--braid-attach-target=target={target}")
+    text = run_tool("braid-opt", "/dev/null", f"--braid-attach-target=target={target} every-key")
     return int(text.split('"vector_bytes" = ')[1].split()[0]) // 4
 
 

@@ -9,68 +9,6 @@
 
 include "mlir/Pass/PassBase.td"
 
-def BraidPrepare : Pass<"braid-prepare", "::mlir::ModuleOp"> {
-  let summary = "Brings a frontend's module to plain linalg";
-  let description = [{
-    Lowers TOSA with upstream's passes, inlines calls, turns immutable
-    `ml_program` globals into constants, and drops the private symbols that are
-    left unused. Gathers, scatters, Winograd's transforms and the other tensor
-    ops that upstream cannot bufferise become generics and loops. It refuses a
-    tensor or buffer whose static size no machine could address.
-  }];
-}
-
-def BraidCheckSizes : Pass<"braid-check-sizes"> {
-  let summary = "Asserts that sizes, indices and divisors are valid";
-  let description = [{
-    Upstream leaves an op undefined if its operands' sizes disagree, if an index
-    or a slice lies outside its operand, or if it divides an integer by zero.
-    This pass proves that none of these happens, or else puts a `cf.assert`
-    before the op. An index that moves by a fixed stride is checked once, before
-    its loops. The checks read the sizes of the function's arguments, so they add
-    no use of an intermediate.
-  }];
-  let dependentDialects = [
-    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
-    "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
-    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
-    "::mlir::tensor::TensorDialect", "::mlir::vector::VectorDialect"
-  ];
-}
-
-def BraidRaiseContractions : Pass<"braid-raise-contractions"> {
-  let summary = "Puts contractions on memrefs in reach of the planner";
-  let description = [{
-    A float contraction or convolution on memrefs becomes the same op on
-    tensors, whose result is copied to its destination.
-  }];
-  let dependentDialects = [
-    "::mlir::bufferization::BufferizationDialect",
-    "::mlir::tensor::TensorDialect"
-  ];
-}
-
-def BraidDecompose : Pass<"braid-decompose"> {
-  let summary = "Replaces chains and composite ops by plain linalg";
-  let description = [{
-    Inlines chains, and decomposes `braid.softmax`, `linalg.softmax`,
-    `linalg.pack` and `linalg.unpack`, which upstream's lowering to loops skips.
-  }];
-  let dependentDialects = [
-    "::mlir::bufferization::BufferizationDialect",
-    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
-    "::mlir::scf::SCFDialect"
-  ];
-}
-
-def BraidWidenAccumulators : Pass<"braid-widen-accumulators"> {
-  let summary = "Makes f16 and bf16 reductions accumulate in f32";
-  let dependentDialects = [
-    "::mlir::bufferization::BufferizationDialect",
-    "::mlir::linalg::LinalgDialect"
-  ];
-}
-
 def BraidOrderLoops : Pass<"braid-order-loops"> {
   let summary = "Gives each linalg reduction a contiguous innermost loop";
   let description = [{
@@ -103,34 +41,13 @@ def BraidMarkEntries : Pass<"braid-mark-entries", "::mlir::ModuleOp"> {
   ];
 }
 
-def BraidHoistConstants : Pass<"braid-hoist-constants", "::mlir::ModuleOp"> {
-  let summary = "Moves constant work ops to a function that runs once";
-  let dependentDialects = [
-    "::mlir::bufferization::BufferizationDialect", "::mlir::func::FuncDialect",
-    "::mlir::memref::MemRefDialect"
-  ];
-}
-
-def BraidBufferize : Pass<"braid-bufferize", "::mlir::ModuleOp"> {
-  let summary = "One-shot bufferisation, with short-lived dense buffers";
-  let description = [{
-    Gives each use of an empty or filled tensor a buffer of its own, and frees
-    each buffer after its last use.
-  }];
-  let dependentDialects = [
-    "::mlir::bufferization::BufferizationDialect",
-    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"
-  ];
-}
-
-def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
+def BraidCreateEntries : Pass<"braid-create-entries", "::mlir::ModuleOp"> {
   let summary = "Expresses entries, work ops and memory as runtime calls";
   let description = [{
     Each public function `f` becomes the C functions `braid_f` and
     `braid_f_sizes`, and the constant `braid_f_abi`. One with few operands, all
     of static size, also gets `braid_f_unchecked`. Work ops are outlined, equal
-    ones to one function. Allocations draw on the call's scratch, and a failed
-    `cf.assert` becomes the call's status.
+    ones to one function. Allocations draw on the call's scratch.
   }];
   let options = [
     Option<"prefix", "prefix", "std::string", "\"braid_\"",
@@ -140,6 +57,28 @@ def BraidToRuntime : Pass<"braid-to-runtime", "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
     "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect"
+  ];
+}
+
+def BraidLowerAssertions : Pass<"braid-lower-assertions", "::mlir::ModuleOp"> {
+  let summary = "Makes a failed assertion the status of the call";
+  let description = [{
+    The message gains the assertion's location, and the sizes that it compared.
+  }];
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+def BraidSplitBlocks : Pass<"braid-split-blocks", "::mlir::ModuleOp"> {
+  let summary = "Cuts very long blocks into functions, for LLVM's sake";
+  let description = [{
+    LLVM's time and memory grow with the square of a function's length. This
+    pass also hides all symbols but the entry points from the linker.
+  }];
+  let dependentDialects = [
+    "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect"
   ];
 }
 
@@ -158,7 +97,7 @@ def BraidDefineArithmetic : Pass<"braid-define-arithmetic"> {
 def BraidKernelsToPtx : Pass<"braid-kernels-to-ptx", "::mlir::ModuleOp"> {
   let summary = "Compiles a GPU's kernels, and embeds them in the host's code";
   let description = [{
-    For a GPU, `braid-to-runtime` leaves the kernels in the nested module
+    For a GPU, `braid-create-entries` leaves the kernels in the nested module
     `@braid.kernels`, in the nvvm dialect. This replaces that module by its PTX.
     It expands math functions itself, so no part of the CUDA toolkit is needed.
   }];

@@ -17,6 +17,9 @@ namespace braid {
 /// layout of dynamic shape, so being castable proves nothing.
 bool isDense(mlir::MemRefType type);
 
+/// The buffer that `view` is a part, reshape or cast of.
+mlir::Value getViewedBuffer(mlir::Value view);
+
 /// A new dense buffer of `type`, with the sizes of `buffer`.
 mlir::Value allocateLike(mlir::OpBuilder &builder, mlir::MemRefType type,
                          mlir::Value buffer);

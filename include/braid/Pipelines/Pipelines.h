@@ -53,6 +53,13 @@ void buildCpuPipeline(mlir::OpPassManager &pm, const PipelineOptions &options);
 void buildPlanningPipeline(mlir::OpPassManager &pm,
                            const PipelineOptions &options);
 
+/// From buffers and work ops to calls of the runtime, behind C entry points
+/// whose names start with `prefix`.
+void buildToRuntimePipeline(mlir::OpPassManager &pm, const std::string &prefix);
+
+/// From upstream's dialects on buffers to the LLVM dialect.
+void buildToLlvmPipeline(mlir::OpPassManager &pm);
+
 /// As the CPU pipeline, but without forming, planning, tiling or vector code:
 /// each op becomes a plain loop nest on one thread, with narrow accumulators
 /// widened to f32.

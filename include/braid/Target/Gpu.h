@@ -30,7 +30,8 @@ std::unique_ptr<llvm::TargetMachine> createGpuMachine(const model::Gpu &gpu);
 
 /// Completes the GPU of `module` from `name`, or if that is no GPU's, from the
 /// chip that the module names, if any.
-llvm::LogicalResult attachGpu(mlir::ModuleOp module, llvm::StringRef name);
+llvm::LogicalResult attachGpu(mlir::ModuleOp module, llvm::StringRef name,
+                              bool everyKey);
 
 /// Removes what `attachGpu` wrote.
 void detachGpu(mlir::ModuleOp module);

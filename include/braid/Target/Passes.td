@@ -12,11 +12,11 @@ include "mlir/Pass/PassBase.td"
 def BraidAttachTarget : Pass<"braid-attach-target", "::mlir::ModuleOp"> {
   let summary = "Describes the target in the module's DLTI attributes";
   let description = [{
-    Completes the `"CPU"` device of `dlti.target_system_spec`: LLVM's triple,
-    CPU and features, the vector registers, issue rates, caches and threads.
-    Entries that the module already has are kept. Only `target=host` reads the
-    machine that the pass runs on. The name of a GPU also adds a `"GPU"` device,
-    for which all later passes then compile.
+    Writes the `"CPU"` device of `dlti.target_system_spec`: LLVM's name for the
+    CPU, the threads, and whatever differs from the typical machine of that
+    name. Entries that the module already has are kept. Only `target=host` reads
+    the machine that the pass runs on. The name of a GPU also adds a `"GPU"`
+    device, for which all later passes then compile.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"host\"",
@@ -25,7 +25,9 @@ def BraidAttachTarget : Pass<"braid-attach-target", "::mlir::ModuleOp"> {
     Option<"threads", "threads", "unsigned", "0",
            "The threads to plan for; 0 means the target's own number">,
     Option<"needsGpu", "gpu", "bool", "false",
-           "Refuse a CPU, and take sm_90a if no GPU is named">
+           "Refuse a CPU, and take sm_90a if no GPU is named">,
+    Option<"everyKey", "every-key", "bool", "false",
+           "Also write the entries that the name implies">
   ];
   let dependentDialects = ["::mlir::DLTIDialect"];
 }

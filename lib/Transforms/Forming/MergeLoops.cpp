@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Steps.h"
+#include "braid/Transforms/Import/Editing.h"
 
 #include "braid/Transforms/Forming/Passes.h"
 
@@ -13,7 +13,7 @@
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::forming;
+using namespace braid::generics;
 using linalg::GenericOp;
 
 namespace {

@@ -49,7 +49,7 @@ static void hoistPreparations(RewriterBase &rewriter, ChainOp chain) {
   Block *body = chain.getBody();
   DenseSet<Operation *> computed, wanted;
   for (Operation &op : body->without_terminator())
-    if (isContraction(&op) ||
+    if (isProductStage(&op) ||
         llvm::is_contained(op.getUsers(), body->getTerminator()) ||
         llvm::any_of(op.getOperands(), [&](Value x) {
           return computed.contains(x.getDefiningOp());
@@ -58,12 +58,12 @@ static void hoistPreparations(RewriterBase &rewriter, ChainOp chain) {
   for (Operation &op : llvm::reverse(body->without_terminator()))
     if (!computed.contains(&op) &&
         llvm::any_of(op.getUsers(), [&](Operation *user) {
-          return isContraction(user) || wanted.contains(user);
+          return isProductStage(user) || wanted.contains(user);
         }))
       wanted.insert(&op);
   for (Operation &op : llvm::make_early_inc_range(body->without_terminator()))
-    if (wanted.contains(&op) &&
-        !(isa<tensor::PadOp>(op) && llvm::all_of(op.getUsers(), isContraction)))
+    if (wanted.contains(&op) && !(isa<tensor::PadOp>(op) &&
+                                  llvm::all_of(op.getUsers(), isProductStage)))
       rewriter.moveOpBefore(&op, chain);
 }
 

@@ -79,7 +79,7 @@ void Partitioner::formGroups() {
   // A stage follows the latest group that it reads, if it reads that one's end.
   // Padding belongs to the access of the contraction after it.
   for (Operation &op : chain.getBody()->without_terminator()) {
-    if (isContraction(&op)) {
+    if (isProductStage(&op)) {
       groupOf[&op] = groups.size();
       groups.push_back({&op, {&op}});
       continue;

@@ -13,7 +13,7 @@
 using namespace mlir;
 using namespace braid;
 
-bool braid::isContraction(Operation *op) {
+bool braid::isProductStage(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   return generic && generic.getNumReductionLoops() > 0;
 }
@@ -50,7 +50,7 @@ static SmallVector<Value> resultsOf(ArrayRef<Operation *> stages) {
 
 /// The location of the last contraction, which is what a user looks for.
 static Location locate(ArrayRef<Operation *> stages) {
-  auto last = llvm::find_if(llvm::reverse(stages), isContraction);
+  auto last = llvm::find_if(llvm::reverse(stages), isProductStage);
   return (last == stages.rend() ? stages.back() : *last)->getLoc();
 }
 
@@ -75,7 +75,7 @@ SmallVector<ChainOp> braid::splitChain(RewriterBase &rewriter, ChainOp chain,
   if (ArrayAttr lists = chain.getLoopsAttr())
     for (auto [product, list] : llvm::zip(
              llvm::make_filter_range(llvm::make_pointer_range(*chain.getBody()),
-                                     isContraction),
+                                     isProductStage),
              lists))
       names[product] = list;
   DictionaryAttr foreign = chain->getDiscardableAttrDictionary();

@@ -14,7 +14,7 @@ namespace braid {
 /// Some of a chain's ops, in their order.
 using Stages = llvm::SmallVector<mlir::Operation *>;
 
-bool isContraction(mlir::Operation *op);
+bool isProductStage(mlir::Operation *op);
 
 /// Whether `stages` can become a chain that stands where the last of them does.
 bool canSplitOff(llvm::ArrayRef<mlir::Operation *> stages);

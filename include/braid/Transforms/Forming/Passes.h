@@ -17,6 +17,9 @@ namespace braid {
 #define GEN_PASS_REGISTRATION
 #include "braid/Transforms/Forming/Passes.h.inc"
 
+/// Adds the passes that put contractions, and their neighbours, in chains.
+void buildFormProductChainsPipeline(mlir::OpPassManager &pm);
+
 /// Merges the loops of `chain` that index every tensor side by side, such as
 /// the height and width of a 1x1 convolution, so that a micro kernel sees one
 /// long loop. The op stays, with its operands and results reshaped outside it.

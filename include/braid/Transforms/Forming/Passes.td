@@ -9,17 +9,12 @@
 
 include "mlir/Pass/PassBase.td"
 
-def BraidFormChains : Pass<"braid-form-chains"> {
+def BraidGroupProducts : Pass<"braid-group-products"> {
   let summary = "Wraps contractions and what lies between them in chains";
   let description = [{
-    Brings the linalg ops on tensors into one spelling: transposes, broadcasts
-    and head repeats fold into indexing maps, reshapes split loops, each softmax
-    becomes `braid.softmax`, and neighbouring pointwise ops are fused. It then
-    wraps the contractions in chains that are as long as they can be; where to
-    cut them is for `braid-plan` to decide.
-
-    A contraction that no chain can hold is left as it is, with a remark that
-    says why. A function with nothing to put in a chain is not canonicalised.
+    The chains are as long as they can be; where to cut them is for `braid-plan`
+    to decide. A contraction that no chain can hold is left as it is, with a
+    remark that says why.
   }];
   let dependentDialects = [
     "::braid::BraidDialect", "::mlir::affine::AffineDialect",

@@ -1,0 +1,27 @@
+//===- Passes.h - From tensors to buffers -----------------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_TRANSFORMS_BUFFERIZE_PASSES_H
+#define BRAID_TRANSFORMS_BUFFERIZE_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace mlir {
+class ModuleOp;
+} // namespace mlir
+
+namespace braid {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "braid/Transforms/Bufferize/Passes.h.inc"
+
+/// The function that holds a module's work on constants.
+constexpr llvm::StringLiteral kInitializerName = "braid.initialize";
+
+} // namespace braid
+
+#endif // BRAID_TRANSFORMS_BUFFERIZE_PASSES_H

@@ -1,0 +1,550 @@
+//===- Traffic.cpp - Data movement at every cache level -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Traffic.h"
+
+#include "../Core/Block.h"
+#include "braid/Model/RegisterTile.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <cmath>
+#include <numeric>
+
+using namespace braid::model;
+
+namespace {
+/// Addresses agree with their cache set only within a page, which may be a huge
+/// one for large arrays.
+constexpr int64_t kPageBytes = 2 << 20;
+/// Beyond the first cache, small pages land in the sets at random, so the few
+/// that crowded rows share overflow this much sooner.
+constexpr double kScatteredCrowding = 2;
+/// The lines of a run that are waited for before a prefetcher has caught up.
+constexpr double kLinesBeforePrefetch = 4;
+/// Such a line takes this many times as long from main memory as one of a run.
+constexpr double kLateFromMemory = 4;
+/// The first cache's prefetcher follows runs that lie closer than this.
+constexpr int64_t kLongestPitch = 2048;
+/// The runs that a prefetcher can follow at once.
+constexpr double kStreams = 8;
+/// The share of a transfer that is waited for, in a product that has arithmetic
+/// to do meanwhile and in any other step.
+constexpr double kExposedInProduct = 0.15;
+constexpr double kExposedElsewhere = 0.7;
+/// The same in dot products of many rows, each of whose loads takes new bytes
+/// and has few FMAs behind it.
+constexpr double kExposedInDots = 0.5;
+/// The time of a transfer that is asked for a block ahead, against one that is
+/// left to the hardware's prefetcher.
+constexpr double kFetchedAhead = 0.7;
+
+/// The cache lines that a view covers.
+struct Footprint {
+  double bytes;
+  /// The length of each contiguous piece.
+  double runBytes;
+  /// The power of two, up to a page, that the pieces are apart by a multiple
+  /// of.
+  double period;
+  /// The bytes that are read in a row before a prefetcher loses track.
+  double streamBytes;
+  /// The distance between neighbouring pieces.
+  int64_t pitch;
+};
+
+/// What a part of the nest does with one buffer.
+struct Use {
+  const View *view;
+  Footprint footprint;
+  /// Bytes of any buffer that are touched before a line's first use here, and
+  /// after its last.
+  double head = 0, tail = 0;
+  bool written = false;
+  /// The share of its transfers that the first step to use it waits for.
+  double exposed = kExposedElsewhere;
+  /// Whether a product reads it in one pass and fetches it a block ahead.
+  bool fetchedAhead = false;
+  /// The caches whose misses are asked for in time, however short the runs.
+  unsigned promptLevels = 0;
+  /// Whether a scratch buffer is moved here, so that the loops outside come
+  /// back to the same bytes.
+  bool placed = false;
+  /// Reuses within the part that miss; first uses are left to the parts around.
+  PerLevel filled = {}, writtenBack = {};
+  double stallCycles = 0;
+  /// The part of those for which main memory stands idle.
+  double idleCycles = 0;
+
+  void addMisses(const Use &other) {
+    for (unsigned level = 0; level < kMaxLevels; ++level) {
+      filled[level] += other.filled[level];
+      writtenBack[level] += other.writtenBack[level];
+    }
+    stallCycles += other.stallCycles;
+    idleCycles += other.idleCycles;
+  }
+  void repeatMisses(double times) {
+    for (unsigned level = 0; level < kMaxLevels; ++level) {
+      filled[level] *= times;
+      writtenBack[level] *= times;
+    }
+    stallCycles *= times;
+    idleCycles *= times;
+  }
+};
+
+struct Part {
+  llvm::SmallVector<Use, 8> uses;
+  double bytes = 0;
+};
+
+class TrafficModel {
+public:
+  TrafficModel(const Chain &chain, const Schedule &schedule, const Nest &nest,
+               int64_t workers, const Machine &machine);
+  PhaseTraffic run(const Phase &phase) const;
+
+private:
+  Footprint footprint(const View &view, const Block &block) const;
+  bool moves(LoopId loop, const Index &index) const;
+  bool moves(LoopId loop, const View &view) const;
+  double lost(const Use &use, const Cache &cache, double distance,
+              llvm::ArrayRef<Use> neighbours, double scatter) const;
+  void charge(Use &use, double bytes, double distance,
+              llvm::ArrayRef<Use> neighbours = {},
+              unsigned coldLevels = 0) const;
+  void repeat(Part &part, Tile tile, const Block &block) const;
+  bool coincide(const View &a, const View &b, const Block &block) const;
+  void append(Part &sequence, const Part &next, const Block &block) const;
+  Part leaf(const Step &step, const Block &block) const;
+  Part product(const Step &step, const Block &block) const;
+  Part sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
+                int64_t trips) const;
+
+  const Chain &chain;
+  const Schedule &schedule;
+  const Nest &nest;
+  const Machine &machine;
+  int64_t workers;
+  unsigned levels;
+  llvm::SmallVector<llvm::SmallVector<int64_t, 4>, 16> sizes;
+  /// What a byte costs for missing each level, beyond missing the one above.
+  PerLevel cyclesPerByte = {};
+};
+
+} // namespace
+
+TrafficModel::TrafficModel(const Chain &chain, const Schedule &schedule,
+                           const Nest &nest, int64_t workers,
+                           const Machine &machine)
+    : chain(chain), schedule(schedule), nest(nest), machine(machine),
+      workers(workers),
+      levels(std::min<unsigned>(machine.caches.size(), kMaxLevels)) {
+  for (const Buffer &buffer : nest.buffers)
+    sizes.push_back(allocatedSizes(chain, buffer));
+  double above = 0;
+  for (unsigned level = 0; level < levels; ++level) {
+    double rate = level + 1 < levels ? machine.caches[level + 1].bytesPerCycle
+                                     : machine.memoryBytesPerCycle;
+    cyclesPerByte[level] = std::max(0.0, 1 / rate - above);
+    above += cyclesPerByte[level];
+  }
+}
+
+Footprint TrafficModel::footprint(const View &view, const Block &block) const {
+  const Buffer &buffer = nest.buffers[view.buffer];
+  llvm::ArrayRef<int64_t> shape = sizes[view.buffer];
+  int64_t line = machine.lineBytes;
+  int64_t run = buffer.elementBytes, stride = run;
+  // What the starts of all runs are multiples of, within a page.
+  int64_t period = kPageBytes, pitch = 0;
+  double runs = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    const Index &index = view.indices[dim];
+    int64_t span = std::min(block.span(index), shape[dim]);
+    int64_t count = std::min(block.count(index), span);
+    if (runs == 1 && run == stride && (count == span || stride < line)) {
+      run *= span;
+    } else if (count > 1) {
+      pitch = pitch ? pitch : stride;
+      runs *= count;
+      period = std::min(period, stride & -stride);
+    }
+    stride *= shape[dim];
+  }
+  // Tiles start a run apart, so on average they straddle lines like this.
+  double runBytes = run + line - std::gcd(std::gcd(run, period), line);
+  double bytes = std::min<double>(runs * runBytes, stride + line);
+  if (buffer.slabs)
+    bytes *= ceilDiv(block.extent(buffer.slabs->loop), buffer.slabs->size);
+  return {bytes, runBytes, runs > 1 ? period : runBytes, runBytes, pitch};
+}
+
+bool TrafficModel::moves(LoopId loop, const Index &index) const {
+  return llvm::any_of(index.terms, [&](Index::Term term) {
+    const std::optional<Index> &window = chain.loops[term.loop].window;
+    return term.loop == loop || (window && moves(loop, *window));
+  });
+}
+
+bool TrafficModel::moves(LoopId loop, const View &view) const {
+  const std::optional<Tile> &slabs = nest.buffers[view.buffer].slabs;
+  return (slabs && slabs->loop == loop) ||
+         llvm::any_of(view.indices,
+                      [&](const Index &index) { return moves(loop, index); });
+}
+
+/// The share of a cache's sets that `footprint` can reach. Rows a power of two
+/// apart crowd into a few.
+static double reach(const Footprint &footprint, const Cache &cache) {
+  double period =
+      std::min(footprint.period, static_cast<double>(cache.bytes) / cache.ways);
+  return std::min(1.0, footprint.runBytes / period);
+}
+
+/// The share of `use` that `cache` has lost after `distance` bytes were
+/// touched, those of `neighbours` among them. `scatter` scales its own
+/// crowding.
+double TrafficModel::lost(const Use &use, const Cache &cache, double distance,
+                          llvm::ArrayRef<Use> neighbours,
+                          double scatter) const {
+  double capacity = static_cast<double>(cache.bytes) /
+                    (cache.shared ? std::max(workers, kLeastSharers) : 1);
+  // A neighbour that overflows its few sets leaves the others alone.
+  double spared = 1;
+  for (const Use &other : neighbours) {
+    double share = reach(other.footprint, cache);
+    if (&other == &use || share == 1 ||
+        other.footprint.bytes < share * capacity)
+      continue;
+    spared *= 1 - share;
+    distance = std::max(0.0, distance - other.footprint.bytes);
+  }
+  double crowding = std::min(use.footprint.bytes, distance) *
+                    (1 / reach(use.footprint, cache) - 1) * scatter;
+  // Sets fill unevenly, so misses begin early and a few lines survive late.
+  double excess = ((distance + crowding) / capacity - 1) * cache.ways;
+  return 1 - spared * (1 - std::clamp((excess + 1) / 3, 0.0, 1.0));
+}
+
+/// Counts `bytes` that are used again after `distance` others were touched, and
+/// that the first `coldLevels` caches lack in any case.
+void TrafficModel::charge(Use &use, double bytes, double distance,
+                          llvm::ArrayRef<Use> neighbours,
+                          unsigned coldLevels) const {
+  const Footprint &own = use.footprint;
+  double late =
+      std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.streamBytes);
+  // Traffic is counted for contiguous memory, and time for scattered pages.
+  double missed = 1, awaited = 1;
+  for (unsigned level = 0; level < levels; ++level) {
+    const Cache &cache = machine.caches[level];
+    if (level >= coldLevels) {
+      double share = lost(use, cache, distance, neighbours, 1);
+      missed = std::min(missed, share);
+      if (level && reach(own, cache) < 1)
+        share = lost(use, cache, distance, neighbours, kScatteredCrowding);
+      awaited = std::min(awaited, share);
+      if (awaited <= 0)
+        return;
+    }
+    use.filled[level] += bytes * missed;
+    if (use.written)
+      use.writtenBack[level] += bytes * missed;
+    if (level && use.fetchedAhead)
+      continue;
+    bool followed =
+        level < use.promptLevels || (level == 0 && own.pitch < kLongestPitch);
+    double cycles = bytes * awaited * cyclesPerByte[level];
+    double waits = followed ? 0 : cycles * late;
+    // Nothing depends on the first write of a line, so many wait together.
+    if (level + 1 == levels && !(coldLevels && use.written))
+      use.idleCycles += waits *= kLateFromMemory;
+    use.stallCycles += cycles * use.exposed + waits;
+  }
+}
+
+/// Turns `part`, a full tile's body, into the loop that covers `block` with it.
+void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
+  int64_t extent = block.extent(tile.loop);
+  if (extent <= tile.size)
+    return;
+  llvm::SmallVector<Footprint, 8> wholes;
+  for (Use &use : part.uses) {
+    bool moved = moves(tile.loop, *use.view);
+    // A short last tile has fewer misses within it, but still reads all of
+    // what the loop does not move.
+    double work = static_cast<double>(extent) / tile.size;
+    double trips = moved ? work : std::ceil(work);
+    Footprint whole =
+        moved && !use.placed ? footprint(*use.view, block) : use.footprint;
+    use.repeatMisses(work);
+    if (double again = use.footprint.bytes * trips - whole.bytes; again > 0)
+      charge(use, again, std::min(use.head + use.tail, part.bytes), part.uses);
+    wholes.push_back(whole);
+  }
+  double total = 0;
+  llvm::SmallVector<bool, 16> grows;
+  for (auto [use, whole] : llvm::zip_equal(part.uses, wholes)) {
+    grows.push_back(whole.bytes > use.footprint.bytes);
+    if (grows.back()) {
+      // A prefetcher follows the runs in the order in which they are read.
+      if (use.footprint.bytes > kStreams * use.footprint.streamBytes) {
+        whole.streamBytes = use.footprint.streamBytes;
+        whole.pitch = use.footprint.pitch;
+      }
+      use.footprint = whole;
+    }
+    total += use.footprint.bytes;
+  }
+  for (auto [use, grown] : llvm::zip(part.uses, grows)) {
+    if (grown) {
+      use.head += (total - part.bytes) / 2;
+      use.tail += (total - part.bytes) / 2;
+    }
+  }
+  part.bytes = total;
+}
+
+/// Whether two views cover the same part of the same buffer, as the input of
+/// two sibling products does although each has its own loops.
+bool TrafficModel::coincide(const View &a, const View &b,
+                            const Block &block) const {
+  if (a.buffer != b.buffer)
+    return false;
+  if (nest.buffers[a.buffer].kind != Buffer::Kind::External)
+    return true;
+  for (auto [one, other, size] :
+       llvm::zip(a.indices, b.indices, sizes[a.buffer]))
+    if (!(one == other) && std::min(block.span(one), block.span(other)) < size)
+      return false;
+  return true;
+}
+
+void TrafficModel::append(Part &sequence, const Part &next,
+                          const Block &block) const {
+  auto find = [&](const Use &use) {
+    return llvm::find_if(sequence.uses, [&](const Use &old) {
+      return coincide(*old.view, *use.view, block);
+    });
+  };
+  double total = sequence.bytes;
+  for (const Use &use : next.uses) {
+    Use *old = find(use);
+    double known = old == sequence.uses.end() ? 0 : old->footprint.bytes;
+    total += std::max(0.0, use.footprint.bytes - known);
+  }
+  for (Use &old : sequence.uses)
+    old.tail += next.bytes;
+  for (Use use : next.uses) {
+    Use *old = find(use);
+    if (old == sequence.uses.end()) {
+      use.head = std::min(use.head + sequence.bytes, total);
+      sequence.uses.push_back(use);
+      continue;
+    }
+    charge(use, std::min(old->footprint.bytes, use.footprint.bytes),
+           std::clamp(old->tail - next.bytes + use.head, 0.0, total));
+    old->addMisses(use);
+    old->tail = use.tail;
+    old->written |= use.written;
+    old->placed |= use.placed;
+    if (use.footprint.bytes > old->footprint.bytes) {
+      old->footprint = use.footprint;
+      old->view = use.view;
+    }
+  }
+  for (Use &use : sequence.uses)
+    use.tail = std::min(use.tail, total);
+  sequence.bytes = total;
+}
+
+Part TrafficModel::leaf(const Step &step, const Block &block) const {
+  Part part;
+  auto add = [&](const View &view, bool written) {
+    Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
+    use.written = written;
+    use.fetchedAhead = step.streamed && &view == &step.inputs[*step.streamed] &&
+                       !step.streamsRows &&
+                       nest.buffers[view.buffer].kind == Buffer::Kind::External;
+    part.bytes += use.footprint.bytes;
+  };
+  for (const View &input : step.inputs)
+    if (input.buffer != step.output.buffer)
+      add(input, false);
+  add(step.output, true);
+  for (Use &use : part.uses)
+    use.head = use.tail = part.bytes / 2;
+  return part;
+}
+
+/// A product is itself a nest: other parallel loops, panels of vectors, then
+/// register tiles, each of which runs all the reductions.
+Part TrafficModel::product(const Step &step, const Block &block) const {
+  ProductShape shape(chain, schedule, nest, step, block, machine);
+  const ProductSchedule &own = *shape.schedule;
+  RegisterTile registers = shape.dot ? chooseDotTile(machine, shape.rows)
+                                     : chooseRegisterTile(machine, shape.outer);
+  llvm::SmallVector<Tile, 6> tiles;
+  for (LoopId loop : chain.stages[step.stage].loops)
+    if (loop != own.lanes && loop != own.rows && loop != shape.columns &&
+        block.extent(loop) > 1)
+      tiles.push_back({loop, 1});
+  if (shape.columns)
+    tiles.push_back({*shape.columns, registers.vectors});
+  if (!shape.dot)
+    tiles.push_back({own.lanes, registers.vectors * machine.vectorBytes /
+                                    chain.elementBytes});
+  if (own.rows)
+    tiles.push_back({*own.rows, registers.rows});
+  // An operand that lies along an outer loop of the sum, as a filter may, has
+  // each of its lines read again by every iteration of that loop.
+  llvm::ArrayRef<LoopId> sum = chain.stages[step.stage].reductions;
+  if (!shape.dot && llvm::any_of(step.inputs, [&](const View &input) {
+        return !input.indices.empty() && moves(sum.back(), input) &&
+               !input.indices.back().stepOf(own.lanes) &&
+               llvm::any_of(sum.drop_back(), [&](LoopId loop) {
+                 return input.indices.back().asLoop() == loop;
+               });
+      }))
+    for (LoopId loop : sum.drop_back())
+      tiles.push_back({loop, 1});
+
+  llvm::SmallVector<Block, 7> blocks = {block};
+  for (Tile tile : tiles)
+    blocks.push_back(blocks.back().with(
+        tile.loop, std::min(tile.size, block.extent(tile.loop))));
+  Part part = leaf(step, blocks.back());
+  bool hasManyDots =
+      shape.dot && own.rows && chain.loops[*own.rows].extent > kFewUses;
+  for (Use &use : part.uses)
+    use.exposed = hasManyDots ? kExposedInDots : kExposedInProduct;
+  // Fetching the next strip helps with an operand's first use in this product,
+  // and not where the lines of one strip evict each other from a later cache.
+  for (Use &use : llvm::drop_end(part.uses)) {
+    const Buffer &buffer = nest.buffers[use.view->buffer];
+    if (shape.dot || step.streamed || !moves(own.lanes, *use.view) ||
+        (own.rows && moves(*own.rows, *use.view)) ||
+        buffer.kind != Buffer::Kind::External ||
+        buffer.sizes.back() == kDynamic)
+      continue;
+    double bytes = buffer.elementBytes;
+    for (int64_t size : sizes[use.view->buffer])
+      bytes *= size;
+    use.promptLevels =
+        fetchesNextStrip(machine, shape.outer, use.footprint.pitch, bytes);
+  }
+  // Nor where the next strip finds no room beside this one.
+  llvm::SmallVector<bool, 3> hasRoom;
+  for (const Use &use : part.uses)
+    hasRoom.push_back(llvm::any_of(machine.caches, [&](const Cache &cache) {
+      return !cache.shared && 2 * use.footprint.bytes <=
+                                  reach(use.footprint, cache) * cache.bytes;
+    }));
+  for (size_t i = tiles.size(); i-- > 0;)
+    repeat(part, tiles[i], blocks[i]);
+  for (auto [use, fits] : llvm::zip_equal(part.uses, hasRoom))
+    use.promptLevels *= fits ? levels : 1;
+  return part;
+}
+
+/// One of the `trips` iterations of `level`.
+Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
+                            int64_t trips) const {
+  Part part;
+  for (auto [i, step] : llvm::enumerate(steps)) {
+    switch (step.kind) {
+    case Step::Kind::Place:
+    case Step::Kind::ClearPadding:
+      break;
+    case Step::Kind::Slide:
+      block = block.slid(step.tile.loop, level.loop, trips);
+      break;
+    case Step::Kind::Loop: {
+      int64_t extent = block.extent(step.tile.loop);
+      Part body =
+          sequence(step.body,
+                   block.with(step.tile.loop, std::min(extent, step.tile.size)),
+                   step.tile, ceilDiv(extent, step.tile.size));
+      repeat(body, step.tile, block);
+      append(part, body, block);
+      break;
+    }
+    case Step::Kind::Product:
+      append(part, product(step, block), block);
+      break;
+    default:
+      if (startsProduct(steps, i))
+        break;
+      Part own = leaf(step, block);
+      if (endsProduct(chain, steps, i))
+        own.bytes -= own.uses.pop_back_val().footprint.bytes;
+      append(part, own, block);
+    }
+  }
+  for (const Step &step : steps)
+    if (step.kind == Step::Kind::Place)
+      for (Use &use : part.uses)
+        use.placed |= use.view->buffer == step.output.buffer;
+  return part;
+}
+
+PhaseTraffic TrafficModel::run(const Phase &phase) const {
+  // One worker stands for all. It takes a range of neighbouring items, and so a
+  // share of the outermost parallel levels.
+  llvm::SmallVector<Block, 6> blocks = {Block(chain)};
+  double copies = 1;
+  for (Tile tile : phase.parallel) {
+    int64_t extent = blocks[0].extent(tile.loop);
+    int64_t share = std::max<int64_t>(std::min(extent, tile.size),
+                                      extent * copies / workers);
+    copies *= static_cast<double>(extent) / share;
+    blocks[0] = blocks[0].with(tile.loop, share);
+  }
+  for (Tile tile : phase.parallel)
+    blocks.push_back(blocks.back().with(
+        tile.loop, std::min(tile.size, blocks.back().extent(tile.loop))));
+  Part part = sequence(phase.steps, blocks.back(), {0, 0}, 1);
+  for (size_t i = phase.parallel.size(); i-- > 0;)
+    repeat(part, phase.parallel[i], blocks[i]);
+
+  unsigned privateLevels = llvm::count_if(
+      machine.caches, [](const Cache &cache) { return !cache.shared; });
+  PhaseTraffic result;
+  for (Use &use : part.uses) {
+    const Buffer &buffer = nest.buffers[use.view->buffer];
+    bool isCold = false;
+    double distance = part.bytes;
+    if (buffer.kind != Buffer::Kind::Scratch && buffer.tensor) {
+      const Tensor &tensor = chain.tensors[*buffer.tensor];
+      isCold = tensor.constant;
+      if (tensor.isArgument && buffer.kind == Buffer::Kind::External)
+        distance += chain.otherBytes;
+    }
+    charge(use, use.footprint.bytes, distance, {},
+           isCold ? levels : privateLevels);
+    use.repeatMisses(copies);
+    for (unsigned level = 0; level < levels; ++level) {
+      result.traffic.filled[level] += use.filled[level];
+      result.traffic.writtenBack[level] += use.writtenBack[level];
+      result.transferCycles += (use.filled[level] + use.writtenBack[level]) *
+                               cyclesPerByte[level] *
+                               (level && use.fetchedAhead ? kFetchedAhead : 1);
+    }
+    result.transferCycles += use.idleCycles;
+    result.stallCycles += use.stallCycles;
+  }
+  return result;
+}
+
+PhaseTraffic braid::model::estimateTraffic(const Chain &chain,
+                                           const Schedule &schedule,
+                                           const Nest &nest, const Phase &phase,
+                                           int64_t workers,
+                                           const Machine &machine) {
+  return TrafficModel(chain, schedule, nest, workers, machine).run(phase);
+}

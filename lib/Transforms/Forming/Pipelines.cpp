@@ -1,0 +1,19 @@
+//===- Pipelines.cpp - The passes that form chains, in order --------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "braid/Transforms/Forming/Passes.h"
+#include "braid/Transforms/Graph/Passes.h"
+#include "braid/Transforms/Import/Passes.h"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+void braid::buildFormProductChainsPipeline(OpPassManager &pm) {
+  pm.addPass(createBraidGeneralize());
+  pm.addPass(createBraidRecognizeSoftmax());
+  pm.addPass(createBraidChooseLayouts());
+  pm.addPass(createBraidGroupProducts());
+}

@@ -1,0 +1,5 @@
+add_braid_library(BraidGraph
+  ChannelsLast.cpp
+  Layouts.cpp
+  LINK BraidImport
+)

@@ -1,0 +1,27 @@
+add_braid_library(BraidImport
+  Atoms.cpp
+  Checks/Accesses.cpp
+  Checks/CheckSizes.cpp
+  Checks/Checker.cpp
+  Checks/Divisors.cpp
+  Checks/Hoisting.cpp
+  Checks/Shapes.cpp
+  Checks/Sizes.cpp
+  Contractions.cpp
+  Decompose.cpp
+  Editing.cpp
+  Fuse.cpp
+  Generalize.cpp
+  Prepare.cpp
+  Raise.cpp
+  Simplify.cpp
+  Sizes.cpp
+  Softmax.cpp
+  SpellOut.cpp
+  SplitLoops.cpp
+  Tosa.cpp
+  Views.cpp
+  WidenAccumulators.cpp
+  Winograd.cpp
+  LINK BraidAnalysis
+)

@@ -1,0 +1,270 @@
+//===- Views.cpp - Slices, reshapes and padding ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Steps.h"
+
+using namespace mlir;
+using namespace braid;
+using namespace braid::generics;
+using tensor::CollapseShapeOp;
+using tensor::ExpandShapeOp;
+
+//===----------------------------------------------------------------------===//
+// Slices
+//===----------------------------------------------------------------------===//
+
+static bool isReadOnlyByGenerics(Value tensor) {
+  return llvm::all_of(tensor.getUses(), [](OpOperand &use) {
+    if (isa<CollapseShapeOp, ExpandShapeOp>(use.getOwner()))
+      return isReadOnlyByGenerics(use.getOwner()->getResult(0));
+    auto reader = dyn_cast<linalg::GenericOp>(use.getOwner());
+    return reader && reader.isDpsInput(&use);
+  });
+}
+
+static bool takesAll(OpBuilder &builder, tensor::ExtractSliceOp slice,
+                     unsigned dim) {
+  return areSameSize(slice.getMixedSizes()[dim],
+                     getSize(builder, slice.getSource(), dim));
+}
+
+static void convertSlice(RewriterBase &rewriter, tensor::ExtractSliceOp slice) {
+  rewriter.setInsertionPoint(slice);
+  RankedTensorType type = slice.getSourceType();
+  llvm::SmallBitVector dropped = slice.getDroppedDims();
+  SmallVector<AffineExpr> subscripts;
+  SmallVector<ReassociationIndices> groups;
+  SmallVector<int64_t> partSizes(type.getRank(), 0);
+  unsigned loops = 0;
+  for (auto [dim, whole, offset, size] : llvm::enumerate(
+           type.getShape(), slice.getStaticOffsets(), slice.getStaticSizes())) {
+    int64_t first = subscripts.size();
+    AffineExpr loop = dropped[dim] ? rewriter.getAffineConstantExpr(0)
+                                   : rewriter.getAffineDimExpr(loops++);
+    if (offset == 0 && takesAll(rewriter, slice, dim)) {
+      subscripts.push_back(loop);
+    } else if (offset < 0 || size <= 0 || whole < 0 || whole % size != 0 ||
+               offset % size != 0) {
+      return;
+    } else {
+      subscripts.push_back(rewriter.getAffineConstantExpr(offset / size));
+      if (size != 1) {
+        subscripts.push_back(loop);
+        partSizes[dim] = size;
+      }
+    }
+    llvm::append_range(groups.emplace_back(),
+                       llvm::seq<int64_t>(first, subscripts.size()));
+  }
+
+  SmallVector<OpFoldResult> sizes, resultSizes;
+  for (auto [dim, part] : llvm::enumerate(partSizes)) {
+    if (part == 0)
+      sizes.push_back(getSize(rewriter, slice.getSource(), dim));
+    else
+      sizes.append({rewriter.getIndexAttr(type.getDimSize(dim) / part),
+                    rewriter.getIndexAttr(part)});
+    if (!dropped[dim])
+      resultSizes.push_back(slice.getMixedSizes()[dim]);
+  }
+  Value parts = createExpand(rewriter, slice.getSource(), groups, sizes);
+  Value init =
+      createEmpty(rewriter, slice.getLoc(), resultSizes, type.getElementType());
+  rewriter.replaceOp(
+      slice, createPointwise(
+                 rewriter, slice.getLoc(), parts, init,
+                 {AffineMap::get(loops, 0, subscripts, rewriter.getContext()),
+                  rewriter.getMultiDimIdentityMap(loops)},
+                 [](OpBuilder &, ValueRange in) { return in[0]; }));
+}
+
+void generics::convertSlices(RewriterBase &rewriter, Operation *root) {
+  auto slices = collectFree<tensor::ExtractSliceOp>(root);
+  for (tensor::ExtractSliceOp slice : llvm::reverse(slices))
+    if (isOnDenseTensors(slice) && slice.hasUnitStride() &&
+        isReadOnlyByGenerics(slice))
+      convertSlice(rewriter, slice);
+}
+
+//===----------------------------------------------------------------------===//
+// Reshapes that upstream does not compose
+//===----------------------------------------------------------------------===//
+
+/// Whether `reshape` only adds or removes dimensions of size 1.
+template <typename ReshapeOp>
+static bool changesOnlyUnitDims(ReshapeOp reshape) {
+  RankedTensorType fine = std::is_same_v<ReshapeOp, ExpandShapeOp>
+                              ? reshape.getResultType()
+                              : reshape.getSrcType();
+  return llvm::all_of(reshape.getReassociationIndices(), [&](auto &group) {
+    return llvm::count_if(group, [&](int64_t dim) {
+             return fine.getDimSize(dim) != 1;
+           }) <= 1;
+  });
+}
+
+template <typename Outer, typename Inner>
+static LogicalResult cancelUnitReshapes(Outer outer,
+                                        PatternRewriter &rewriter) {
+  auto inner = outer.getSrc().template getDefiningOp<Inner>();
+  if (!inner || inner.getSrcType() != outer.getResultType() ||
+      !changesOnlyUnitDims(inner) || !changesOnlyUnitDims(outer))
+    return failure();
+  rewriter.replaceOp(outer, inner.getSrc());
+  return success();
+}
+
+/// Upstream keeps expand(collapse(x)) if a group has two dynamic sizes, since
+/// it does not compare them.
+static LogicalResult cancelEqualSizes(ExpandShapeOp expand,
+                                      PatternRewriter &rewriter) {
+  auto collapse = expand.getSrc().getDefiningOp<CollapseShapeOp>();
+  if (!collapse || collapse.getSrcType() != expand.getType() ||
+      collapse.getReassociation() != expand.getReassociation())
+    return failure();
+  // A pattern that fails must leave no op behind, so sizes are built detached.
+  Block scratch;
+  OpBuilder builder(rewriter.getContext());
+  builder.setInsertionPointToEnd(&scratch);
+  SmallVector<OpFoldResult> sizes = expand.getMixedOutputShape();
+  for (const ReassociationIndices &group : expand.getReassociationIndices())
+    for (int64_t dim : group)
+      if (group.size() > 1 &&
+          !areSameSize(getSize(builder, collapse.getSrc(), dim), sizes[dim]))
+        return failure();
+  rewriter.replaceOp(expand, collapse.getSrc());
+  return success();
+}
+
+/// Rewrites 6x8 -> 48 -> 2x24 as 6x8 -> 2x3x8 -> 2x24, in which each side can
+/// split its loops to meet the other.
+static LogicalResult meetInFinerShape(ExpandShapeOp expand,
+                                      PatternRewriter &rewriter) {
+  auto collapse = expand.getSrc().getDefiningOp<CollapseShapeOp>();
+  if (!collapse)
+    return failure();
+  ArrayRef<int64_t> from = collapse.getSrcType().getShape();
+  ArrayRef<int64_t> to = expand.getResultType().getShape();
+  SmallVector<int64_t> boundaries;
+  for (ArrayRef<int64_t> shape : {from, to}) {
+    int64_t product = 1;
+    for (int64_t size : shape) {
+      if (size <= 1)
+        return failure();
+      boundaries.push_back(product *= size);
+    }
+  }
+  llvm::sort(boundaries);
+  boundaries.erase(llvm::unique(boundaries), boundaries.end());
+  SmallVector<int64_t> finer;
+  int64_t previous = 1;
+  for (int64_t boundary : boundaries) {
+    if (boundary % previous != 0)
+      return failure();
+    finer.push_back(boundary / std::exchange(previous, boundary));
+  }
+
+  Value result =
+      createExpand(rewriter, collapse.getSrc(),
+                   *getReassociationIndicesForCollapse(finer, from),
+                   getAsIndexOpFoldResult(rewriter.getContext(), finer));
+  if (finer.size() != to.size())
+    result =
+        CollapseShapeOp::create(rewriter, expand.getLoc(), result,
+                                *getReassociationIndicesForCollapse(finer, to));
+  rewriter.replaceOp(expand, result);
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Padding, which has to stay next to the contraction that reads it
+//===----------------------------------------------------------------------===//
+
+static tensor::PadOp getStaticPad(Value tensor) {
+  auto pad = tensor.getDefiningOp<tensor::PadOp>();
+  if (!pad || !pad.getLow().empty() || !pad.getHigh().empty() ||
+      pad.getNofold())
+    return nullptr;
+  return pad.getConstantPaddingValue() ? pad : nullptr;
+}
+
+static void replaceByPad(PatternRewriter &rewriter, Operation *reshape,
+                         tensor::PadOp pad, Value source, ArrayRef<int64_t> low,
+                         ArrayRef<int64_t> high) {
+  MLIRContext *context = rewriter.getContext();
+  Value value = pad.getConstantPaddingValue();
+  if (value.getParentBlock() == pad.getBody())
+    value = rewriter.clone(*value.getDefiningOp())->getResult(0);
+  rewriter.replaceOp(
+      reshape, tensor::PadOp::create(
+                   rewriter, pad.getLoc(), reshape->getResult(0).getType(),
+                   source, getAsIndexOpFoldResult(context, low),
+                   getAsIndexOpFoldResult(context, high), value));
+}
+
+static LogicalResult collapseBeforePad(CollapseShapeOp collapse,
+                                       PatternRewriter &rewriter) {
+  tensor::PadOp pad = getStaticPad(collapse.getSrc());
+  if (!pad)
+    return failure();
+  SmallVector<int64_t> low, high;
+  for (const ReassociationIndices &group : collapse.getReassociationIndices()) {
+    int64_t before = 0, after = 0, nonUnit = 0;
+    for (int64_t dim : group) {
+      before += pad.getStaticLow()[dim];
+      after += pad.getStaticHigh()[dim];
+      nonUnit += pad.getResultType().getDimSize(dim) != 1 ||
+                 pad.getSourceType().getDimSize(dim) != 1;
+    }
+    if (nonUnit > 1)
+      return failure();
+    low.push_back(before);
+    high.push_back(after);
+  }
+  if (low.empty())
+    return failure();
+  Value source =
+      CollapseShapeOp::create(rewriter, collapse.getLoc(), pad.getSource(),
+                              collapse.getReassociationIndices());
+  replaceByPad(rewriter, collapse, pad, source, low, high);
+  return success();
+}
+
+static LogicalResult expandBeforePad(ExpandShapeOp expand,
+                                     PatternRewriter &rewriter) {
+  tensor::PadOp pad = getStaticPad(expand.getSrc());
+  SmallVector<ReassociationIndices> groups = expand.getReassociationIndices();
+  if (!pad || groups.empty())
+    return failure();
+  for (auto [dim, group] : llvm::enumerate(groups))
+    if (group.size() > 1 &&
+        (pad.getPaddedDims()[dim] || pad.getSourceType().getDimSize(dim) !=
+                                         pad.getResultType().getDimSize(dim)))
+      return failure();
+
+  SmallVector<OpFoldResult> sizes = expand.getMixedOutputShape();
+  SmallVector<int64_t> low(sizes.size()), high(sizes.size());
+  for (auto [dim, group] : llvm::enumerate(groups)) {
+    if (group.size() > 1)
+      continue;
+    sizes[group[0]] = getSize(rewriter, pad.getSource(), dim);
+    low[group[0]] = pad.getStaticLow()[dim];
+    high[group[0]] = pad.getStaticHigh()[dim];
+  }
+  replaceByPad(rewriter, expand, pad,
+               createExpand(rewriter, pad.getSource(), groups, sizes), low,
+               high);
+  return success();
+}
+
+void generics::populateViewPatterns(RewritePatternSet &patterns) {
+  patterns.add(cancelUnitReshapes<CollapseShapeOp, ExpandShapeOp>);
+  patterns.add(cancelUnitReshapes<ExpandShapeOp, CollapseShapeOp>);
+  patterns.add(cancelEqualSizes);
+  patterns.add(meetInFinerShape);
+  patterns.add(collapseBeforePad);
+  patterns.add(expandBeforePad);
+}
