@@ -1,12 +1,15 @@
 add_braid_library(BraidAnalysis
   ChainAnalysis.cpp
+  Constants.cpp
   Contractions.cpp
   Extents.cpp
   Generics.cpp
   IndexMath.cpp
+  LoopNames.cpp
   Masks.cpp
   Ranges.cpp
   ScheduleAttribute.cpp
   Sizes.cpp
+  Stages.cpp
   LINK BraidDialect BraidModel BraidTarget
 )

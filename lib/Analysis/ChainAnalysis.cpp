@@ -4,68 +4,45 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// Loops flow from the root to the producers: a dimension that the consumer
-// subscripts with a loop shares it, and any other gets a window loop.
+// Loops flow from the root to the producers. A dimension of an intermediate
+// shares the loop that its readers subscript it with. If one reader slides a
+// window over it, it gets a loop that follows the window. If several readers
+// disagree, it gets a free loop, which runs whole before any of them:
+//
+//   c[m, p] = x[m, p] - mean[m]        p is free
+//   var[m]  = sum over r of c[m, r]^2
+//   y[m, n] = c[m, n] / sqrt(var[m])
 //
 //===----------------------------------------------------------------------===//
 
 #include "braid/Analysis/ChainAnalysis.h"
 
+#include "LoopNames.h"
+#include "braid/Analysis/Generics.h"
 #include "braid/Analysis/Masks.h"
 #include "braid/Analysis/Sizes.h"
 #include "braid/Dialect/Ragged.h"
+#include "braid/Target/Gpu.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
-#include "mlir/Transforms/RegionUtils.h"
-#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace braid;
+using linalg::GenericOp;
 using llvm::Error;
 using model::Index;
 using model::LoopId;
 using model::Stage;
+using model::StageId;
 
-/// Vector instructions for a transcendental function or a division, and for
-/// the whole step of an online softmax.
-constexpr int64_t kTranscendentalInstructions = 12;
+/// Vector instructions for the whole step of an online softmax.
 constexpr int64_t kSoftmaxInstructions = 13;
-/// Keeps the search for constants from walking a whole model for each operand.
-constexpr unsigned kDeepestConstant = 6;
 /// Any shared cache holds the first of these amounts, and none the second.
 constexpr int64_t kLeastOtherBytes = 1 << 20, kMostOtherBytes = 1 << 28;
 
 static Error refuse(const Twine &reason) {
   return llvm::createStringError(reason);
-}
-
-static bool isZeroScalar(Value value) {
-  return value && matchPattern(value, m_AnyZeroFloat());
-}
-
-static bool isZeroTensor(Value value) {
-  if (auto fill = value.getDefiningOp<linalg::FillOp>())
-    return isZeroScalar(fill.value());
-  return isZeroScalar(value);
-}
-
-/// Whether `value` comes from constants alone, within a few pure ops.
-static bool isConstant(Value value, unsigned depth = 0) {
-  Operation *op = value.getDefiningOp();
-  if (auto work = dyn_cast_if_present<WorkOp>(op))
-    return work.getConstant();
-  if (!op || depth > kDeepestConstant || isa<ChainOp>(op) ||
-      op->getParentOfType<ChainOp>() || !isMemoryEffectFree(op))
-    return false;
-  SetVector<Value> used(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), used);
-  return llvm::all_of(
-      used, [&](Value operand) { return isConstant(operand, depth + 1); });
 }
 
 /// The argument of a function that `value` is a view of, if any.
@@ -108,33 +85,6 @@ static int64_t countOtherBytes(ArrayRef<Value> tensors) {
                                         static_cast<uint64_t>(bytes)));
 }
 
-/// Whether the body is `out + ext(lhs) * ext(rhs)`, either way round.
-static bool isMultiplyAdd(linalg::GenericOp op) {
-  Block *body = op.getBody();
-  if (op.getNumDpsInputs() != 2)
-    return false;
-  auto other = [](Operation *binary, function_ref<bool(Value)> isKnown) {
-    for (unsigned side : {0U, 1U})
-      if (binary && isKnown(binary->getOperand(side)))
-        return binary->getOperand(1 - side);
-    return Value();
-  };
-  auto extends = [](Value value, Value argument) {
-    while (auto ext = value.getDefiningOp<arith::ExtFOp>())
-      value = ext.getIn();
-    return value == argument;
-  };
-  Value product =
-      other(body->getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>(),
-            [&](Value value) { return value == body->getArgument(2); });
-  if (!product)
-    return false;
-  Value rhs = other(product.getDefiningOp<arith::MulFOp>(), [&](Value value) {
-    return extends(value, body->getArgument(0));
-  });
-  return rhs && extends(rhs, body->getArgument(1));
-}
-
 /// Adds `factor * expr` to `index`; fails unless it is a sum with positive
 /// steps.
 static bool addTerms(AffineExpr expr, int64_t factor, ArrayRef<LoopId> loops,
@@ -159,60 +109,144 @@ static bool addTerms(AffineExpr expr, int64_t factor, ArrayRef<LoopId> loops,
   return false;
 }
 
+static model::Element describeElement(Type type) {
+  using Kind = model::Element::Kind;
+  if (type.isIndex())
+    return {Kind::Integer, IndexType::kInternalStorageBitWidth};
+  return {type.isBF16()          ? Kind::BFloat
+          : isa<FloatType>(type) ? Kind::Float
+                                 : Kind::Integer,
+          type.getIntOrFloatBitWidth()};
+}
+
+/// The value of all elements of `operand`, if it has just one.
+static OpFoldResult getUniformValue(Value operand) {
+  Value whole = getSlicedTensor(operand, /*contiguous=*/false);
+  if (whole.getDefiningOp<tensor::EmptyOp>())
+    return Builder(operand.getContext())
+        .getZeroAttr(getElementTypeOrSelf(operand));
+  return whole.getDefiningOp<GenericOp>() ? nullptr : generics::getSplat(whole);
+}
+
 namespace {
 class Analyzer {
 public:
-  explicit Analyzer(ChainOp op) { result.op = op; }
-  llvm::Expected<AnalyzedChain> run();
+  Analyzer(ArrayRef<Operation *> ops, const AnalysisOptions &options)
+      : ops(ops), options(options), onGpu(getGpu(ops.back()).has_value()) {}
+  /// `given` is the chain whose attributes and results apply, if any.
+  llvm::Expected<AnalyzedChain> run(ChainOp given);
 
 private:
-  Error collectStages();
+  Error collectStages(ScheduleAttr schedule);
+  void findProviders(ScheduleAttr schedule);
   Error addTensor(Value value, model::TensorId &id);
-  Error addStage(model::StageId id);
-  Error addAccess(model::StageId id, Value value, AffineMap map);
-  Error nameLoops();
-  void nameLoopsByRole();
+  Error chooseLoops(StageId id);
+  Error addIterators(StageId id, GenericOp op);
+  Error addStage(StageId id);
+  Error addOperand(StageId id, Value value, AffineMap map, bool isStart);
+  Error addPadding(StageId id, tensor::PadOp pad, model::Access &access,
+                   OperandSource &source);
+  Error addTable(StageId id, Value table);
+  Error bindSizes(const model::Access &access);
   LoopId addLoop(int64_t extent, std::optional<Index> window = std::nullopt) {
     chain.loops.push_back({"", extent, std::move(window)});
     return chain.loops.size() - 1;
   }
 
+  ArrayRef<Operation *> ops;
+  const AnalysisOptions &options;
+  /// The kernels of a GPU take products, and the plainest stages around them.
+  bool onGpu;
+  ConstantAnalysis ownConstants;
   AnalyzedChain result;
   model::Chain &chain = result.chain;
-  llvm::SmallBitVector reached;
+  /// The loops that a stage's first reader asks for, and the dimensions in
+  /// which a later one asks for others.
+  struct Readers {
+    std::optional<SmallVector<LoopId, 4>> loops;
+    llvm::SmallBitVector disputed;
+    bool padded = false;
+  };
+  SmallVector<Readers, 0> readers;
 };
 } // namespace
 
-Error Analyzer::collectStages() {
-  for (Operation &op : result.op.getBody()->without_terminator()) {
+Error Analyzer::collectStages(ScheduleAttr schedule) {
+  // A schedule may treat a sum without reuse as a product, too.
+  bool takesAll =
+      onGpu || (schedule && schedule.getProducts().size() ==
+                                size_t(llvm::count_if(ops, isMultiplyAdd)));
+  bool hasDoubles = false;
+  for (Operation *op : ops) {
     if (isa<tensor::PadOp>(op))
       continue;
-    if (!isa<linalg::GenericOp, SoftmaxOp>(op) || op.getNumResults() != 1)
-      return refuse("'" + op.getName().getStringRef() + "' is not a stage");
-    result.stages.push_back(&op);
+    if (!isa<GenericOp, SoftmaxOp>(op) || !generics::isOnDenseTensors(op))
+      return refuse("'" + op->getName().getStringRef() + "' is not a stage");
+    result.stages.push_back(op);
     Stage &stage = chain.stages.emplace_back();
-    auto generic = dyn_cast<linalg::GenericOp>(op);
+    Type type = getElementTypeOrSelf(op->getResult(0));
+    auto generic = dyn_cast<GenericOp>(op);
     if (!generic) {
       stage.kind = Stage::Kind::Softmax;
-      continue;
+      hasDoubles |=
+          type.isF64() || getElementTypeOrSelf(op->getOperand(0)).isF64();
+    } else if (takesAll ? isMultiplyAdd(op) : isProductStage(op)) {
+      stage.kind = Stage::Kind::Product;
+      if (!type.isF32() && !type.isF64())
+        return refuse("a product accumulates in neither f32 nor f64");
+      if (result.computeType && result.computeType != type)
+        return refuse("its products accumulate in different types");
+      result.computeType = cast<FloatType>(type);
+    } else if (op->getNumResults() > 1 ||
+               !generic.getRegionOutputArgs()[0].use_empty() ||
+               getUnusedDimsBitVector(generics::getResultMap(op)).any()) {
+      stage.kind = Stage::Kind::Reduction;
+      if (onGpu)
+        return refuse(
+            "a reduction is not a sum of products that starts at zero");
+      if (generic.getNumReductionLoops() &&
+          llvm::any_of(generic.getRegionOutputArgs(), [](Value sum) {
+            return sum.getType().isF16() || sum.getType().isBF16();
+          }))
+        return refuse("a reduction accumulates in f16 or bf16");
     }
-    if (generic.getNumReductionLoops() == 0)
-      continue;
-    stage.kind = Stage::Kind::Product;
-    Type type = getElementTypeOrSelf(op.getResult(0));
-    if (!isMultiplyAdd(generic) || !isZeroTensor(generic.getOutputs()[0]))
-      return refuse("a reduction is not a sum of products that starts at zero");
-    if (!type.isF32() && !type.isF64())
-      return refuse("a product accumulates in neither f32 nor f64");
-    if (result.computeType && result.computeType != type)
-      return refuse("its products accumulate in different types");
-    result.computeType = cast<FloatType>(type);
   }
-  if (!result.computeType)
+  if (result.stages.empty() || (onGpu && !result.computeType))
     return refuse("it has no contraction");
-  chain.elementBytes = result.computeType.getWidth() / 8;
-  chain.perSegment = result.op->getParentOfType<RaggedMapOp>() != nullptr;
+  if (!result.computeType) {
+    Builder builder(ops.back());
+    result.computeType =
+        hasDoubles ? builder.getF64Type() : builder.getF32Type();
+  }
+  chain.element = describeElement(result.computeType);
+  chain.perSegment = ops.back()->getParentOfType<RaggedMapOp>() != nullptr;
   return Error::success();
+}
+
+/// An op's own attribute outranks the schedule. A stage that names no provider
+/// goes with the product at or before it, or else with the first.
+void Analyzer::findProviders(ScheduleAttr schedule) {
+  auto getKernel = [](Attribute attribute) {
+    auto provider = dyn_cast_if_present<Provider>(attribute);
+    return provider ? provider.getKernel() : nullptr;
+  };
+  Attribute byDefault = VectorProviderAttr::get(ops.back()->getContext(), 0, 0);
+  chain.defaultKernel = getKernel(byDefault);
+  result.providers.assign(chain.stages.size(), options.provider);
+  for (auto [number, id] : llvm::enumerate(chain.products())) {
+    Attribute chosen = result.stages[id]->getAttr(kProviderName);
+    if (!chosen && schedule && number < schedule.getProducts().size())
+      chosen = schedule.getProducts()[number].getProvider();
+    if (!chosen)
+      chosen = options.provider;
+    if (chosen != byDefault)
+      chain.stages[id].kernel = getKernel(chosen);
+    std::fill(result.providers.begin() + (number ? id : 0),
+              result.providers.end(), chosen);
+  }
+  for (auto [op, provider] : llvm::zip_equal(result.stages, result.providers))
+    if (Attribute own = op->getAttr(kProviderName))
+      provider = own;
 }
 
 Error Analyzer::addTensor(Value value, model::TensorId &id) {
@@ -225,67 +259,46 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
   if (llvm::is_contained(type.getShape(), 0))
     return refuse("an operand is empty");
   Type element = type.getElementType();
-  if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element) &&
-      !llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned bits) {
+  bool isCommon =
+      isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element) ||
+      llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned bits) {
         return element.isSignlessInteger(bits);
-      }))
+      });
+  if (!element.isSignlessIntOrIndexOrFloat() ||
+      (!isCommon &&
+       (chain.has(Stage::Kind::Product) || chain.has(Stage::Kind::Softmax))))
     return refuse("an operand's element type has no vector kernel");
 
   model::Tensor &tensor = chain.tensors.emplace_back();
   tensor.shape.assign(type.getShape().begin(), type.getShape().end());
-  tensor.elementBytes = llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
-  tensor.native = element == result.computeType;
-  tensor.isFloat = isa<FloatType>(element);
-  tensor.isBf16 = element.isBF16();
-  tensor.constant = isConstant(value);
+  tensor.element = describeElement(element);
   tensor.isArgument = getViewedArgument(value) != nullptr;
   const auto *stage = llvm::find(result.stages, value.getDefiningOp());
   if (stage != result.stages.end())
     tensor.producer = stage - result.stages.begin();
-  else if (value.getParentBlock() == result.op.getBody())
-    return refuse("padding is used by something other than a contraction");
+  else if (llvm::is_contained(ops, value.getDefiningOp()))
+    return refuse("padding is used by something that cannot read it in place");
+  else
+    tensor.constant = (options.constants ? *options.constants : ownConstants)
+                          .isConstant(value);
   result.tensors.push_back(value);
   return Error::success();
 }
 
-Error Analyzer::addAccess(model::StageId id, Value value, AffineMap map) {
-  bool isProduct = chain.stages[id].kind == Stage::Kind::Product;
-  model::Access access;
-  for (AffineExpr expr : map.getResults()) {
-    Index &index = access.indices.emplace_back();
-    if (!addTerms(expr, 1, result.iterators[id], index) ||
-        (!isProduct && !index.asLoop() && !index.terms.empty()))
-      return refuse("a subscript is neither a loop nor a product's window");
-  }
-  for (LoopId loop : result.iterators[id])
-    if (llvm::count_if(access.indices,
-                       [&](const Index &i) { return i.stepOf(loop); }) > 1)
-      return refuse("an operand is read along a diagonal");
-
-  llvm::SmallBitVector paddedDims(access.indices.size());
-  auto pad = value.getDefiningOp<tensor::PadOp>();
-  if (pad && isProduct && pad->getParentOp() == result.op) {
-    auto isFixed = [](int64_t amount) { return amount >= 0; };
-    if (!isZeroScalar(pad.getConstantPaddingValue()) ||
-        !llvm::all_of(pad.getStaticLow(), isFixed) ||
-        !llvm::all_of(pad.getStaticHigh(), isFixed))
-      return refuse("padding is not a fixed number of zeros");
-    for (auto [index, low] : llvm::zip(access.indices, pad.getStaticLow()))
-      index.offset -= low;
-    paddedDims = pad.getPaddedDims();
-    access.padded = paddedDims.any();
-    for (unsigned dim : paddedDims.set_bits())
-      access.padding.emplace_back(dim, pad.getStaticHigh()[dim]);
-    value = pad.getSource();
-  }
-  if (Error error = addTensor(value, access.tensor))
-    return error;
-
+/// Gives the loops of `access` their extents, and notes what it asks of its
+/// producer.
+Error Analyzer::bindSizes(const model::Access &access) {
   const model::Tensor &tensor = chain.tensors[access.tensor];
-  SmallVector<LoopId, 4> loops;
+  Readers *asked = tensor.producer ? &readers[*tensor.producer] : nullptr;
+  bool isFirst = asked && !asked->loops;
+  if (isFirst) {
+    asked->loops.emplace();
+    asked->disputed.resize(access.indices.size());
+  }
   for (auto [dim, index] : llvm::enumerate(access.indices)) {
-    std::optional<LoopId> loop =
-        paddedDims[dim] ? std::nullopt : index.asLoop();
+    bool isPadded =
+        llvm::is_contained(llvm::make_first_range(access.padding), dim);
+    std::optional<LoopId> loop = isPadded ? std::nullopt : index.asLoop();
     int64_t size = tensor.shape[dim];
     if (loop && size != model::kDynamic) {
       int64_t &extent = chain.loops[*loop].extent;
@@ -294,28 +307,207 @@ Error Analyzer::addAccess(model::StageId id, Value value, AffineMap map) {
       extent = size;
     }
     if (loop && !chain.loops[*loop].typical)
-      chain.loops[*loop].typical = getTypicalSize(traceSize(value, dim));
-    if (tensor.producer)
-      loops.push_back(loop ? *loop : addLoop(size, index));
+      chain.loops[*loop].typical =
+          getTypicalSize(traceSize(result.tensors[access.tensor], dim));
+    if (isFirst)
+      asked->loops->push_back(loop ? *loop : addLoop(size, index));
+    else if (asked && (*asked->loops)[dim] != loop)
+      asked->disputed.set(dim);
   }
-  if (tensor.producer) {
-    Stage &producer = chain.stages[*tensor.producer];
-    if (reached[*tensor.producer] && producer.loops != loops)
-      return refuse("the users of an intermediate index it by different loops");
-    reached.set(*tensor.producer);
-    producer.loops = loops;
+  if (asked)
+    asked->padded |= access.padded;
+  return Error::success();
+}
+
+Error Analyzer::addPadding(StageId id, tensor::PadOp pad, model::Access &access,
+                           OperandSource &source) {
+  OpFoldResult filler = isPlainPad(pad) ? getFiller(pad) : nullptr;
+  bool isProduct = chain.stages[id].kind == Stage::Kind::Product;
+  bool isIntermediate = llvm::is_contained(
+      result.stages, lookInside(ops, pad.getSource()).getDefiningOp());
+  auto isFixed = [](int64_t amount) { return amount >= 0; };
+  if (!filler || (isProduct && !generics::isZero(filler)) ||
+      ((isProduct || isIntermediate) &&
+       (!llvm::all_of(pad.getStaticLow(), isFixed) ||
+        !llvm::all_of(pad.getStaticHigh(), isFixed))))
+    return refuse("padding is not a fixed number of zeros");
+  for (auto [index, subscript, low] :
+       llvm::zip(access.indices, source.subscripts, pad.getStaticLow())) {
+    index.offset -= low;
+    subscript = subscript - low;
   }
+  llvm::SmallBitVector paddedDims = pad.getPaddedDims();
+  access.padded = paddedDims.any();
+  for (unsigned dim : paddedDims.set_bits())
+    access.padding.emplace_back(dim, pad.getStaticHigh()[dim]);
+  if (!isProduct) {
+    access.filler = result.fillers.size();
+    result.fillers.push_back(filler);
+  }
+  // A product copies a padded block, as it reads each element many times.
+  access.indirect |= access.padded && !isProduct && !isIntermediate;
+  return Error::success();
+}
+
+Error Analyzer::addOperand(StageId id, Value value, AffineMap map,
+                           bool isStart) {
+  Stage &stage = chain.stages[id];
+  ArrayRef<LoopId> iterators = result.iterators[id];
+  OperandSource &source = result.sources[id].back();
+  bool isFlexible = !onGpu && stage.kind != Stage::Kind::Product &&
+                    stage.kind != Stage::Kind::Softmax;
+  if (isFlexible && (source.scalar = getUniformValue(value)))
+    return Error::success();
+
+  model::Access access;
+  access.isStart = isStart;
+  source.subscripts.assign(map.getResults().begin(), map.getResults().end());
+  for (auto [dim, expr] : llvm::enumerate(map.getResults())) {
+    Index &index = access.indices.emplace_back();
+    if (isStart) {
+      index = Index::of(stage.loops[dim]);
+    } else if (!addTerms(expr, 1, iterators, index)) {
+      access.indirect = true;
+      index = {};
+      for (auto [iterator, loop] : llvm::enumerate(iterators))
+        if (expr.isFunctionOfDim(iterator))
+          index.terms.push_back({loop, 1});
+    }
+    if (!isFlexible &&
+        (access.indirect || (stage.kind != Stage::Kind::Product &&
+                             !index.asLoop() && !index.terms.empty())))
+      return refuse("a subscript is neither a loop nor a product's window");
+  }
+  for (LoopId loop : iterators)
+    access.indirect |= llvm::count_if(access.indices, [&](const Index &index) {
+                         return index.stepOf(loop);
+                       }) > 1;
+  if (access.indirect && !isFlexible)
+    return refuse("an operand is read along a diagonal");
+
+  auto pad = value.getDefiningOp<tensor::PadOp>();
+  if (pad && !isStart &&
+      (isFlexible ? isPlainPad(pad)
+                  : stage.kind == Stage::Kind::Product &&
+                        llvm::is_contained(ops, pad))) {
+    if (Error error = addPadding(id, pad, access, source))
+      return error;
+    value = pad.getSource();
+  }
+  if (Error error = addTensor(lookInside(ops, value), access.tensor))
+    return error;
+  if (access.indirect && chain.tensors[access.tensor].producer)
+    return refuse("a stage gathers from an intermediate");
+  if (!access.indirect)
+    if (Error error = bindSizes(access))
+      return error;
+  source.input = stage.inputs.size();
+  stage.inputs.push_back(std::move(access));
+  return Error::success();
+}
+
+/// The model takes the rows of a table to line up with those of the stage.
+Error Analyzer::addTable(StageId id, Value table) {
+  model::Access access;
+  access.indirect = true;
+  if (Error error = addTensor(lookInside(ops, table), access.tensor))
+    return error;
+  const model::Tensor &tensor = chain.tensors[access.tensor];
+  if (tensor.producer)
+    return refuse("a stage gathers from an intermediate");
+  access.indices.resize(tensor.shape.size());
+  for (auto [index, loop] : llvm::zip(llvm::reverse(access.indices),
+                                      llvm::reverse(chain.stages[id].loops)))
+    index = Index::of(loop);
   chain.stages[id].inputs.push_back(std::move(access));
   return Error::success();
 }
 
-Error Analyzer::addStage(model::StageId id) {
+/// Settles the loops of a stage's result, once all its readers are known.
+Error Analyzer::chooseLoops(StageId id) {
+  Stage &stage = chain.stages[id];
+  const Readers &asked = readers[id];
+  if (!asked.loops)
+    return refuse("a stage does not feed the last one");
+  stage.loops = *asked.loops;
+  for (auto [dim, loop] : llvm::enumerate(stage.loops)) {
+    // A window may skip elements, which a result must have.
+    bool isWhole = llvm::is_contained(chain.results, stage.result) && !onGpu &&
+                   chain.loops[loop].window;
+    if (!asked.disputed[dim] && !isWhole)
+      continue;
+    if (onGpu || asked.padded)
+      return refuse("the users of an intermediate index it by different loops");
+    // The loop of a window is this stage's own, unless a reader has it too.
+    if (chain.loops[loop].window &&
+        llvm::none_of(ArrayRef(chain.stages).drop_front(id + 1),
+                      [&, loop = loop](const Stage &reader) {
+                        return llvm::is_contained(reader.loops, loop);
+                      }))
+      chain.loops[loop].window.reset();
+    else
+      loop = addLoop(chain.tensors[stage.result].shape[dim]);
+  }
+  return Error::success();
+}
+
+Error Analyzer::addIterators(StageId id, GenericOp op) {
+  Stage &stage = chain.stages[id];
+  AffineMap map = generics::getResultMap(op);
+  bool fits = onGpu ? map.isProjectedPermutation() : generics::isPlain(map);
+  for (auto [expr, size] :
+       llvm::zip(map.getResults(), chain.tensors[stage.result].shape))
+    fits &= isa<AffineDimExpr>(expr) || size == 1;
+  if (!fits)
+    return refuse("a stage's result is not indexed by its parallel loops");
+  for (OpResult sibling : op->getResults().drop_front()) {
+    if (id != chain.root() || op.getIndexingMapMatchingResult(sibling) != map ||
+        generics::getTensorType(sibling).getShape() !=
+            ArrayRef(chain.tensors[stage.result].shape))
+      return refuse(
+          "only the last stage may have several results, of one shape");
+    if (Error error = addTensor(sibling, stage.siblings.emplace_back()))
+      return error;
+    if (!llvm::is_contained(chain.results, stage.siblings.back()))
+      return refuse("it does not yield all results of its last stage");
+  }
+  for (auto [dim, extent] : llvm::enumerate(op.getStaticLoopRanges())) {
+    if (extent == 0)
+      return refuse("an operand is empty");
+    std::optional<unsigned> position =
+        map.getResultPosition(getAffineDimExpr(dim, op.getContext()));
+    result.iterators[id].push_back(position ? stage.loops[*position]
+                                            : addLoop(extent));
+    if (!position)
+      stage.reductions.push_back(result.iterators[id].back());
+  }
+  return Error::success();
+}
+
+/// Has a product sum in the order that walks its windowed operand, or else its
+/// first one, through memory.
+static void orderSum(Stage &product) {
+  auto isWindowed = [](const model::Access &access) {
+    return llvm::any_of(access.indices,
+                        [](const Index &i) { return i.terms.size() > 1; });
+  };
+  ArrayRef<Index> walked =
+      product.inputs[isWindowed(product.inputs[1])].indices;
+  auto position = [&](LoopId loop) {
+    return llvm::find_if(walked,
+                         [&](const Index &i) { return i.stepOf(loop); });
+  };
+  llvm::sort(product.reductions, [&](LoopId a, LoopId b) {
+    return std::pair(position(a), a) < std::pair(position(b), b);
+  });
+}
+
+Error Analyzer::addStage(StageId id) {
   Stage &stage = chain.stages[id];
   Operation *op = result.stages[id];
-  SmallVector<LoopId> &iterators = result.iterators[id];
-  if (!reached[id])
-    return refuse("a stage does not feed the last one");
   if (Error error = addTensor(op->getResult(0), stage.result))
+    return error;
+  if (Error error = chooseLoops(id))
     return error;
 
   if (auto softmax = dyn_cast<SoftmaxOp>(op)) {
@@ -323,132 +515,63 @@ Error Analyzer::addStage(model::StageId id) {
       if (getElementTypeOrSelf(value).getIntOrFloatBitWidth() >
           result.computeType.getWidth())
         return refuse("its softmax is wider than its products");
-    iterators.assign(stage.loops.begin(), stage.loops.end());
+    result.iterators[id].assign(stage.loops.begin(), stage.loops.end());
     stage.reductions = {stage.loops[softmax.getDimension()]};
     stage.instructions = kSoftmaxInstructions;
     stage.masked = hasIndexMask(softmax);
-    return addAccess(
-        id, softmax.getInput(),
-        AffineMap::getMultiDimIdentityMap(iterators.size(), op->getContext()));
+    result.sources[id].emplace_back();
+    return addOperand(id, softmax.getInput(), generics::getResultMap(op),
+                      /*isStart=*/false);
   }
 
-  auto generic = cast<linalg::GenericOp>(op);
-  AffineMap outMap = generic.getIndexingMapsArray().back();
-  if (!outMap.isProjectedPermutation() ||
-      outMap.getNumResults() != generic.getNumParallelLoops())
-    return refuse("a stage's result is not indexed by its parallel loops");
-  for (auto [dim, extent] : llvm::enumerate(generic.getStaticLoopRanges())) {
-    std::optional<unsigned> position =
-        outMap.getResultPosition(getAffineDimExpr(dim, op->getContext()));
-    iterators.push_back(position ? stage.loops[*position] : addLoop(extent));
-    if (!position)
-      stage.reductions.push_back(iterators.back());
+  auto generic = cast<GenericOp>(op);
+  if (Error error = addIterators(id, generic))
+    return error;
+  for (OpOperand &operand : op->getOpOperands()) {
+    result.sources[id].emplace_back();
+    if (!getElementTypeOrSelf(operand.get()).isSignlessIntOrIndexOrFloat())
+      return refuse("an operand's element type has no vector kernel");
+    // A reduction over nothing gives its start.
+    bool isStart = generic.isDpsInit(&operand);
+    if (isStart ? stage.kind == Stage::Kind::Reduction
+                : onGpu || generic.payloadUsesValueFromOperand(&operand))
+      if (Error error =
+              addOperand(id, operand.get(), generics::getMap(operand), isStart))
+        return error;
   }
-  for (OpOperand *input : generic.getDpsInputOperands())
-    if (Error error =
-            addAccess(id, input->get(), generic.getMatchingIndexingMap(input)))
-      return error;
-
   if (stage.kind == Stage::Kind::Product) {
-    // Sum in the order that walks the windowed operand, or else the first one,
-    // through memory.
-    auto isWindowed = [](const model::Access &access) {
-      return llvm::any_of(access.indices,
-                          [](const Index &i) { return i.terms.size() > 1; });
-    };
-    ArrayRef<Index> walked = stage.inputs[isWindowed(stage.inputs[1])].indices;
-    auto position = [&](LoopId loop) {
-      return llvm::find_if(walked,
-                           [&](const Index &i) { return i.stepOf(loop); });
-    };
-    llvm::sort(stage.reductions, [&](LoopId a, LoopId b) {
-      return std::pair(position(a), a) < std::pair(position(b), b);
-    });
+    orderSum(stage);
     return Error::success();
   }
 
-  if (!generic.getRegionOutputArgs()[0].use_empty())
-    return refuse("a pointwise stage reads its own output");
-  for (Operation &scalar : generic.getBody()->without_terminator()) {
-    if (!isa<linalg::IndexOp, arith::ConstantOp>(scalar) &&
-        (!OpTrait::hasElementwiseMappableTraits(&scalar) ||
-         !llvm::all_of(scalar.getResultTypes(),
-                       [](Type type) { return type.isIntOrIndexOrFloat(); })))
-      return refuse("a pointwise stage holds '" +
-                    scalar.getName().getStringRef() + "'");
-    bool costly = isa<arith::DivFOp>(scalar) ||
-                  (isa<math::MathDialect>(scalar.getDialect()) &&
-                   !isa<math::AbsFOp, math::FmaOp>(scalar));
-    stage.instructions += costly ? kTranscendentalInstructions : 1;
-  }
-  return Error::success();
-}
-
-/// Uses the letters of `E[m, n] = (A[m, k] B[k, l]) D[l, n]`.
-void Analyzer::nameLoopsByRole() {
-  llvm::StringMap<unsigned> taken;
-  auto name = [&](LoopId loop, StringRef role) {
-    if (!chain.loops[loop].name.empty())
-      return;
-    unsigned count = ++taken[role];
-    chain.loops[loop].name =
-        role.str() + (count > 1 ? std::to_string(count) : "");
-  };
-  auto isComputed = [&](auto &self, const model::Access &access) -> bool {
-    std::optional<model::StageId> id = chain.tensors[access.tensor].producer;
-    return id && (chain.stages[*id].kind == Stage::Kind::Product ||
-                  llvm::any_of(chain.stages[*id].inputs,
-                               [&](auto &input) { return self(self, input); }));
-  };
-  for (const Stage &stage : llvm::reverse(chain.stages)) {
-    if (stage.kind != Stage::Kind::Product)
-      continue;
-    bool side = !isComputed(isComputed, stage.inputs[0]) &&
-                isComputed(isComputed, stage.inputs[1]);
-    llvm::SmallBitVector rows = chain.loopsOf(stage.inputs[side].indices);
-    llvm::SmallBitVector columns = chain.loopsOf(stage.inputs[!side].indices);
-    for (LoopId loop : stage.loops)
-      name(loop, !rows[loop] ? "n" : columns[loop] ? "b" : "m");
-    for (LoopId loop : stage.reductions)
-      name(loop, isComputed(isComputed, stage.inputs[side]) ? "l" : "k");
-  }
-}
-
-Error Analyzer::nameLoops() {
-  SmallVector<model::StageId> products = chain.products();
-  if (ArrayAttr lists = result.op.getLoopsAttr()) {
-    if (lists.size() != products.size())
-      return refuse("'loops' needs one list for each contraction");
-    for (auto [id, list] : llvm::zip(products, lists.getAsRange<ArrayAttr>())) {
-      if (list.size() != result.iterators[id].size())
-        return refuse("'loops' needs one name for each iterator");
-      for (auto [loop, name] : llvm::zip(result.iterators[id],
-                                         list.getAsValueRange<StringAttr>())) {
-        std::string &own = chain.loops[loop].name;
-        if (!own.empty() && own != name)
-          return refuse("'loops' calls one loop both '" + own + "' and '" +
-                        name + "'");
-        own = name;
-      }
-    }
-  } else {
-    nameLoopsByRole();
-  }
-  llvm::StringSet<> names;
-  unsigned others = 0;
-  for (model::Loop &loop : chain.loops) {
-    if (loop.name.empty())
-      loop.name = "p" + std::to_string(++others);
-    if (!names.insert(loop.name).second)
-      return refuse("'loops' calls two loops '" + loop.name + "'");
-  }
-  return Error::success();
-}
-
-llvm::Expected<AnalyzedChain> Analyzer::run() {
-  if (Error error = collectStages())
+  SetVector<Value> tables;
+  if (Error error = describeBody(generic, stage, tables))
     return error;
-  for (Value value : result.op.getBody()->getTerminator()->getOperands()) {
+  if (onGpu)
+    for (Operation &scalar : generic.getBody()->without_terminator())
+      if (!generics::isScalarMath(scalar))
+        return refuse("a stage holds '" + scalar.getName().getStringRef() +
+                      "'");
+  stage.body.isCopy = generics::isCopy(generic) && tables.empty() &&
+                      generic.getBody()->without_terminator().empty() &&
+                      stage.inputs.size() == 1 && !stage.inputs[0].padded;
+  for (Value table : tables)
+    if (Error error = addTable(id, table))
+      return error;
+  return Error::success();
+}
+
+llvm::Expected<AnalyzedChain> Analyzer::run(ChainOp given) {
+  ScheduleAttr schedule = given ? given.getScheduleAttr() : nullptr;
+  result.op = dyn_cast<ChainOp>(ops.back()->getParentOp());
+  result.fillers.emplace_back();
+  if (Error error = collectStages(schedule))
+    return error;
+  findProviders(schedule);
+  for (Value value :
+       given
+           ? SmallVector<Value>(given.getBody()->getTerminator()->getOperands())
+           : getResults(ops)) {
     model::TensorId id = 0;
     if (Error error = addTensor(value, id))
       return error;
@@ -456,23 +579,38 @@ llvm::Expected<AnalyzedChain> Analyzer::run() {
       return refuse("its results are not those of distinct stages");
     chain.results.push_back(id);
   }
-  if (chain.tensors[chain.results[0]].producer != chain.root())
+  if (result.tensors[0] != result.stages.back()->getResult(0))
     return refuse("its first result is not that of its last stage");
 
-  for (int64_t extent : chain.tensors[chain.results[0]].shape)
-    chain.stages.back().loops.push_back(addLoop(extent));
-  reached.resize(chain.stages.size());
-  reached.set(chain.root());
+  readers.resize(chain.stages.size());
+  readers.back().loops = llvm::map_to_vector<4>(
+      chain.tensors[0].shape, [&](int64_t extent) { return addLoop(extent); });
+  readers.back().disputed.resize(chain.loops.size());
   result.iterators.resize(chain.stages.size());
-  for (model::StageId id : llvm::reverse(llvm::seq(chain.root() + 1)))
+  result.sources.resize(chain.stages.size());
+  for (StageId id : llvm::reverse(llvm::seq(chain.root() + 1)))
     if (Error error = addStage(id))
       return error;
-  if (Error error = nameLoops())
+  if (Error error = nameLoops(result, given ? given.getLoopsAttr() : nullptr))
     return error;
-  chain.otherBytes = countOtherBytes(result.tensors);
+  if (chain.has(Stage::Kind::Product))
+    chain.otherBytes = countOtherBytes(result.tensors);
   return std::move(result);
 }
 
-llvm::Expected<AnalyzedChain> braid::analyzeChain(ChainOp op) {
-  return Analyzer(op).run();
+llvm::Expected<AnalyzedChain>
+braid::analyzeChain(ChainOp op, const AnalysisOptions &options) {
+  Stages ops(llvm::make_pointer_range(op.getBody()->without_terminator()));
+  if (ops.empty())
+    return refuse("it has no stage");
+  return Analyzer(ops, options).run(op);
+}
+
+llvm::Expected<AnalyzedChain>
+braid::analyzeStages(ArrayRef<Operation *> stages,
+                     const AnalysisOptions &options) {
+  if (!canMoveTogether(stages))
+    return refuse(
+        "another stage needs an intermediate before the chain would end");
+  return Analyzer(stages, options).run(nullptr);
 }

@@ -5,10 +5,13 @@
 //===----------------------------------------------------------------------===//
 
 #include "braid/Analysis/Extents.h"
+#include "braid/Analysis/Generics.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -34,6 +37,8 @@ Value braid::buildSpan(IndexBuilder &b, const model::Index &index,
 
 /// How an error message refers to a dimension of `value`.
 static std::string describe(Value value, unsigned dim) {
+  if (auto pad = value.getDefiningOp<tensor::PadOp>())
+    return describe(pad.getSource(), dim);
   if (auto argument = dyn_cast<BlockArgument>(value))
     return llvm::formatv("dimension {0} of argument {1}", dim,
                          argument.getArgNumber());
@@ -44,95 +49,127 @@ static std::string describe(Value value, unsigned dim) {
   return text;
 }
 
-FailureOr<SmallVector<Value>>
-braid::buildExtents(IndexBuilder &b, const AnalyzedChain &analyzed) {
-  const model::Chain &chain = analyzed.chain;
-  SmallVector<Value> extents(chain.loops.size());
-  SmallVector<std::string> sources(chain.loops.size());
-  for (auto [loop, extent, source] : llvm::zip(chain.loops, extents, sources)) {
-    if (loop.extent == model::kDynamic)
-      continue;
-    extent = b.index(loop.extent);
-    source = std::to_string(loop.extent);
+namespace {
+/// Takes each loop's extent from the first operand that has it, and checks the
+/// others against that.
+class ExtentBuilder {
+public:
+  ExtentBuilder(IndexBuilder &b, ArrayRef<int64_t> known)
+      : extents(known.size()), b(b), sources(known.size()) {
+    for (auto [size, extent, source] : llvm::zip(known, extents, sources)) {
+      if (ShapedType::isDynamic(size))
+        continue;
+      extent = b.index(size);
+      source = std::to_string(size);
+    }
   }
 
-  DenseSet<std::pair<Value, Value>> checked;
-  auto require = [&](Value holds, const Twine &message) {
+  void add(Operation *stage, ArrayRef<LoopId> iterators);
+  Value sizeOf(Value tensor, unsigned dim);
+
+  SmallVector<Value> extents;
+  /// The loops of the intermediates, whose ops are about to go.
+  DenseMap<Value, ArrayRef<LoopId>> intermediates;
+
+private:
+  void require(Value holds, const Twine &message) {
     if (getConstantIntValue(holds).value_or(0) == 0)
       cf::AssertOp::create(b, holds, ("sizes disagree: " + message).str());
-  };
-  auto agree = [&](LoopId loop, Value size, std::string source) {
-    if (!extents[loop]) {
-      extents[loop] = size;
-      sources[loop] = std::move(source);
-    } else if (checked.insert({extents[loop], size}).second) {
-      require(b.equal(extents[loop], size),
-              source + " must equal " + sources[loop]);
-    }
-  };
-  // The size of a dimension with its padding; that of a stage is its loop's.
-  auto paddedSize = [&](const model::Access &access, unsigned dim) {
-    std::optional<model::StageId> id = chain.tensors[access.tensor].producer;
-    Value size = id ? extents[chain.stages[*id].loops[dim]]
-                    : b.createOrFold<tensor::DimOp>(
-                          analyzed.tensors[access.tensor], dim);
-    for (auto [padded, high] : access.padding)
-      if (size && padded == dim)
-        size = b.add(size, b.index(high));
-    return size;
-  };
-
-  for (auto [stage, op] : llvm::zip_equal(chain.stages, analyzed.stages)) {
-    b.setLoc(op->getLoc());
-    auto generic = dyn_cast<linalg::GenericOp>(op);
-    for (auto [position, access] : llvm::enumerate(stage.inputs)) {
-      Value value = analyzed.tensors[access.tensor];
-      for (auto [dim, index] : llvm::enumerate(access.indices)) {
-        if (generic &&
-            !isa<AffineDimExpr>(
-                generic.getIndexingMapsArray()[position].getResult(dim)))
-          continue;
-        // The offset of a lone loop is the padding before it.
-        if (Value size = paddedSize(access, dim))
-          agree(index.terms[0].loop, b.sub(size, b.index(index.offset)),
-                describe(value, dim));
-      }
-    }
-    if (!generic)
-      continue;
-    // Asking a fill for its size would keep the whole tensor alive.
-    Value init = generic.getOutputs()[0];
-    while (isa_and_present<linalg::FillOp, linalg::GenericOp>(
-        init.getDefiningOp()))
-      init = cast<DestinationStyleOpInterface>(init.getDefiningOp())
-                 .getTiedOpOperand(cast<OpResult>(init))
-                 ->get();
-    if (analyzed.op->isAncestor(init.getParentRegion()->getParentOp()))
-      continue;
-    for (auto [dim, loop] : llvm::enumerate(stage.loops))
-      agree(loop, b.createOrFold<tensor::DimOp>(init, dim),
-            describe(init, dim));
   }
-  if (llvm::is_contained(extents, Value()))
-    return emitError(
-        analyzed.op->getLoc(),
-        "no operand of the chain gives the extent of one of its loops");
+  void agree(LoopId loop, Value tensor, unsigned dim);
+  void checkReach(AffineExpr subscript, ArrayRef<LoopId> iterators,
+                  Value tensor, unsigned dim);
 
-  for (auto [stage, op] : llvm::zip_equal(chain.stages, analyzed.stages)) {
-    b.setLoc(op->getLoc());
-    for (const model::Access &access : stage.inputs) {
-      for (auto [dim, index] : llvm::enumerate(access.indices)) {
-        if (index.asLoop())
-          continue;
-        Value span =
-            buildSpan(b, index, [&](LoopId id) { return extents[id]; });
-        Value end = b.add(span, b.index(index.offset));
-        require(b.atMost(end, paddedSize(access, dim)),
-                describe(analyzed.tensors[access.tensor], dim) +
-                    " is too short for what is read from it");
+  IndexBuilder &b;
+  SmallVector<std::string> sources;
+  DenseSet<std::pair<Value, Value>> checked;
+};
+} // namespace
+
+Value ExtentBuilder::sizeOf(Value tensor, unsigned dim) {
+  auto type = cast<ShapedType>(tensor.getType());
+  if (!type.isDynamicDim(dim))
+    return b.index(type.getDimSize(dim));
+  if (auto found = intermediates.find(tensor); found != intermediates.end())
+    return extents[found->second[dim]];
+  if (auto producer = tensor.getDefiningOp<DestinationStyleOpInterface>())
+    return sizeOf(producer.getTiedOpOperand(cast<OpResult>(tensor))->get(),
+                  dim);
+  auto pad = tensor.getDefiningOp<tensor::PadOp>();
+  if (!pad)
+    return b.createOrFold<tensor::DimOp>(tensor, dim);
+  Value size = sizeOf(pad.getSource(), dim);
+  for (OpFoldResult amount :
+       {pad.getMixedLowPad()[dim], pad.getMixedHighPad()[dim]})
+    size = b.add(size, getValueOrCreateConstantIndexOp(b, b.getLoc(), amount));
+  return size;
+}
+
+void ExtentBuilder::agree(LoopId loop, Value tensor, unsigned dim) {
+  Value size = sizeOf(tensor, dim);
+  if (!extents[loop]) {
+    extents[loop] = size;
+    sources[loop] = describe(tensor, dim);
+  } else if (checked.insert({extents[loop], size}).second) {
+    require(b.equal(extents[loop], size),
+            describe(tensor, dim) + " must equal " + sources[loop]);
+  }
+}
+
+/// Checks the first and the last iteration, unless there is none.
+void ExtentBuilder::checkReach(AffineExpr subscript, ArrayRef<LoopId> iterators,
+                               Value tensor, unsigned dim) {
+  Value zero = b.index(0), one = b.index(1), any = one;
+  SmallVector<Value> first(iterators.size(), zero), last;
+  for (LoopId loop : iterators) {
+    last.push_back(b.sub(extents[loop], one));
+    any = b.min(any, extents[loop]);
+  }
+  Value end =
+      b.add(b.max(b.apply(subscript, first), b.apply(subscript, last)), one);
+  Value size = sizeOf(tensor, dim);
+  if (!matchPattern(b.atMost(end, size), m_One()))
+    require(b.atMost(b.mul(end, any), size),
+            describe(tensor, dim) + " is too short for what is read from it");
+}
+
+void ExtentBuilder::add(Operation *stage, ArrayRef<LoopId> iterators) {
+  b.setLoc(stage->getLoc());
+  for (bool isLoop : {true, false}) {
+    for (OpOperand &operand : stage->getOpOperands()) {
+      for (auto [dim, subscript] :
+           llvm::enumerate(generics::getMap(operand).getResults())) {
+        auto loop = dyn_cast<AffineDimExpr>(subscript);
+        if (loop && isLoop)
+          agree(iterators[loop.getPosition()], operand.get(), dim);
+        if (!loop && !isLoop)
+          checkReach(subscript, iterators, operand.get(), dim);
       }
     }
+  }
+}
+
+Value braid::buildSize(IndexBuilder &b, Value tensor, unsigned dim) {
+  return ExtentBuilder(b, {}).sizeOf(tensor, dim);
+}
+
+SmallVector<Value> braid::buildExtents(IndexBuilder &b, linalg::GenericOp op) {
+  ExtentBuilder builder(b, op.getStaticLoopRanges());
+  builder.add(op, llvm::to_vector(llvm::seq(op.getNumLoops())));
+  return builder.extents;
+}
+
+SmallVector<Value> braid::buildExtents(IndexBuilder &b,
+                                       const AnalyzedChain &analyzed) {
+  const model::Chain &chain = analyzed.chain;
+  ExtentBuilder builder(
+      b, llvm::map_to_vector(
+             chain.loops, [](const model::Loop &loop) { return loop.extent; }));
+  for (auto [stage, op, iterators] :
+       llvm::zip_equal(chain.stages, analyzed.stages, analyzed.iterators)) {
+    builder.add(op, iterators);
+    builder.intermediates[op->getResult(0)] = stage.loops;
   }
   b.setLoc(analyzed.op->getLoc());
-  return extents;
+  return builder.extents;
 }

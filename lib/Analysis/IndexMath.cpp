@@ -6,10 +6,28 @@
 
 #include "braid/Analysis/IndexMath.h"
 
+#include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace braid;
+
+Value IndexBuilder::apply(AffineExpr expr, ValueRange loops) {
+  if (auto sum = dyn_cast<AffineBinaryOpExpr>(expr);
+      sum && llvm::is_contained({AffineExprKind::Add, AffineExprKind::Mul},
+                                expr.getKind())) {
+    Value x = apply(sum.getLHS(), loops), y = apply(sum.getRHS(), loops);
+    return expr.getKind() == AffineExprKind::Add ? add(x, y) : mul(x, y);
+  }
+  return affine::expandAffineExpr(*this, getLoc(), expr, loops, {});
+}
+
+Value IndexBuilder::materialize(OpFoldResult scalar) {
+  if (auto value = dyn_cast<Value>(scalar))
+    return value;
+  return arith::ConstantOp::create(*this,
+                                   cast<TypedAttr>(cast<Attribute>(scalar)));
+}
 
 Value IndexBuilder::mapChoices(Value size, function_ref<Value(Value)> map) {
   auto choice = size.getDefiningOp<arith::SelectOp>();
@@ -64,6 +82,19 @@ void IndexBuilder::branch(Value condition, function_ref<void()> ifTrue,
     setInsertionPointToStart(op.elseBlock());
     ifFalse();
   }
+}
+
+Value IndexBuilder::choose(Value condition, function_ref<Value()> compute,
+                           Value otherwise) {
+  return scf::IfOp::create(
+             *this, condition,
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(*this, compute());
+             },
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(*this, otherwise);
+             })
+      .getResult(0);
 }
 
 std::optional<SmallVector<int64_t>> braid::getSizeChoices(Value size) {

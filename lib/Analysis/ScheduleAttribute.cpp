@@ -13,7 +13,7 @@ static_assert(int(Packing::Block) == int(model::Packing::Block) &&
               int(Packing::Whole) == int(model::Packing::Whole));
 
 void braid::setSchedule(const AnalyzedChain &analyzed,
-                        const model::Schedule &schedule) {
+                        const model::Schedule &schedule, Attribute provider) {
   ChainOp op = analyzed.op;
   Builder builder(op);
   MLIRContext *context = op.getContext();
@@ -27,12 +27,18 @@ void braid::setSchedule(const AnalyzedChain &analyzed,
   };
 
   SmallVector<Attribute> loops;
+  // Most loops belong to a product, whose iterators then name them all.
+  bool namesAll = schedule.products.empty() ||
+                  analyzed.chain.has(model::Stage::Kind::Reduction);
+  for (auto [stage, iterators] :
+       llvm::zip_equal(analyzed.chain.stages, analyzed.iterators))
+    if (namesAll || stage.kind == model::Stage::Kind::Product)
+      loops.push_back(builder.getArrayAttr(
+          llvm::map_to_vector(iterators, [&](model::LoopId loop) -> Attribute {
+            return name(loop);
+          })));
   SmallVector<ProductAttr> products;
-  for (auto [id, product] :
-       llvm::zip_equal(analyzed.chain.products(), schedule.products)) {
-    loops.push_back(builder.getArrayAttr(llvm::map_to_vector(
-        analyzed.iterators[id],
-        [&](model::LoopId loop) -> Attribute { return name(loop); })));
+  for (const model::ProductSchedule &product : schedule.products) {
     products.push_back(ProductAttr::get(
         context, tiles(product.nest), name(product.lanes),
         product.rows ? name(*product.rows) : StringAttr(),
@@ -41,11 +47,12 @@ void braid::setSchedule(const AnalyzedChain &analyzed,
         product.mostRows || product.mostVectors
             ? VectorProviderAttr::get(context, product.mostRows,
                                       product.mostVectors)
-            : Attribute()));
+            : provider));
   }
   op.setLoopsAttr(builder.getArrayAttr(loops));
-  op.setScheduleAttr(ScheduleAttr::get(context, tiles(schedule.parallel),
-                                       products, schedule.serial));
+  op.setScheduleAttr(ScheduleAttr::get(
+      context, tiles(schedule.parallel), products, schedule.serial,
+      llvm::map_to_vector(schedule.lanes, name)));
 }
 
 FailureOr<std::pair<model::Schedule, model::Nest>>
@@ -69,7 +76,10 @@ braid::getSchedule(const AnalyzedChain &analyzed,
   };
 
   ScheduleAttr attr = op.getScheduleAttr();
-  model::Schedule schedule{tiles(attr.getParallel()), {}, attr.getSerial()};
+  model::Schedule schedule{tiles(attr.getParallel()),
+                           {},
+                           attr.getSerial(),
+                           llvm::map_to_vector<2>(attr.getLanes(), find)};
   for (ProductAttr product : attr.getProducts()) {
     if (product.getProvider() && !isa<Provider>(product.getProvider()))
       return emitError(op.getLoc())

@@ -6,6 +6,7 @@
 
 #include "braid/Dialect/Braid.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -28,6 +29,20 @@ static ParseResult parseLoopName(AsmParser &parser, StringAttr &name) {
 
 static void printLoopName(AsmPrinter &printer, StringAttr name) {
   printer.printKeywordOrString(name);
+}
+
+static ParseResult parseLoopNames(AsmParser &parser,
+                                  SmallVector<StringAttr> &names) {
+  return parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+    return parseLoopName(parser, names.emplace_back());
+  });
+}
+
+static void printLoopNames(AsmPrinter &printer, ArrayRef<StringAttr> names) {
+  printer << '[';
+  llvm::interleaveComma(names, printer,
+                        [&](StringAttr name) { printLoopName(printer, name); });
+  printer << ']';
 }
 
 static ParseResult parseTiles(AsmParser &parser, SmallVector<TileAttr> &tiles) {
@@ -104,4 +119,29 @@ VectorProviderAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "a register tile has at most "
                        << kLargestRegisterTileSide << " rows and vectors";
   return success();
+}
+
+FailureOr<Attribute> braid::parseProvider(StringRef name,
+                                          MLIRContext *context) {
+  auto refuse = [&] { return emitError(UnknownLoc::get(context)); };
+  Attribute provider;
+  if (name.empty())
+    return provider;
+  if (name == "vector")
+    provider = VectorProviderAttr::get(context, 0, 0);
+  else if (name == "linalg")
+    provider = LinalgProviderAttr::get(context);
+  else if (name.consume_front("call:"))
+    provider = CallProviderAttr::getChecked(refuse, context,
+                                            StringAttr::get(context, name));
+  else if (name.starts_with("#"))
+    provider = parseAttribute(name, context);
+  else
+    return refuse() << "unknown provider '" << name
+                    << "'; use vector, linalg, call:FUNCTION or an attribute";
+  if (!provider)
+    return failure();
+  if (!isa<Provider>(provider))
+    return refuse() << provider << " is not a micro kernel provider";
+  return provider;
 }

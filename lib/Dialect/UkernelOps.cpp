@@ -22,16 +22,21 @@ void BraidDialect::registerUkernelOps() {
       >();
 }
 
+bool braid::isUkernel(Operation *op) {
+  return isa<GemmOp, MapOp, ReduceOp, PackOp, SoftmaxStepOp>(op);
+}
+
 static ArrayRef<int64_t> shapeOf(Value block) {
   return cast<MemRefType>(block.getType()).getShape();
 }
 
 /// Checks that `maps` subscript `blocks`, and that each loop has one extent.
+/// The last `sized` loops have theirs from elsewhere.
 static LogicalResult verifyMaps(Operation *op, ValueRange blocks,
-                                ArrayRef<AffineMap> maps) {
+                                ArrayRef<AffineMap> maps, size_t sized = 0) {
   if (maps.size() != blocks.size())
     return op->emitOpError("needs one indexing map for each block");
-  unsigned loops = maps.front().getNumDims();
+  unsigned loops = maps.back().getNumDims();
   SmallVector<std::optional<int64_t>> extents(loops);
   for (auto [block, map] : llvm::zip_equal(blocks, maps)) {
     if (map.getNumDims() != loops || map.getNumSymbols() != 0 ||
@@ -50,25 +55,26 @@ static LogicalResult verifyMaps(Operation *op, ValueRange blocks,
                << dim.getPosition();
     }
   }
-  if (llvm::is_contained(extents, std::nullopt))
+  if (llvm::is_contained(ArrayRef(extents).drop_back(sized), std::nullopt))
     return op->emitOpError("each loop must subscript some block on its own");
   return success();
 }
 
-/// Checks a region that maps indices and `elements` to an element of `out`.
-static LogicalResult verifyScalarBody(Operation *op, Block &body, Value out,
-                                      ValueRange elements) {
-  SmallVector<Type> types(shapeOf(out).size(),
-                          IndexType::get(op->getContext()));
-  for (Value block : elements)
+/// Checks a region that maps the indices of `loops` and an element of each of
+/// `blocks` to an element of each of `outs`.
+static LogicalResult verifyScalarBody(Operation *op, Block &body, size_t loops,
+                                      ValueRange blocks, ValueRange outs) {
+  SmallVector<Type> types(loops, IndexType::get(op->getContext())), yielded;
+  for (Value block : blocks)
     types.push_back(getElementTypeOrSelf(block));
   if (!llvm::equal(body.getArgumentTypes(), types))
     return op->emitOpError("region must take ") << types;
+  for (Value out : outs)
+    yielded.push_back(getElementTypeOrSelf(out));
   auto yield =
       dyn_cast_if_present<YieldOp>(body.empty() ? nullptr : &body.back());
-  if (!yield || yield.getNumOperands() != 1 ||
-      yield.getOperand(0).getType() != getElementTypeOrSelf(out))
-    return op->emitOpError("region must yield ") << getElementTypeOrSelf(out);
+  if (!yield || !llvm::equal(yield.getOperandTypes(), yielded))
+    return op->emitOpError("region must yield ") << yielded;
   return success();
 }
 
@@ -94,12 +100,16 @@ LogicalResult GemmOp::verifyRegions() {
     return emitOpError("'streamed' must be 0 or 1");
 
   Type type = getElementTypeOrSelf(getOut());
-  Type factor = getElementTypeOrSelf(getLhs());
-  if (!isa<FloatType>(type) ||
-      (factor != type && !(factor.isBF16() && type.isF32())) ||
-      getElementTypeOrSelf(getRhs()) != factor ||
+  auto widens = [&](Value block) {
+    Type own = getElementTypeOrSelf(block);
+    return own == type ||
+           (isa<FloatType>(own) &&
+            own.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth());
+  };
+  if (!isa<FloatType>(type) || !widens(getLhs()) || !widens(getRhs()) ||
       (getScale() && getElementTypeOrSelf(getScale()) != type))
-    return emitOpError("operands must have the output's float type");
+    return emitOpError(
+        "operands must have the output's float type, or a narrower one");
   if (getScale() && !getAccumulate())
     return emitOpError("'scale' needs 'accumulate'");
   if (getEpilogue().empty())
@@ -107,7 +117,8 @@ LogicalResult GemmOp::verifyRegions() {
                                : emitOpError("'extras' need an epilogue");
   SmallVector<Value> elements(getExtras());
   elements.push_back(getOut());
-  return verifyScalarBody(*this, getEpilogue().front(), getOut(), elements);
+  return verifyScalarBody(*this, getEpilogue().front(), outMap.getNumResults(),
+                          elements, getOut());
 }
 
 LogicalResult MapOp::verifyRegions() {
@@ -117,7 +128,50 @@ LogicalResult MapOp::verifyRegions() {
                                                    getContext()));
   if (failed(verifyMaps(*this, getOperands(), maps)))
     return failure();
-  return verifyScalarBody(*this, getRegion().front(), getOut(), getInputs());
+  return verifyScalarBody(*this, getRegion().front(), shapeOf(getOut()).size(),
+                          getInputs(), getOut());
+}
+
+LogicalResult ReduceOp::verifyRegions() {
+  if (getOuts().empty() || getStarts().size() != getOuts().size())
+    return emitOpError("needs an output, and one start for each");
+  unsigned loops = getRank() + getSizes().size();
+  if (getLanes() && *getLanes() >= loops)
+    return emitOpError("'lanes' must be a loop");
+  SmallVector<Value> blocks(getInputs());
+  SmallVector<AffineMap> maps(
+      getIndexingMaps().getAsValueRange<AffineMapAttr>());
+  AffineMap toOutput = AffineMap::getMultiDimIdentityMap(loops, getContext())
+                           .getSliceMap(0, getRank());
+  for (auto [start, out] : llvm::zip_equal(getStarts(), getOuts())) {
+    auto block = dyn_cast<MemRefType>(start.getType());
+    if ((block ? block.getElementType() : start.getType()) !=
+            getElementTypeOrSelf(out) ||
+        (block && !block.isStrided()))
+      return emitOpError("a start must be a scalar or a block of its output's "
+                         "type");
+    if (block)
+      blocks.push_back(start);
+    blocks.push_back(out);
+    maps.append(block ? 2 : 1, toOutput);
+  }
+  if (failed(verifyMaps(*this, blocks, maps, getSizes().size())))
+    return failure();
+  blocks.assign(getInputs().begin(), getInputs().end());
+  llvm::append_range(blocks, getOuts());
+  return verifyScalarBody(*this, getRegion().front(), loops, blocks, getOuts());
+}
+
+LogicalResult LookupOp::verify() {
+  size_t rank = shapeOf(getTable()).size();
+  if (getIndices().size() != rank)
+    return emitOpError("needs one index for each dimension");
+  if (getPadded().empty() == bool(getFiller()) ||
+      llvm::any_of(getPadded(),
+                   [&](int64_t dim) { return size_t(dim) >= rank; }))
+    return emitOpError(
+        "needs a filler just if some of its dimensions are padded");
+  return success();
 }
 
 LogicalResult PackOp::verify() {

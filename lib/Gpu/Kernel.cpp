@@ -187,13 +187,11 @@ LogicalResult device::tileChain(RewriterBase &rewriter, ChainOp chain,
 
   DeviceBuilder b(chain.getLoc(), rewriter);
   b.setInsertionPoint(chain);
-  FailureOr<SmallVector<Value>> extents = buildExtents(b, *analyzed);
-  if (failed(extents))
-    return failure();
-  Kernel kernel(b, roles, *extents, plan->tiling, plan->footprint);
+  SmallVector<Value> extents = buildExtents(b, *analyzed);
+  Kernel kernel(b, roles, extents, plan->tiling, plan->footprint);
   WorkOp work = isWgmma ? emitWgmma(kernel) : emitMma(kernel);
   if (plan->tiling.part)
-    work = kernel.merge(work, *extents);
+    work = kernel.merge(work, extents);
   rewriter.replaceOp(chain, work.getResults());
   return success();
 }

@@ -229,8 +229,8 @@ void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
         /*keep_halo=*/false, id == roles.last ? provider : Attribute()));
   }
   op.setLoopsAttr(builder.getArrayAttr(loops));
-  op.setScheduleAttr(
-      ScheduleAttr::get(context, parallel, products, /*serial=*/false));
+  op.setScheduleAttr(ScheduleAttr::get(context, parallel, products,
+                                       /*serial=*/false, /*lanes=*/{}));
 }
 
 FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed,

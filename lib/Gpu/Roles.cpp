@@ -103,7 +103,7 @@ static Error findMiddle(Roles &roles, const Access &weights) {
     // The kernel leaves out the casts of the weights, which only a product of
     // their own type hides.
     auto isLost = [&](Type type) {
-      return type.getIntOrFloatBitWidth() < chain.elementBytes * 8 &&
+      return type.getIntOrFloatBitWidth() < chain.element.bits &&
              type != typeOf(roles.operands[kD]->tensor);
     };
     for (StageId id;
@@ -423,7 +423,7 @@ GpuProblem device::describeProblem(const Roles &roles, const Chain &sized) {
   for (auto [id, tensor] : llvm::enumerate(sized.tensors)) {
     if (tensor.producer && !llvm::is_contained(chain.results, id))
       continue;
-    double bytes = tensor.elementBytes * copies;
+    double bytes = tensor.element.bytes() * copies;
     for (int64_t size : tensor.shape)
       bytes *= size;
     p.bytes += bytes;

@@ -8,9 +8,9 @@ add_library(BraidModel STATIC
   Core/NominalSizes.cpp
   Cpu/Cost.cpp
   Cpu/DrawPlan.cpp
-  Cpu/RegisterTile.cpp
   Cpu/SearchSpace.cpp
   Cpu/Solver.cpp
+  Cpu/Sweep.cpp
   Cpu/Traffic.cpp
   Gpu/GpuCost.cpp
   Gpu/GpuTiling.cpp

@@ -39,39 +39,52 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidPrepare());
 }
 
+void buildFormChainsPipeline(OpPassManager &pm) {
+  buildFormProductChainsPipeline(pm);
+  buildFormOtherChainsPipeline(pm);
+}
+
+static void addPlanner(OpPassManager &pm, const PipelineOptions &options) {
+  BraidPlanOptions planning;
+  planning.explain = options.explain;
+  planning.tf32 = options.tf32;
+  planning.records = options.records;
+  planning.provider = options.provider;
+  pm.addPass(createBraidPlan(planning));
+}
+
 /// Checks come before any pass that could assume that sizes agree.
 static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFuseRows());
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
-  buildFormProductChainsPipeline(pm);
-  BraidPlanOptions planning;
-  planning.explain = options.explain;
-  planning.tf32 = options.tf32;
-  planning.records = options.records;
-  pm.addPass(createBraidPlan(planning));
+  buildFormChainsPipeline(pm);
+  addPlanner(pm, options);
+}
+
+void buildTileResidualPipeline(OpPassManager &pm,
+                               const PipelineOptions &options) {
+  buildFormOtherChainsPipeline(pm);
+  addPlanner(pm, options);
+  pm.addPass(createBraidTile());
+  pm.addPass(createBraidTileGpuResidual());
 }
 
 /// From linalg to work ops of micro kernels.
 static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
   addPlanning(pm, options);
   pm.addPass(createBraidTile());
-  pm.addPass(createBraidSelectUkernels());
-  pm.addPass(createBraidDecompose());
-  pm.addPass(createConvertElementwiseToLinalgPass());
-  pm.addPass(createBraidWidenAccumulators());
-  pm.addPass(createBraidFuseResidual());
-  pm.addPass(createBraidTileResidual());
+  // The planner may have left stages out of the chains that it cut.
+  buildTileResidualPipeline(pm, options);
+  pm.addPass(createBraidSelectUkernels({options.provider}));
   pm.addPass(createBraidLowerRagged());
-}
-
-static void addUkernelExpansion(OpPassManager &pm,
-                                const std::string &provider) {
-  pm.addPass(createBraidExpandUkernels({provider}));
 }
 
 void buildToRuntimePipeline(OpPassManager &pm, const std::string &prefix) {
   pm.addPass(createBraidCreateEntries({prefix}));
+  // An assertion can test all lanes at once only while it is no call.
+  pm.addPass(createBraidExpandUkernels(
+      {"", /*intrinsics=*/true, /*onlyAsserting=*/true}));
   pm.addPass(createBraidLowerAssertions());
   pm.addPass(createBraidSplitBlocks());
 }
@@ -114,8 +127,7 @@ void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   addOptimization(pm, options);
   addBuffers(pm, options);
   pm.addPass(createBraidKernelsToPtx());
-  pm.addPass(
-      createBraidExpandUkernels({options.provider, /*intrinsics=*/true}));
+  pm.addPass(createBraidExpandUkernels({"", /*intrinsics=*/true}));
   buildToLlvmPipeline(pm);
 }
 
@@ -145,7 +157,7 @@ void buildReferencePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createConvertElementwiseToLinalgPass());
   pm.addPass(createBraidWidenAccumulators());
   pm.addPass(createBraidLowerRagged({/*flatten=*/false}));
-  addUkernelExpansion(pm, "linalg");
+  pm.addPass(createBraidExpandUkernels({"linalg"}));
   addBuffers(pm, options);
   buildToLlvmPipeline(pm);
 }
@@ -158,7 +170,7 @@ static bool isForFunctions(const OpPassManager &pm) {
 void buildToLinalgPipeline(OpPassManager &pm) {
   pm.addPass(createBraidDecompose());
   pm.addPass(createBraidLowerRagged({/*flatten=*/false}));
-  addUkernelExpansion(pm, "linalg");
+  pm.addPass(createBraidExpandUkernels({"linalg"}));
   pm.addPass(createBraidWorkToLoops());
   if (!isForFunctions(pm))
     pm.addPass(createBraidDetachTarget());
@@ -168,7 +180,7 @@ void buildToVectorPipeline(OpPassManager &pm, const PipelineOptions &options) {
   if (!isForFunctions(pm))
     addFrontEnd(pm, options);
   addOptimization(pm, options);
-  addUkernelExpansion(pm, options.provider);
+  pm.addPass(createBraidExpandUkernels());
   pm.addPass(createBraidWorkToLoops());
   pm.addPass(createBraidLegalize());
   pm.addPass(createCSEPass());

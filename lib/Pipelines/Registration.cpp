@@ -63,7 +63,13 @@ static void registerPasses() {
       buildReferencePipeline);
   PassPipelineRegistration<>("braid-form-chains",
                              "Puts every op that computes in a chain",
-                             buildFormProductChainsPipeline);
+                             buildFormChainsPipeline);
+  PassPipelineRegistration<>(
+      "braid-tile-residual",
+      "Forms, plans and tiles chains of the ops that are in none",
+      [](OpPassManager &pm) {
+        buildTileResidualPipeline(pm, PipelineOptions());
+      });
   PassPipelineRegistration<RuntimeOptions>(
       "braid-to-runtime",
       "Expresses entries, work ops, memory and assertions as runtime calls",

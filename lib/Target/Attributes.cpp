@@ -122,18 +122,28 @@ void eraseTarget(ModuleOp module) {
   setEntries(module, kDevice, entries);
 }
 
-/// Reads the target of the nearest module that has one.
-static FailureOr<TargetDescription> getTarget(Operation *op) {
+/// The nearest module that describes a CPU, or null.
+static ModuleOp findDescribingModule(Operation *op) {
   auto module =
       isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
   while (module && getEntries(module, kDevice).empty())
     module = module->getParentOfType<ModuleOp>();
+  return module;
+}
+
+bool hasTarget(Operation *op) {
+  ModuleOp module = findDescribingModule(op);
+  return module && getTargetEntry(module, kVersionKey);
+}
+
+static FailureOr<TargetDescription> getTarget(Operation *op) {
+  ModuleOp module = findDescribingModule(op);
   auto getText = [&](StringRef key) {
     auto text = dyn_cast_if_present<StringAttr>(getTargetEntry(module, key));
     return text ? text.getValue() : "";
   };
   std::optional<TargetDescription> target;
-  if (module && getTargetEntry(module, kVersionKey))
+  if (hasTarget(op))
     target = describeCpu(getText("cpu"), getText("features"));
   if (!target)
     return emitError(op->getLoc())

@@ -154,9 +154,9 @@ Outcome braid::transform::SetProviderOp::apply(TransformRewriter &rewriter,
                                    product.getPackLhs(), product.getPackRhs(),
                                    product.getKeepHalo(), getProvider());
     rewriter.modifyOpInPlace(chain, [&] {
-      chain.setScheduleAttr(ScheduleAttr::get(getContext(),
-                                              schedule.getParallel(), products,
-                                              schedule.getSerial()));
+      chain.setScheduleAttr(
+          ScheduleAttr::get(getContext(), schedule.getParallel(), products,
+                            schedule.getSerial(), schedule.getLanes()));
     });
     return success();
   };

@@ -1,3 +1,8 @@
+# What the vector provider tells the planner needs no IR.
+add_library(BraidVectorKernel STATIC Vector/RegisterTile.cpp Vector/VectorKernel.cpp)
+target_link_libraries(BraidVectorKernel PUBLIC BraidModel)
+braid_install(BraidVectorKernel)
+
 add_braid_library(BraidUkernels
   ExpandUkernels.cpp
   SelectUkernels.cpp
@@ -10,6 +15,8 @@ add_braid_library(BraidUkernels
   Vector/KernelBuilder.cpp
   Vector/Math.cpp
   Vector/Pointwise.cpp
+  Vector/Reduce.cpp
+  Vector/ScalarBody.cpp
   Vector/Softmax.cpp
-  LINK BraidAnalysis BraidTarget
+  LINK BraidAnalysis BraidTarget BraidVectorKernel
 )

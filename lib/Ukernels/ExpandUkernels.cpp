@@ -7,8 +7,9 @@
 #include "Providers.h"
 #include "braid/Target/Target.h"
 #include "braid/Ukernels/Passes.h"
+#include "braid/Ukernels/VectorKernel.h"
 
-#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -28,6 +29,11 @@ struct VectorModel : Provider::ExternalModel<VectorModel, VectorProviderAttr> {
     return expandToVector(builder, ukernel, machine,
                           cast<VectorProviderAttr>(attr));
   }
+  std::shared_ptr<const model::ProductKernel> getKernel(Attribute attr) const {
+    auto own = cast<VectorProviderAttr>(attr);
+    return std::make_shared<VectorKernel>(
+        model::RegisterTile{own.getRows(), own.getVectors()});
+  }
 };
 
 struct LinalgModel : Provider::ExternalModel<LinalgModel, LinalgProviderAttr> {
@@ -44,6 +50,9 @@ struct CallModel : Provider::ExternalModel<CallModel, CallProviderAttr> {
     return expandToCall(builder, ukernel, machine,
                         cast<CallProviderAttr>(attr));
   }
+  std::shared_ptr<const model::ProductKernel> getKernel(Attribute) const {
+    return createCallKernel();
+  }
 };
 
 struct ExpandUkernelsPass
@@ -51,27 +60,18 @@ struct ExpandUkernelsPass
   using Base::Base;
 
   LogicalResult initialize(MLIRContext *context) override {
-    auto refuse = [&] { return emitError(UnknownLoc::get(context)); };
-    StringRef name = provider;
-    if (name == "vector")
-      chosen = VectorProviderAttr::get(context, 0, 0);
-    else if (name == "linalg")
-      chosen = LinalgProviderAttr::get(context);
-    else if (name.consume_front("call:"))
-      chosen = CallProviderAttr::getChecked(refuse, context,
-                                            StringAttr::get(context, name));
-    else if (name.starts_with("#"))
-      chosen = parseAttribute(name, context);
-    else if (!name.empty())
-      return refuse() << "unknown provider '" << name
-                      << "'; use vector, linalg, call:FUNCTION or an attribute";
-    return success(chosen || provider.empty());
+    FailureOr<Attribute> named = parseProvider(provider, context);
+    chosen = named.value_or(nullptr);
+    return named;
   }
 
   void runOnOperation() override {
     SmallVector<Operation *> ukernels;
     getOperation()->walk([&](Operation *op) {
-      if (isa<GemmOp, MapOp, PackOp, SoftmaxStepOp>(op))
+      if (isUkernel(op) &&
+          (!onlyAsserting || op->walk([](cf::AssertOp) {
+                                 return WalkResult::interrupt();
+                               }).wasInterrupted()))
         ukernels.push_back(op);
     });
     for (Operation *ukernel : ukernels) {
@@ -79,6 +79,14 @@ struct ExpandUkernelsPass
         return signalPassFailure();
       ukernel->erase();
     }
+    // A provider may copy the body of a micro kernel as it is.
+    getOperation()->walk<WalkOrder::PreOrder>([](Operation *op) {
+      auto lookup = dyn_cast<LookupOp>(op);
+      if (lookup)
+        expandToLoad(lookup);
+      return lookup || isUkernel(op) ? WalkResult::skip()
+                                     : WalkResult::advance();
+    });
   }
 
   LogicalResult expand(Operation *ukernel) {

@@ -15,6 +15,9 @@ namespace braid {
 /// Builds linalg ops that compute `ukernel`. Takes every micro kernel.
 void expandToLinalg(mlir::OpBuilder &builder, mlir::Operation *ukernel);
 
+/// Replaces `lookup` by a scalar load.
+void expandToLoad(LookupOp lookup);
+
 /// Builds vector code for `ukernel`, or fails and builds nothing if its blocks
 /// are not contiguous along the lanes.
 mlir::LogicalResult expandToVector(mlir::OpBuilder &builder,
@@ -31,6 +34,9 @@ void expandByDefault(mlir::OpBuilder &builder, mlir::Operation *ukernel,
 mlir::LogicalResult declareKernel(mlir::Operation *root,
                                   mlir::Operation *ukernel,
                                   CallProviderAttr provider);
+
+/// What `#braid.call` tells the planner.
+std::shared_ptr<const model::ProductKernel> createCallKernel();
 
 /// Builds calls of that function for a product, or fails and builds nothing.
 mlir::LogicalResult expandToCall(mlir::OpBuilder &builder,

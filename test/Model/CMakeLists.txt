@@ -1,2 +1,2 @@
 add_braid_unittest(BraidModelTests CostTest.cpp GpuTest.cpp RegisterTileTest.cpp SolverTest.cpp
-  LINK BraidModel)
+  LINK BraidVectorKernel)

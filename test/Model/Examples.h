@@ -8,6 +8,7 @@
 #define BRAID_TEST_MODEL_EXAMPLES_H
 
 #include "braid/Model/Solver.h"
+#include "braid/Ukernels/VectorKernel.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -15,6 +16,8 @@ namespace braid::model::examples {
 
 /// Builds a chain from its producers to its root.
 struct Builder {
+  Builder() { chain.defaultKernel = std::make_shared<VectorKernel>(); }
+
   Chain chain;
 
   LoopId loop(std::string name, int64_t extent,

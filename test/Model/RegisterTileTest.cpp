@@ -6,7 +6,7 @@
 
 #include "Examples.h"
 
-#include "braid/Model/RegisterTile.h"
+#include "braid/Ukernels/RegisterTile.h"
 
 #include <gtest/gtest.h>
 
@@ -28,7 +28,7 @@ TEST(RegisterTile, CyclesFollowTheBusiestUnit) {
   // Two FMAs and two loads a cycle, a latency of 4, and one store. Each load
   // drags by a quarter of a cycle.
   Machine machine;
-  OuterProducts block{6, 16, 8, 100, 100};
+  OuterProducts block({6, 16, 8, 100, 100});
   // 12 FMAs take 6 cycles beside 8 loads; the last FMA and 12 stores follow.
   EXPECT_DOUBLE_EQ(tileCycles(machine, block, {6, 2}), 100 * (6 + 2) + 4 + 12);
   // Two sums wait for the FMA's latency, and the next tile for its first load.
@@ -46,19 +46,19 @@ TEST(RegisterTile, LeavesNoThinRemainder) {
 }
 
 TEST(RegisterTile, FitsTheRegisters) {
-  OuterProducts block{600, 960, 16};
+  OuterProducts block({600, 960, 16});
   Machine wide = examples::server(1);
   EXPECT_EQ(tallestTile(wide, block, 4), 6);
   EXPECT_EQ(tallestTile(wide, block, 2), 14);
   block.indirectRows = true;
   EXPECT_EQ(tallestTile(wide, block, 2), 8);
   // autoGEMM's 5 x 16: 20 sums, 4 vectors, and 5 registers of scalars.
-  EXPECT_EQ(tallestTile(neon(), {600, 960, 4}, 4), 5);
+  EXPECT_EQ(tallestTile(neon(), ProductBlock{600, 960, 4}, 4), 5);
 }
 
 TEST(RegisterTile, KeepsCrowdedRowsInTheNearestCache) {
   // Each of the 8 ways holds 4 KiB, and two are left to the other operands.
-  OuterProducts block{600, 960, 16};
+  OuterProducts block({600, 960, 16});
   for (auto [pitch, rows] :
        {std::pair{4096, 6}, {12288, 6}, {6144, 12}, {3072, 14}, {4160, 14}}) {
     block.rowPitch = pitch;
@@ -93,7 +93,7 @@ TEST(RegisterTile, SplitIsTheCheapestCover) {
     int64_t lanes = machine.vectorBytes / 4;
     for (int64_t rows = 1; rows <= 31; ++rows) {
       for (int64_t vectors = 1; vectors <= 9; ++vectors) {
-        OuterProducts block{rows, vectors * lanes, lanes};
+        OuterProducts block({rows, vectors * lanes, lanes});
         Split split = splitBlock(machine, block);
         int64_t covered = 0;
         for (Strip strip : split.strips)
@@ -108,9 +108,10 @@ TEST(RegisterTile, SplitIsTheCheapestCover) {
 
 TEST(RegisterTile, FoldsStepsIntoAShortLastVector) {
   Machine machine = examples::server(1);
-  Split folded = splitBlock(machine, {64, 49, 16});
+  Split folded = splitBlock(machine, ProductBlock{64, 49, 16});
   EXPECT_GT(folded.strips.back().fold, 1);
-  EXPECT_LT(folded.cycles, 0.9 * splitBlock(machine, {64, 64, 16}).cycles);
+  EXPECT_LT(folded.cycles,
+            0.9 * splitBlock(machine, ProductBlock{64, 64, 16}).cycles);
 }
 
 } // namespace

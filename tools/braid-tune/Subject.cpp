@@ -8,6 +8,7 @@
 
 #include "../braid-run/Inputs.h"
 #include "../braid-run/Layouts.h"
+#include "braid/Analysis/Constants.h"
 #include "braid/Execution/Check.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -17,22 +18,11 @@ using namespace mlir;
 using namespace braid;
 
 constexpr StringLiteral kPrefix = "braid_";
-/// As far as the planner looks for constants.
-constexpr unsigned kDeepestConstant = 7;
 
 static SetVector<Value> getUsedValues(Operation *op) {
   SetVector<Value> used(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), used);
   return used;
-}
-
-static bool isConstant(Value value, unsigned depth = 0) {
-  Operation *op = value.getDefiningOp();
-  return op && depth < kDeepestConstant && !isa<ChainOp>(op) &&
-         isMemoryEffectFree(op) &&
-         llvm::all_of(
-             getUsedValues(op),
-             [&](Value used) { return isConstant(used, depth + 1); });
 }
 
 static void cloneWithOperands(OpBuilder &builder, Operation *op,
@@ -51,8 +41,11 @@ bool Subject::isolate(ChainOp chain) {
     return tensor && tensor.hasStaticShape() &&
            isa<FloatType>(tensor.getElementType());
   };
-  SmallVector<Value> arguments = llvm::filter_to_vector(
-      getUsedValues(chain), [](Value value) { return !isConstant(value); });
+  ConstantAnalysis constants;
+  SmallVector<Value> arguments =
+      llvm::filter_to_vector(getUsedValues(chain), [&](Value value) {
+        return !constants.isConstant(value);
+      });
   TypeRange types = ValueRange(arguments).getTypes();
   if (!isa<func::FuncOp>(chain->getParentOp()) ||
       !llvm::all_of(types, isFixed) ||

@@ -171,7 +171,8 @@ LogicalResult Tuner::load() {
 LogicalResult Tuner::collectTasks() {
   SmallVector<ChainOp> chains;
   module->walk([&](ChainOp chain) {
-    if (chain.getSchedule() && !chain->removeAttr(kGivenName))
+    if (chain.getSchedule() && !chain->removeAttr(kGivenName) &&
+        !chain.getScheduleAttr().getProducts().empty())
       chains.push_back(chain);
   });
   llvm::StringMap<size_t> positions;

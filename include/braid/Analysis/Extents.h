@@ -14,8 +14,16 @@ namespace braid {
 
 /// Builds the extent of each loop of the chain, and assertions that every
 /// operand agrees with them.
-mlir::FailureOr<llvm::SmallVector<mlir::Value>>
-buildExtents(IndexBuilder &b, const AnalyzedChain &analyzed);
+llvm::SmallVector<mlir::Value> buildExtents(IndexBuilder &b,
+                                            const AnalyzedChain &analyzed);
+
+/// The same for the iterators of one op.
+llvm::SmallVector<mlir::Value> buildExtents(IndexBuilder &b,
+                                            mlir::linalg::GenericOp op);
+
+/// The size of `tensor` in `dim`, without a use of the op that fills or pads
+/// it. That would keep the whole tensor alive.
+mlir::Value buildSize(IndexBuilder &b, mlir::Value tensor, unsigned dim);
 
 /// The size that `index` spans when each loop runs `sizeOf(loop)` times.
 mlir::Value buildSpan(IndexBuilder &b, const model::Index &index,

@@ -64,6 +64,11 @@ public:
     return createOrFold<mlir::arith::SelectOp>(condition, x, y);
   }
 
+  /// `expr` where its dimensions are `loops`.
+  Value apply(mlir::AffineExpr expr, mlir::ValueRange loops);
+  /// A scalar that may be known only as an attribute.
+  Value materialize(mlir::OpFoldResult scalar);
+
   /// Applies `map` to each alternative of `size`, and keeps the choice.
   Value mapChoices(Value size, llvm::function_ref<Value(Value)> map);
   /// The size of the tile that starts `offset` into `size`.
@@ -75,6 +80,9 @@ public:
   /// Builds `if condition`, or just the branch that a constant takes.
   void branch(Value condition, llvm::function_ref<void()> ifTrue,
               llvm::function_ref<void()> ifFalse = nullptr);
+  /// What `compute` builds if `condition` holds, and else `otherwise`.
+  Value choose(Value condition, llvm::function_ref<Value()> compute,
+               Value otherwise);
 };
 
 /// The values that `size` can take, largest first, if they are all constants.

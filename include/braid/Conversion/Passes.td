@@ -21,7 +21,9 @@ def BraidWorkToLoops : Pass<"braid-work-to-loops"> {
   let summary = "Turns work ops into parallel loops";
   let description = [{
     Tensors become memrefs and back through the bufferization dialect, so no
-    signature changes and upstream's bufferisation can do the rest.
+    signature changes and upstream's bufferisation can do the rest. Work that
+    needs scratch runs on as many workers as the target has threads. They share
+    one allocation, and take their items from an atomic counter.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::bufferization::BufferizationDialect",

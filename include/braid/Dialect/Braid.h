@@ -13,11 +13,13 @@
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 namespace braid::model {
+class ProductKernel;
 struct Machine;
 } // namespace braid::model
 
@@ -44,12 +46,16 @@ class RewriterBase;
 
 namespace braid {
 
-/// Attributes by which tiling marks the linalg ops on blocks that are to become
-/// micro kernels, and hands on a contraction's `lanes`, `rows` and `streamed`.
+/// The attribute by which a linalg op names the provider of its micro kernels.
 constexpr llvm::StringLiteral kProviderName = "braid.provider";
-constexpr llvm::StringLiteral kLanesName = "braid.lanes";
-constexpr llvm::StringLiteral kRowsName = "braid.rows";
-constexpr llvm::StringLiteral kStreamedName = "braid.streamed";
+
+/// Whether `op` is a micro kernel.
+bool isUkernel(mlir::Operation *op);
+
+/// The provider that an option names: `vector`, `linalg`, `call:FUNCTION` or an
+/// attribute. Null if `name` is empty. Emits an error on failure.
+llvm::FailureOr<mlir::Attribute> parseProvider(llvm::StringRef name,
+                                               mlir::MLIRContext *context);
 
 /// Lets one-shot bufferisation handle `braid.work`.
 void registerBufferizationModels(mlir::DialectRegistry &registry);

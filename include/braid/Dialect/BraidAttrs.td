@@ -18,8 +18,9 @@ class Braid_Attr<string name, string attrMnemonic> : AttrDef<Braid_Dialect, name
 def Braid_Provider : AttrInterface<"Provider"> {
   let cppNamespace = "::braid";
   let description = [{
-    An attribute that implements `braid.ukernel` ops. What it declines goes to
-    the default provider, and from there to plain linalg.
+    An attribute that implements `braid.ukernel` ops, and tells the planner what
+    they cost. What it declines goes to the default provider, and from there to
+    plain linalg.
   }];
   let methods = [
     InterfaceMethod<[{
@@ -27,7 +28,12 @@ def Braid_Provider : AttrInterface<"Provider"> {
       nothing. The caller erases the op.
     }], "::llvm::LogicalResult", "expand",
     (ins "::mlir::OpBuilder &":$builder, "::mlir::Operation *":$ukernel,
-         "const ::braid::model::Machine &":$machine)>
+         "const ::braid::model::Machine &":$machine)>,
+    InterfaceMethod<[{
+      Which products it takes, how it wants their operands, and what a block
+      costs. If null, its products are planned as the default provider's.
+    }], "::std::shared_ptr<const ::braid::model::ProductKernel>", "getKernel", (ins),
+    [{}], [{ return nullptr; }]>
   ];
 }
 
@@ -113,6 +119,8 @@ def Braid_ScheduleAttr : Braid_Attr<"Schedule", "schedule"> {
     It may hold a reduction loop of the last contraction, whose parts are then
     merged. `products` has one entry for each contraction, in order. A loop that
     no level names runs whole. `serial = true` keeps the work on one thread.
+    Each stage other than a contraction runs its vectors along the first of
+    `lanes` that it has.
 
     ```mlir
     #braid.schedule<parallel = [b = 1, m = 64],
@@ -123,9 +131,11 @@ def Braid_ScheduleAttr : Braid_Attr<"Schedule", "schedule"> {
   let parameters = (ins
     OptionalArrayRefParameter<"TileAttr">:$parallel,
     OptionalArrayRefParameter<"ProductAttr">:$products,
-    DefaultValuedParameter<"bool", "false">:$serial);
+    DefaultValuedParameter<"bool", "false">:$serial,
+    OptionalArrayRefParameter<"::mlir::StringAttr">:$lanes);
   let assemblyFormat = [{
-    `<` struct(custom<Tiles>($parallel), custom<Products>($products), $serial) `>`
+    `<` struct(custom<Tiles>($parallel), custom<Products>($products), $serial,
+               custom<LoopNames>($lanes)) `>`
   }];
 }
 

@@ -18,12 +18,12 @@ def Braid_ChainOp : Braid_Op<"chain", [
     SingleBlockImplicitTerminator<"YieldOp">]> {
   let summary = "Stages that are computed together, block by block";
   let description = [{
-    Holds contractions, pointwise stages and softmaxes on tensors, which use
-    outside values directly. Its meaning is that of its body. The first result
-    comes from the last stage; any others are intermediates with outside users.
+    Holds `linalg.generic` ops, softmaxes and pads on tensors, which use outside
+    values directly. Its meaning is that of its body. The first results come
+    from the last stage; any others are intermediates with outside users.
 
-    `loops` names the iterators of each contraction, and `schedule` refers to
-    those names. A schedule that is present is checked and obeyed.
+    `loops` names the iterators of each contraction, or of each stage, and
+    `schedule` refers to those names. A schedule that is present is checked and obeyed.
 
     ```mlir
     %e = braid.chain -> tensor<512x64xf32> {
@@ -157,7 +157,8 @@ def Braid_AssertOp : Braid_Op<"assert", [MemoryEffects<[MemWrite]>]> {
 }
 
 def Braid_YieldOp : Braid_Op<"yield", [Pure, Terminator,
-    ParentOneOf<["ChainOp", "WorkOp", "GemmOp", "MapOp", "RaggedMapOp"]>]> {
+    ParentOneOf<["ChainOp", "WorkOp", "GemmOp", "MapOp", "ReduceOp",
+                 "RaggedMapOp"]>]> {
   let summary = "Ends the region of a braid op";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ /* Yields nothing. */ }]>];

@@ -25,8 +25,8 @@ def Braid_GemmOp : Braid_UkernelOp<"gemm", [AttrSizedOperandSegments]> {
     `linalg.generic` would. `indexing_maps` has a map for `lhs`, `rhs`, `out`,
     then `scale` and the `extras`; the loops that `out` lacks are summed over.
     The start is zero, or with `accumulate` the old `out`, times `scale` if
-    given. `lhs` and `rhs` have the type of `out`, or are both bf16 if that is
-    f32.
+    given. `lhs` and `rhs` each have the type of `out` or a narrower float type,
+    from which they are widened.
 
     The epilogue, if any, receives the index of each dimension of `out`, an
     element of each of the `extras`, and the sum. `lanes` and `rows` are the
@@ -67,6 +67,64 @@ def Braid_MapOp : Braid_UkernelOp<"map"> {
     `outs` `(` $out `:` type($out) `)` $region attr-dict
   }];
   let hasRegionVerifier = 1;
+}
+
+def Braid_ReduceOp : Braid_UkernelOp<"reduce", [AttrSizedOperandSegments]> {
+  let summary = "Folds elements of blocks by any rule";
+  let description = [{
+    Its loops are the dimensions of the `outs`, which have one shape, and then
+    one of each of the `sizes`. `indexing_maps` lead from them to each input.
+    Each element of an output begins as its start, which is a scalar or a block.
+    The body receives the index of each loop, an element of each input and the
+    values so far, and yields the next ones.
+
+    `lanes` is the loop that vectors should run along. If it is one of `sizes`,
+    the elements may be combined in any order.
+  }];
+  let arguments = (ins ReadBlocks:$inputs,
+                       Arg<Variadic<AnyType>, "", [MemRead]>:$starts,
+                       Arg<Variadic<AnyStridedMemRef>, "", [MemWrite]>:$outs,
+                       Variadic<Index>:$sizes, AffineMapArrayAttr:$indexing_maps,
+                       OptionalAttr<I64Attr>:$lanes,
+                       OptionalAttr<AnyAttr>:$provider);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    `starts` `(` $starts `:` type($starts) `)` `outs` `(` $outs `:` type($outs) `)`
+    `sizes` `(` $sizes `)` $region attr-dict
+  }];
+  let extraClassDeclaration = [{
+    /// How many of its loops index the outputs.
+    unsigned getRank() {
+      return ::mlir::cast<::mlir::MemRefType>(getOuts()[0].getType()).getRank();
+    }
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Braid_LookupOp : Braid_Op<"lookup", [AttrSizedOperandSegments,
+    TypesMatchWith<"gives an element of the table", "table", "result",
+                   "::mlir::getElementTypeOrSelf($_self)">,
+    OptionalTypesMatchWith<"is filled with an element", "table", "filler",
+                           "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "Reads an element that the body of a micro kernel finds itself";
+  let description = [{
+    Like `memref.load`, but a provider may do it for all lanes at once. In the
+    `padded` dimensions the index may lie outside, which gives `filler`.
+
+    ```mlir
+    %x = braid.lookup %image[%h, %w] padded [0, 1] with %lowest : memref<7x7xf32>
+    ```
+  }];
+  let arguments = (ins ReadBlock:$table, Variadic<Index>:$indices,
+                       Optional<AnyType>:$filler,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$padded);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $table `[` $indices `]` (`padded` $padded `with` $filler^)? attr-dict
+    `:` type($table)
+  }];
+  let hasVerifier = 1;
 }
 
 def Braid_PackOp : Braid_UkernelOp<"pack"> {

@@ -13,11 +13,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace braid::model {
+
+class ProductKernel;
 
 using LoopId = unsigned;
 using StageId = unsigned;
@@ -59,16 +62,27 @@ struct Loop {
   int64_t typical = 0;
 };
 
+/// The type of a tensor's elements.
+struct Element {
+  enum class Kind { Integer, Float, BFloat };
+  Kind kind = Kind::Float;
+  int64_t bits = 32;
+
+  /// What one takes in memory.
+  int64_t bytes() const { return (bits + 7) / 8; }
+  bool isFloat() const { return kind != Kind::Integer; }
+  bool operator==(Element other) const {
+    return kind == other.kind && bits == other.bits;
+  }
+  bool operator!=(Element other) const { return !(*this == other); }
+};
+
 /// A row-major tensor: an operand, or the result of a stage.
 struct Tensor {
   llvm::SmallVector<int64_t, 4> shape;
-  int64_t elementBytes = 4;
-  /// Whether the elements have the type that the chain computes in.
-  bool native = true;
-  bool isFloat = true;
+  Element element;
   bool constant = false;
   std::optional<StageId> producer = std::nullopt;
-  bool isBf16 = false;
   /// Whether the function's caller gives it, so that it was last read a whole
   /// call ago.
   bool isArgument = false;
@@ -77,26 +91,56 @@ struct Tensor {
 struct Access {
   TensorId tensor = 0;
   llvm::SmallVector<Index, 4> indices;
-  /// Whether subscripts may leave the tensor, which then reads as zero.
+  /// Whether subscripts may leave the tensor, which then reads as a filler.
   bool padded = false;
   /// The dimensions in which they may, each with how far past the end.
   llvm::SmallVector<std::pair<unsigned, int64_t>, 2> padding = {};
+  /// Tells the tiler which value that is; 0 stands for zero.
+  unsigned filler = 0;
+  /// Whether the stage finds each element by itself, as a gather does. The
+  /// `indices` then only estimate what it touches, and `tensor` is an operand.
+  bool indirect = false;
+  /// Whether it gives the values that a reduction starts from.
+  bool isStart = false;
+
+  bool moves(LoopId loop) const;
+};
+
+/// The scalar code of a stage other than a product.
+struct Body {
+  /// Its ops, without those that only yield an index or a constant.
+  int64_t length = 0;
+  bool callsMath = false;
+  /// Whether it can run on vectors.
+  bool vectorizes = true;
+  /// Whether a reduction may combine its elements in any order.
+  bool reorderable = false;
+  /// Whether it yields its one input unchanged.
+  bool isCopy = false;
 };
 
 struct Stage {
-  enum class Kind { Product, Pointwise, Softmax };
+  /// A reduction folds elements by any rule, or has several results.
+  enum class Kind { Product, Pointwise, Softmax, Reduction };
   Kind kind = Kind::Pointwise;
   llvm::SmallVector<Access, 2> inputs;
   TensorId result = 0;
   /// The loop of each dimension of the result.
   llvm::SmallVector<LoopId, 4> loops;
-  /// What a product sums over, or the one of `loops` that a softmax spans.
+  /// What a product or a reduction folds, or the one of `loops` that a softmax
+  /// spans.
   llvm::SmallVector<LoopId, 3> reductions;
-  /// Vector instructions for each vector of a pointwise or softmax result.
+  /// Vector instructions for each vector of iterations, unless it is a product.
   int64_t instructions = 0;
   /// Set on a softmax whose mask is a function of the indices, so that whole
   /// blocks may turn out empty.
   bool masked = false;
+  Body body = {};
+  /// Further results of the same shape, such as where a maximum lies. Only the
+  /// root has any.
+  llvm::SmallVector<TensorId, 1> siblings = {};
+  /// The kernel of a product's provider, if that is not the default one.
+  std::shared_ptr<const ProductKernel> kernel = nullptr;
 };
 
 struct Chain {
@@ -106,8 +150,10 @@ struct Chain {
   std::vector<Stage> stages;
   /// The root's tensor, then the intermediates that have users outside.
   llvm::SmallVector<TensorId, 1> results;
-  /// The size of the type that products accumulate in and tiles hold.
-  int64_t elementBytes = 4;
+  /// The type that products and softmaxes compute in.
+  Element element;
+  /// Computes the products that have no kernel, or whose kernel declines.
+  std::shared_ptr<const ProductKernel> defaultKernel;
   /// Whether it runs for all segments of a batch at once, so that a whole copy
   /// of an operand would exist once for each.
   bool perSegment = false;
@@ -118,6 +164,7 @@ struct Chain {
   StageId root() const { return stages.size() - 1; }
   /// The product stages, in order. A schedule has one entry for each.
   llvm::SmallVector<StageId> products() const;
+  bool has(Stage::Kind kind) const;
   /// The accesses to `tensor`, plus one if it is a result.
   unsigned countUses(TensorId tensor) const;
   /// The loops that move `indices`, directly or through windows.

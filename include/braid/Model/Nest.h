@@ -11,8 +11,8 @@
 //
 //   fill max, sum, acc;  copy q -> packed
 //   for l step 128:
-//     fill s;  product s += k packed;  map s;  softmax s, max, sum, decay
-//     rescale acc by decay;  product acc += v s
+//     product s = scale(k packed);  softmax s, max, sum, decay
+//     product acc = acc decay + v s
 //   normalize acc by sum;  copy acc -> result
 //
 //===----------------------------------------------------------------------===//
@@ -56,7 +56,7 @@ struct Buffer {
   /// Gives a temporary a further, leading dimension, in neither `dims` nor
   /// `sizes`, with one slab for each tile of this loop.
   std::optional<Tile> slabs;
-  int64_t elementBytes = 4;
+  Element element = {};
 };
 
 /// The part of a buffer that `indices`, one for each dimension, span in the
@@ -64,6 +64,10 @@ struct Buffer {
 struct View {
   BufferId buffer = 0;
   llvm::SmallVector<Index, 4> indices;
+
+  bool operator==(const View &other) const {
+    return buffer == other.buffer && indices == other.indices;
+  }
 };
 
 struct Step {
@@ -78,18 +82,23 @@ struct Step {
     /// Copies and converts `inputs[0]`; dimension i of `output` is dimension
     /// `permutation[i]` of it. Clips the block where it is `padded`.
     Copy,
-    /// Zeroes what `output` spans outside its tensor, where it is `padded`;
-    /// its dimension i is dimension `permutation[i]` of the tensor.
+    /// Writes the `filler` to what `output` spans outside its tensor, where it
+    /// is `padded`; its dimension i is dimension `permutation[i]` of the
+    /// tensor.
     ClearPadding,
     /// Except in the first iteration of the loop around it, moves the rows that
     /// `output` shares with the previous block to its front, and takes them out
     /// of the window loop `tile.loop` for the steps that follow. `tile.size`
     /// counts them.
     Slide,
-    /// `output += inputs[0] * inputs[1]`.
+    /// `output = start + sum of inputs[0] * inputs[1]`. The start is zero, or
+    /// if it `accumulates` the old output, times `inputs[2]` if there is one.
+    /// `body` may hold a map, which is applied before the sums are stored.
     Product,
-    /// Evaluates a pointwise stage.
+    /// Evaluates a pointwise stage. It has a view for each of its inputs.
     Map,
+    /// Evaluates a reduction stage in the same way, with vectors along `lanes`.
+    Reduce,
     /// Turns the scores in `output` into unnormalised weights, and updates
     /// `inputs`: maximum, sum, and the decay of what was summed before.
     Softmax,
@@ -109,6 +118,13 @@ struct Step {
   llvm::SmallVector<int64_t, 4> permutation = {};
   /// The dimensions of the tensor that the block may overhang.
   llvm::SmallVector<unsigned, 2> padded = {};
+  unsigned filler = 0;
+  /// Who computes a product; the chain owns it.
+  const ProductKernel *kernel = nullptr;
+  bool accumulates = false;
+  std::optional<LoopId> lanes = std::nullopt;
+  /// The outputs for the stage's `siblings`.
+  llvm::SmallVector<BufferId, 1> siblings = {};
 
   Tile tile = {0, 0};
   /// How many rows a slide moves by.

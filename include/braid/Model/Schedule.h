@@ -53,6 +53,9 @@ struct Schedule {
   llvm::SmallVector<ProductSchedule, 2> products;
   /// Whether the work is too little to be worth waking threads for.
   bool serial = false;
+  /// A stage other than a product runs its vectors along the first of these
+  /// that it can. Without any, it follows the layout of its operands.
+  llvm::SmallVector<LoopId, 2> lanes = {};
 };
 
 } // namespace braid::model

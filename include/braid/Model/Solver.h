@@ -28,7 +28,8 @@ struct Candidate {
 };
 
 /// What `solve` picks, then every other legal schedule that it priced and the
-/// best of them with other register tiles, the most promising first.
+/// best of them with other register tiles, the most promising first. A chain
+/// without a product has none.
 std::vector<Candidate> rankCandidates(const Chain &chain,
                                       const Machine &machine);
 

@@ -79,6 +79,13 @@ void buildToVectorPipeline(mlir::OpPassManager &pm,
 /// registers Braid's passes and pipelines. Calling it again does no harm.
 void registerBraid(mlir::DialectRegistry &registry);
 
+/// `--braid-form-chains`: puts every op that computes in a chain.
+void buildFormChainsPipeline(mlir::OpPassManager &pm);
+
+/// `--braid-tile-residual`: takes the ops that are in no chain to work ops.
+void buildTileResidualPipeline(mlir::OpPassManager &pm,
+                               const PipelineOptions &options);
+
 } // namespace braid
 
 #endif // BRAID_PIPELINES_PIPELINES_H

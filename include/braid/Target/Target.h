@@ -31,6 +31,9 @@ namespace braid {
 /// there is none.
 mlir::FailureOr<model::Machine> getMachine(mlir::Operation *op);
 
+/// Whether the module around `op` describes a machine.
+bool hasTarget(mlir::Operation *op);
+
 /// LLVM's name for that machine's CPU.
 mlir::FailureOr<std::string> getCpuName(mlir::Operation *op);
 

@@ -10,12 +10,15 @@
 include "mlir/Pass/PassBase.td"
 
 def BraidSelectUkernels : Pass<"braid-select-ukernels"> {
-  let summary = "Turns the block operations of work items into micro kernels";
+  let summary = "Gives each micro kernel a provider";
   let description = [{
-    A block contraction becomes `braid.ukernel.gemm`, together with the fill or
-    rescaling before it and a cheap pointwise stage after it. Copies become
-    `braid.ukernel.pack`, and other pointwise blocks `braid.ukernel.map`.
+    One that has none from its schedule or its linalg op gets `#braid.vector`.
   }];
+  let options = [
+    Option<"provider", "provider", "std::string", "",
+           "Give every op this provider: vector, linalg, call:FUNCTION or any "
+           "provider's attribute">
+  ];
   let dependentDialects = ["::braid::BraidDialect"];
 }
 
@@ -30,10 +33,13 @@ def BraidExpandUkernels : Pass<"braid-expand-ukernels"> {
            "Use this provider for every op: vector, linalg, call:FUNCTION or "
            "any provider's attribute">,
     Option<"intrinsics", "intrinsics", "bool", "false",
-           "Allow the target's LLVM intrinsics, which bf16 dot products need">
+           "Allow the target's LLVM intrinsics, which bf16 dot products need">,
+    Option<"onlyAsserting", "only-asserting", "bool", "false",
+           "Leave the ops that hold no assertion">
   ];
   let dependentDialects = [
-    "::braid::BraidDialect", "::mlir::LLVM::LLVMDialect",
+    "::braid::BraidDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::LLVM::LLVMDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
   ];
 }

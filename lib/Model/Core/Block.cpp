@@ -10,9 +10,12 @@
 
 using namespace braid::model;
 
+/// Instructions that gather the lanes of a vector into one value.
+constexpr double kCombineInstructions = 10;
+
 /// The bytes by which one iteration of `loop` moves `view`, or 0 if unknown.
 static int64_t pitchOf(const Buffer &buffer, const View &view, LoopId loop) {
-  int64_t stride = buffer.elementBytes;
+  int64_t stride = buffer.element.bytes();
   for (auto [index, size] :
        llvm::reverse(llvm::zip(view.indices, buffer.sizes))) {
     if (int64_t step = index.stepOf(loop))
@@ -26,51 +29,51 @@ static int64_t pitchOf(const Buffer &buffer, const View &view, LoopId loop) {
 
 ProductShape::ProductShape(const Chain &chain, const Schedule &all,
                            const Nest &nest, const Step &step,
-                           const Block &block, const Machine &machine) {
-  StageId id = step.stage;
-  const Stage &stage = chain.stages[id];
+                           const Block &covered, const Machine &machine) {
+  const Stage &stage = chain.stages[step.stage];
   schedule = &all.products[llvm::count_if(
-      llvm::ArrayRef(chain.stages).take_front(id),
+      llvm::ArrayRef(chain.stages).take_front(step.stage),
       [](const Stage &other) { return other.kind == Stage::Kind::Product; })];
-  dot = llvm::is_contained(stage.reductions, schedule->lanes);
-  rows = schedule->rows ? block.extent(*schedule->rows) : 1;
-  vectors = ceilDiv(block.extent(schedule->lanes),
-                    machine.vectorBytes / chain.elementBytes);
+  kernel = step.kernel;
+  block.dot = llvm::is_contained(stage.reductions, schedule->lanes);
+  block.rows = schedule->rows ? covered.extent(*schedule->rows) : 1;
+  block.lanes = machine.vectorBytes / chain.element.bytes();
+  block.limit = {schedule->mostRows, schedule->mostVectors};
   for (LoopId loop : stage.loops) {
     if (loop == schedule->lanes || loop == schedule->rows)
       continue;
-    others *= block.extent(loop);
-    if (dot && block.extent(loop) > 1)
+    repeats *= covered.extent(loop);
+    if (block.dot && covered.extent(loop) > 1)
       columns = loop;
   }
+  if (!block.dot)
+    block.columns = covered.extent(schedule->lanes);
+  if (columns)
+    repeats /= block.columns = covered.extent(*columns);
+  block.depth = 1;
   for (LoopId loop : stage.reductions)
-    if (loop != schedule->lanes)
-      depth *= block.extent(loop);
+    block.depth *= covered.extent(loop);
+  block.innerDepth =
+      covered.extent(block.dot ? schedule->lanes : stage.reductions.back());
 
-  outer = {rows,
-           block.extent(schedule->lanes),
-           machine.vectorBytes / chain.elementBytes,
-           depth,
-           block.extent(stage.reductions.back()),
-           OuterProducts::Scalars::Scattered};
-  outer.limit = {schedule->mostRows, schedule->mostVectors};
-  for (const View &input : step.inputs) {
+  block.scalars = ProductBlock::Scalars::Scattered;
+  for (auto [input, element] : llvm::zip(step.inputs, block.elements)) {
     const Buffer &buffer = nest.buffers[input.buffer];
-    outer.pairs = buffer.elementBytes < chain.elementBytes;
+    element = buffer.element;
     bool pastRows = false;
     for (auto [index, size] : llvm::zip(input.indices, buffer.sizes)) {
-      outer.indirectRows |= pastRows && size == kDynamic;
+      block.indirectRows |= pastRows && size == kDynamic;
       pastRows |= schedule->rows && index.stepOf(*schedule->rows);
     }
     if (input.indices.empty() || input.indices.back().stepOf(schedule->lanes))
       continue;
     if (schedule->rows)
-      outer.rowPitch = pitchOf(buffer, input, *schedule->rows);
+      block.rowPitch = pitchOf(buffer, input, *schedule->rows);
     if (input.indices.back().stepOf(stage.reductions.back()) == 1)
-      outer.scalars = OuterProducts::Scalars::AlongDepth;
+      block.scalars = ProductBlock::Scalars::AlongDepth;
     else if (schedule->rows &&
              input.indices.back().stepOf(*schedule->rows) == 1)
-      outer.scalars = OuterProducts::Scalars::AlongRows;
+      block.scalars = ProductBlock::Scalars::AlongRows;
   }
 }
 
@@ -85,16 +88,55 @@ braid::model::allocatedSizes(const Chain &chain, const Buffer &buffer) {
   return sizes;
 }
 
-bool braid::model::startsProduct(llvm::ArrayRef<Step> steps, size_t i) {
-  return (steps[i].kind == Step::Kind::FillZero ||
-          steps[i].kind == Step::Kind::Rescale) &&
-         i + 1 < steps.size() && steps[i + 1].kind == Step::Kind::Product &&
-         steps[i + 1].output.buffer == steps[i].output.buffer;
+int64_t braid::model::strideOf(const Buffer &buffer, const View &view,
+                               LoopId loop) {
+  int64_t total = 0;
+  for (auto [index, size] : llvm::zip(view.indices, buffer.sizes))
+    total = std::min(total, kAssumedExtent) *
+                (size == kDynamic ? kAssumedExtent
+                                  : std::min(size, kAssumedExtent)) +
+            index.stepOf(loop);
+  return total;
 }
 
-bool braid::model::endsProduct(const Chain &chain, llvm::ArrayRef<Step> steps,
-                               size_t i) {
-  return steps[i].kind == Step::Kind::Map && i > 0 &&
-         steps[i - 1].kind == Step::Kind::Product &&
-         steps[i - 1].output.buffer == steps[i].output.buffer;
+const Index *braid::model::findInnermost(const Chain &chain,
+                                         llvm::ArrayRef<Index> indices) {
+  for (const Index &index : llvm::reverse(indices))
+    for (Index::Term term : index.terms)
+      if (chain.loops[term.loop].extent != 1)
+        return &index;
+  return nullptr;
+}
+
+double braid::model::reduceCycles(const Chain &chain, const Nest &nest,
+                                  const Step &step, std::optional<LoopId> lanes,
+                                  llvm::function_ref<int64_t(LoopId)> extentOf,
+                                  const Machine &machine) {
+  const Stage &stage = chain.stages[step.stage];
+  auto width = static_cast<int64_t>(
+      lanes ? std::min<uint64_t>(machine.vectorBytes / chain.element.bytes(),
+                                 llvm::PowerOf2Ceil(extentOf(*lanes)))
+            : 1);
+  auto countSteps = [&](llvm::ArrayRef<LoopId> loops) {
+    double steps = 1;
+    for (LoopId loop : loops)
+      steps *= ceilDiv(extentOf(loop), loop == lanes ? width : 1);
+    return steps;
+  };
+  auto countAccesses = [&](const View &view, int64_t longest) {
+    int64_t stride =
+        lanes ? strideOf(nest.buffers[view.buffer], view, *lanes) : 0;
+    return stride <= longest ? std::max<int64_t>(stride, 1) : width;
+  };
+  double loads = 0;
+  for (auto [access, view] : llvm::zip_equal(stage.inputs, step.inputs))
+    if (!access.isStart)
+      loads += countAccesses(view, kLongestLoadStep);
+  double each = std::max(
+      {stage.instructions / machine.fmasPerCycle, loads / machine.loadsPerCycle,
+       (stage.instructions + loads) / machine.instructionsPerCycle});
+  double end = lanes && llvm::is_contained(stage.reductions, *lanes)
+                   ? kCombineInstructions / machine.fmasPerCycle
+                   : 2 * countAccesses(step.output, 1) / machine.storesPerCycle;
+  return countSteps(stage.loops) * (countSteps(stage.reductions) * each + end);
 }

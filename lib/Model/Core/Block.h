@@ -8,13 +8,20 @@
 #define BRAID_LIB_MODEL_CORE_BLOCK_H
 
 #include "braid/Model/Nest.h"
-#include "braid/Model/RegisterTile.h"
+#include "braid/Model/ProductKernel.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace braid::model {
 
 inline int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+using Indices = llvm::SmallVector<Index, 4>;
+
+inline Indices indicesOf(llvm::ArrayRef<LoopId> loops) {
+  return llvm::map_to_vector<4>(loops, Index::of);
+}
 
 /// How many iterations of each loop a point in the nest covers.
 class Block {
@@ -74,29 +81,33 @@ struct ProductShape {
                const Step &step, const Block &block, const Machine &machine);
 
   const ProductSchedule *schedule;
-  /// Whether vectors run along a reduction.
-  bool dot;
+  const ProductKernel *kernel;
+  ProductBlock block;
   /// The parallel loop along which dot products are stacked beside the rows.
   std::optional<LoopId> columns;
-  int64_t rows, vectors;
-  /// Iterations of the parallel and of the reduction loops that are neither
-  /// `lanes` nor `rows`.
-  int64_t others = 1, depth = 1;
-  /// Unless `dot`.
-  OuterProducts outer;
+  /// How often the other parallel loops repeat `block`.
+  int64_t repeats = 1;
 };
+
+/// What stands in for a dynamic extent where no nominal one is at hand.
+constexpr int64_t kAssumedExtent = 256;
+
+/// The elements by which one iteration of `loop` moves `view`. A stride that
+/// depends on a dynamic size counts as long.
+int64_t strideOf(const Buffer &buffer, const View &view, LoopId loop);
+
+/// The last of `indices` that takes more than one value, or null.
+const Index *findInnermost(const Chain &chain, llvm::ArrayRef<Index> indices);
+
+/// The cycles of the `Reduce` step `step` with vectors along `lanes`, if any.
+double reduceCycles(const Chain &chain, const Nest &nest, const Step &step,
+                    std::optional<LoopId> lanes,
+                    llvm::function_ref<int64_t(LoopId)> extentOf,
+                    const Machine &machine);
 
 /// The allocated sizes of a buffer, with nominal ones for the dynamic.
 llvm::SmallVector<int64_t, 4> allocatedSizes(const Chain &chain,
                                              const Buffer &buffer);
-
-/// Whether the fill or rescale `steps[i]` becomes the start of the register
-/// tile of the product after it.
-bool startsProduct(llvm::ArrayRef<Step> steps, size_t i);
-
-/// Whether the map `steps[i]` is applied to the register tile of the product
-/// before it.
-bool endsProduct(const Chain &chain, llvm::ArrayRef<Step> steps, size_t i);
 
 } // namespace braid::model
 

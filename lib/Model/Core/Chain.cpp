@@ -23,6 +23,15 @@ int64_t Index::stepOf(LoopId loop) const {
   return 0;
 }
 
+bool Access::moves(LoopId loop) const {
+  return llvm::any_of(indices, [&](const Index &i) { return i.stepOf(loop); });
+}
+
+bool Chain::has(Stage::Kind kind) const {
+  return llvm::any_of(stages,
+                      [&](const Stage &stage) { return stage.kind == kind; });
+}
+
 llvm::SmallVector<StageId> Chain::products() const {
   llvm::SmallVector<StageId> found;
   for (auto [id, stage] : llvm::enumerate(stages))

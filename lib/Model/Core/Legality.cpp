@@ -15,15 +15,22 @@ std::string braid::model::quote(const Chain &chain, LoopId loop) {
   return "'" + chain.loops[loop].name + "'";
 }
 
-bool braid::model::isWidened(const Chain &chain, TensorId tensor) {
+Element braid::model::tileElement(const Chain &chain, TensorId tensor) {
   const Tensor &info = chain.tensors[tensor];
-  return info.isFloat && info.elementBytes <= chain.elementBytes;
+  bool widens =
+      info.element.isFloat() && info.element.bits >= 16 &&
+      info.element.bits < chain.element.bits &&
+      (chain.has(Stage::Kind::Product) || chain.has(Stage::Kind::Softmax)) &&
+      !(info.producer &&
+        chain.stages[*info.producer].kind == Stage::Kind::Reduction);
+  return widens ? chain.element : info.element;
 }
 
 llvm::SmallVector<StageId> braid::model::inPlaceGroup(const Chain &chain,
                                                       StageId id) {
   const Stage &stage = chain.stages[id];
-  if (stage.kind != Stage::Kind::Pointwise || !isWidened(chain, stage.result))
+  if (stage.kind != Stage::Kind::Pointwise ||
+      tileElement(chain, stage.result) != chain.element)
     return {id};
   for (const Access &input : llvm::reverse(stage.inputs)) {
     std::optional<StageId> producer = chain.tensors[input.tensor].producer;
@@ -45,6 +52,10 @@ llvm::SmallVector<StageId> braid::model::inPlaceGroup(const Chain &chain,
 static Illegal foreignLoop(const Chain &chain, LoopId loop, StageId id) {
   const Stage &stage = chain.stages[id];
   std::string name = quote(chain, loop);
+  if (stage.kind == Stage::Kind::Reduction &&
+      is_contained(stage.reductions, loop))
+    return {"schedule tiles loop " + name + ", which a reduction runs whole",
+            "only the sum of a product can be cut into blocks", id};
   for (StageId product : chain.products()) {
     const Stage &owner = chain.stages[product];
     if (product >= id || !is_contained(owner.reductions, loop))

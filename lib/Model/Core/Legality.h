@@ -15,8 +15,9 @@ namespace braid::model {
 /// the pointwise stages that follow it in place, or else `stage` alone.
 llvm::SmallVector<StageId> inPlaceGroup(const Chain &chain, StageId stage);
 
-/// Whether tiles of `tensor` hold the type that the chain computes in.
-bool isWidened(const Chain &chain, TensorId tensor);
+/// What the tiles of `tensor` hold. Beside products and softmaxes, a narrow
+/// float is held in the type that they compute in.
+Element tileElement(const Chain &chain, TensorId tensor);
 
 /// Checks the rules that do not depend on where steps end up.
 std::optional<Illegal> checkLoops(const Chain &chain, const Schedule &schedule);

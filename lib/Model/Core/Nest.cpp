@@ -6,6 +6,7 @@
 
 #include "braid/Model/Nest.h"
 
+#include "Block.h"
 #include "Legality.h"
 #include "NestBuilder.h"
 
@@ -74,8 +75,12 @@ View NestBuilder::compute(StageId id, std::optional<LoopId> lanes,
 View NestBuilder::placeResult(StageId id, const Indices &layout) {
   const Stage &stage = chain.stages[id];
   Indices own = indicesOf(stage.loops);
-  if (chain.tensors[stage.result].native &&
-      (own.empty() || layout.back() == own.back()))
+  const Stage &first = chain.stages[inPlaceGroup(chain, id).front()];
+  const Index *along = findInnermost(chain, layout);
+  if (first.kind == Stage::Kind::Product
+          ? chain.tensors[stage.result].element == chain.element &&
+                (own.empty() || layout.back() == own.back())
+          : !along || *along == *findInnermost(chain, own))
     return external(stage.result, own);
   return place(stage.result, layout);
 }
@@ -102,8 +107,9 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
   Indices layout = layoutOf(id, lanes);
   bool shared = !chain.tensors[input.tensor].producer ||
                 chain.countUses(input.tensor) != 1;
-  View scores = read(input, layout.back().asLoop(), /*copy=*/false);
-  if (shared || scores.indices != layout) {
+  View scores = read(input, {layout.back().asLoop()});
+  if (shared || scores.indices != layout ||
+      nest.buffers[scores.buffer].element != chain.element) {
     View own = place(stage.result, layout);
     scopes.add(copyStep(scores, own));
     scores = own;
@@ -140,31 +146,144 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
   return scores;
 }
 
-void NestBuilder::computeGroup(ArrayRef<StageId> group, const View &tile,
-                               ArrayRef<Tile> nest) {
-  std::optional<LoopId> lanes;
-  if (!tile.indices.empty())
-    lanes = tile.indices.back().asLoop();
-  std::optional<TensorId> held;
-  if (chain.stages[group.front()].kind == Stage::Kind::Product)
-    held = chain.stages[group.consume_front()].result;
+/// Moves `map` into the product that was added last, if its kernel takes it.
+bool NestBuilder::addEpilogue(Step &map) {
+  Step &product = scopes.innermost().loop.body.back();
+  if (product.kind != Kind::Product)
+    return false;
+  const ProductSchedule &own = scheduleOf(product.stage);
+  const Stage &stage = chain.stages[map.stage];
+  for (auto [access, view] : llvm::zip_equal(stage.inputs, map.inputs))
+    if (access.indirect ||
+        strideOf(nest.buffers[view.buffer], view, own.lanes) > 1)
+      return false;
+  if (!product.kernel->takesEpilogue({chain, chain.stages[product.stage], own},
+                                     stage))
+    return false;
+  product.body.push_back(std::move(map));
+  return true;
+}
 
+/// The loop that the schedule names for the vectors of `reduce`, or else the
+/// cheapest. There is none if scalars are cheaper.
+std::optional<LoopId> NestBuilder::chooseLanes(const Step &reduce) const {
+  const Stage &stage = chain.stages[reduce.stage];
+  if (!stage.body.vectorizes)
+    return std::nullopt;
+  SmallVector<LoopId> loops(llvm::reverse(stage.loops));
+  if (stage.body.reorderable)
+    loops.append(stage.reductions.rbegin(), stage.reductions.rend());
+  for (LoopId loop : schedule.lanes)
+    if (is_contained(loops, loop))
+      return loop;
+  auto price = [&](std::optional<LoopId> lanes) {
+    auto extentOf = [&](LoopId loop) {
+      int64_t bound = scopes.bound(loop);
+      return bound == kDynamic ? kAssumedExtent : bound;
+    };
+    return reduceCycles(chain, nest, reduce, lanes, extentOf, machine);
+  };
+  std::optional<LoopId> best;
+  for (LoopId loop : loops)
+    if (price(loop) < price(best))
+      best = loop;
+  return best;
+}
+
+void NestBuilder::computeReduction(StageId id, const View &tile) {
+  const Stage &stage = chain.stages[id];
+  Step step{Kind::Reduce, id, {}, tile};
+  for (const Access &input : stage.inputs) {
+    Demand demand;
+    if (input.isStart)
+      demand.element = chain.tensors[input.tensor].element;
+    View &view = step.inputs.emplace_back(read(input, demand));
+    if (input.isStart && view.indices != tile.indices) {
+      View ordered = place(input.tensor, tile.indices, demand);
+      scopes.add(copyStep(view, ordered));
+      view = ordered;
+    }
+  }
+  for (TensorId sibling : stage.siblings)
+    step.siblings.push_back(external(sibling, tile.indices).buffer);
+  step.lanes = chooseLanes(step);
+  scopes.add(std::move(step));
+}
+
+void NestBuilder::computeGroup(ArrayRef<StageId> group, const View &tile,
+                               ArrayRef<Tile> levels) {
+  const Stage &first = chain.stages[group.front()];
+  if (first.kind == Stage::Kind::Reduction)
+    return computeReduction(group.front(), tile);
+  if (first.body.isCopy &&
+      std::is_permutation(tile.indices.begin(), tile.indices.end(),
+                          first.inputs[0].indices.begin(),
+                          first.inputs[0].indices.end()))
+    return scopes.add(copyStep(read(first.inputs[0], {}), tile));
+
+  std::optional<StageId> product;
+  std::optional<TensorId> held;
+  if (first.kind == Stage::Kind::Product) {
+    product = group.consume_front();
+    held = first.result;
+  }
   // The other inputs come first, so that nothing parts a product from the
   // stage that may join it in registers.
+  const Index *along = findInnermost(chain, tile.indices);
   SmallVector<Step, 0> maps;
-  std::optional<TensorId> first = held;
   for (StageId id : group) {
+    const Stage &stage = chain.stages[id];
+    Demand demand{along && stage.body.vectorizes ? along->asLoop()
+                                                 : std::nullopt,
+                  product ? 1 : kLongestLoadStep};
     Step step{Kind::Map, id, {}, tile};
-    for (const Access &input : chain.stages[id].inputs)
-      step.inputs.push_back(input.tensor == held ? tile
-                                                 : read(input, lanes, false));
+    for (const Access &input : stage.inputs)
+      step.inputs.push_back(input.tensor == held ? tile : read(input, demand));
     maps.push_back(std::move(step));
-    held = chain.stages[id].result;
+    held = stage.result;
   }
-  if (first)
-    computeProduct(*chain.tensors[*first].producer, tile, nest);
-  for (Step &step : maps)
-    scopes.add(std::move(step));
+  if (product)
+    computeProduct(*product, tile, levels);
+  for (auto [position, step] : llvm::enumerate(maps))
+    if (!product || position > 0 || !addEpilogue(step))
+      scopes.add(std::move(step));
+}
+
+/// The step of product `id`, with its operands laid out as its kernel wants.
+Step NestBuilder::readFactors(StageId id, const View &sum) {
+  const Stage &stage = chain.stages[id];
+  const ProductSchedule &own = scheduleOf(id);
+  ProductForm form{chain, stage, own};
+  Step product{Kind::Product, id, {}, sum};
+  product.kernel = &kernelOf(form, machine);
+  bool keptHalo = false;
+  for (auto [operand, input] : llvm::enumerate(stage.inputs)) {
+    std::optional<StageId> producer = chain.tensors[input.tensor].producer;
+    OperandLayout layout = product.kernel->layoutOf(form, operand, machine);
+    Demand demand{layout.contiguous, std::nullopt, layout.element};
+    demand.dense = layout.slab > 0;
+    demand.copy = own.packing[operand] == Packing::Block || demand.dense;
+    demand.keepHalo = own.keepHalo && producer &&
+                      chain.stages[*producer].kind != Stage::Kind::Softmax;
+    keptHalo |= demand.keepHalo;
+    product.inputs.push_back(own.packing[operand] == Packing::Whole
+                                 ? packWhole(id, input, demand)
+                                 : read(input, demand));
+    if (form.givesVectors(operand) && canStream(stage, product.inputs.back()))
+      product.streamed = operand;
+  }
+  // A constant or a parameter is farther away than any copy made in the call.
+  for (auto [operand, view] : llvm::enumerate(product.inputs)) {
+    if (canStreamRows(id, view) &&
+        (!product.streamed || isFresh(product.inputs[*product.streamed]))) {
+      product.streamed = operand;
+      product.streamsRows = true;
+    }
+  }
+  if (own.keepHalo && !keptHalo)
+    refuse("there is no halo to keep", "this product reads no intermediate",
+           id);
+  return product;
 }
 
 void NestBuilder::computeProduct(StageId id, const View &sum,
@@ -201,42 +320,18 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
     }
     for (Tile level : levels)
       scopes.open(level);
-    Step product{Kind::Product, id, {}, sum};
-    bool keptHalo = false, pairs = multipliesPairs(id);
-    for (auto [input, packing] : llvm::zip_equal(stage.inputs, own.packing)) {
-      const Tensor &tensor = chain.tensors[input.tensor];
-      bool keep = own.keepHalo && tensor.producer &&
-                  chain.stages[*tensor.producer].kind != Stage::Kind::Softmax;
-      bool copy = packing == Packing::Block ||
-                  (pairs ? tensor.producer.has_value()
-                         : !tensor.native && !tensor.producer);
-      // The two scalars of a pair must be neighbours.
-      LoopId contiguous = pairs && !moves(input.indices, own.lanes)
-                              ? stage.reductions.back()
-                              : own.lanes;
-      keptHalo |= keep;
-      product.inputs.push_back(
-          packing == Packing::Whole
-              ? packWhole(id, input, pairs)
-              : read(input, contiguous, copy, keep, pairs));
-      if (moves(input.indices, own.lanes) &&
-          canStream(stage, product.inputs.back()))
-        product.streamed = product.inputs.size() - 1;
+    Step product = readFactors(id, sum);
+    product.accumulates = scopes.depth() > depth;
+    if (product.accumulates)
+      scopes.atDepth(depth, [&] { scopes.add({Kind::FillZero, id, {}, sum}); });
+    if (softmax && !levels.empty()) {
+      const View &decay = statistics[*softmax].decay;
+      if (product.kernel->takesScale() &&
+          strideOf(nest.buffers[decay.buffer], decay, own.lanes) <= 1)
+        product.inputs.push_back(decay);
+      else
+        scopes.add({Kind::Rescale, *softmax, {decay}, sum});
     }
-    // A constant or a parameter is farther away than any copy made in the call.
-    for (auto [operand, view] : llvm::enumerate(product.inputs)) {
-      if (canStreamRows(id, view) &&
-          (!product.streamed || isFresh(product.inputs[*product.streamed]))) {
-        product.streamed = operand;
-        product.streamsRows = true;
-      }
-    }
-    if (own.keepHalo && !keptHalo)
-      refuse("there is no halo to keep", "this product reads no intermediate",
-             id);
-    scopes.atDepth(depth, [&] { scopes.add({Kind::FillZero, id, {}, sum}); });
-    if (softmax && !levels.empty())
-      scopes.add({Kind::Rescale, *softmax, {statistics[*softmax].decay}, sum});
     scopes.add(std::move(product));
     scopes.closeTo(depth);
   }

@@ -12,17 +12,11 @@
 #ifndef BRAID_LIB_MODEL_CORE_NESTBUILDER_H
 #define BRAID_LIB_MODEL_CORE_NESTBUILDER_H
 
+#include "Block.h"
 #include "NestScopes.h"
-
-#include "llvm/ADT/SmallVectorExtras.h"
+#include "braid/Model/ProductKernel.h"
 
 namespace braid::model {
-
-using Indices = llvm::SmallVector<Index, 4>;
-
-inline Indices indicesOf(llvm::ArrayRef<LoopId> loops) {
-  return llvm::map_to_vector<4>(loops, Index::of);
-}
 
 inline bool moves(llvm::ArrayRef<Index> indices, LoopId loop) {
   return llvm::any_of(indices, [&](const Index &i) { return i.stepOf(loop); });
@@ -42,6 +36,20 @@ struct Statistics {
   View max, sum, decay;
 };
 
+/// What a step asks of the block of an input.
+struct Demand {
+  /// The loop along which vectors are loaded, and the longest step between
+  /// their lanes that is no reason to copy the block.
+  std::optional<LoopId> lanes = std::nullopt;
+  std::optional<int64_t> longestStep = std::nullopt;
+  /// The type that it must hold, if any.
+  std::optional<Element> element = std::nullopt;
+  bool copy = false;
+  bool keepHalo = false;
+  /// Whether the rows of a copy must follow each other without gaps.
+  bool dense = false;
+};
+
 class NestBuilder {
 public:
   NestBuilder(const Chain &chain, const Schedule &schedule,
@@ -52,22 +60,23 @@ public:
   std::variant<Nest, Illegal> build();
 
 private:
-  // Buffers. A `narrow` one keeps its tensor's type.
+  // Buffers. Unless `demand` says otherwise, they hold `tileElement`.
   View addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
                  const Indices &indices, const NestScopes &block,
-                 std::optional<Tile> slabs = std::nullopt, bool narrow = false);
+                 std::optional<Tile> slabs = std::nullopt,
+                 const Demand &demand = {});
   View place(std::optional<TensorId> tensor, const Indices &indices,
-             bool narrow = false);
+             const Demand &demand = {});
   View external(TensorId tensor, const Indices &indices);
   Statistics placeStatistics(StageId softmax, std::optional<LoopId> lanes);
   static Step copyStep(const View &from, const View &to);
 
   // Operands.
   Indices layoutOf(StageId id, std::optional<LoopId> lanes) const;
-  View read(const Access &access, std::optional<LoopId> lanes, bool copy,
-            bool keepHalo = false, bool narrow = false);
-  View packWhole(StageId id, const Access &access, bool narrow);
-  bool multipliesPairs(StageId id) const;
+  View produce(const Access &access, const Demand &demand);
+  View read(const Access &access, Demand demand);
+  View packWhole(StageId id, const Access &access, const Demand &demand);
+  void clearPadding(const Access &access, const View &tile);
   bool isReadInOnePass(const Stage &product, const View &view) const;
   bool canStream(const Stage &product, const View &view) const;
   bool canStreamRows(StageId id, const View &view) const;
@@ -80,7 +89,11 @@ private:
   View computeSoftmax(StageId id, std::optional<LoopId> lanes);
   void computeGroup(llvm::ArrayRef<StageId> group, const View &tile,
                     llvm::ArrayRef<Tile> nest);
+  void computeReduction(StageId id, const View &tile);
+  std::optional<LoopId> chooseLanes(const Step &reduce) const;
+  Step readFactors(StageId id, const View &sum);
   void computeProduct(StageId id, const View &sum, llvm::ArrayRef<Tile> nest);
+  bool addEpilogue(Step &map);
   void computeSplit(StageId id, Tile split);
   void computeRoot();
   View placeResult(StageId id, const Indices &layout);

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Block.h"
 #include "Legality.h"
 #include "NestBuilder.h"
 
@@ -27,10 +28,14 @@ constexpr int64_t kStreamedBlocks = 4;
 
 View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
                             const Indices &indices, const NestScopes &block,
-                            std::optional<Tile> slabs, bool narrow) {
-  Buffer buffer{kind, tensor, indices, {}, slabs, chain.elementBytes};
-  if (tensor && (narrow || !isWidened(chain, *tensor)))
-    buffer.elementBytes = chain.tensors[*tensor].elementBytes;
+                            std::optional<Tile> slabs, const Demand &demand) {
+  Buffer buffer{kind,
+                tensor,
+                indices,
+                {},
+                slabs,
+                demand.element.value_or(tensor ? tileElement(chain, *tensor)
+                                               : chain.element)};
   for (Index &dim : buffer.dims) {
     // Leave room for the padding around a window's clipped range.
     std::optional<LoopId> loop = dim.asLoop();
@@ -39,22 +44,23 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
     buffer.sizes.push_back(block.bound(dim));
   }
 
-  int64_t lanes = machine.vectorBytes / chain.elementBytes;
-  if (buffer.sizes.size() > 1 && buffer.sizes.back() > lanes) {
+  int64_t lanes = machine.vectorBytes / chain.element.bytes();
+  if (buffer.sizes.size() > 1 && buffer.sizes.back() > lanes && !demand.dense) {
     int64_t &row = buffer.sizes.back();
     row = llvm::alignTo(row, lanes);
-    if (row * buffer.elementBytes % (kConflictingLines * machine.lineBytes) ==
+    if (row * buffer.element.bytes() %
+            (kConflictingLines * machine.lineBytes) ==
         0)
-      row += machine.lineBytes / buffer.elementBytes;
+      row += machine.lineBytes / buffer.element.bytes();
   }
   nest.buffers.push_back(std::move(buffer));
   return {BufferId(nest.buffers.size() - 1), indices};
 }
 
 View NestBuilder::place(std::optional<TensorId> tensor, const Indices &indices,
-                        bool narrow) {
+                        const Demand &demand) {
   View view = addBuffer(Buffer::Kind::Scratch, tensor, indices, scopes,
-                        std::nullopt, narrow);
+                        std::nullopt, demand);
   scopes.add({Kind::Place, 0, {}, view});
   return view;
 }
@@ -71,7 +77,7 @@ View NestBuilder::external(TensorId tensor, const Indices &indices) {
                             {},
                             info.shape,
                             std::nullopt,
-                            info.elementBytes});
+                            info.element});
   return {id, indices};
 }
 
@@ -103,97 +109,92 @@ Step NestBuilder::copyStep(const View &from, const View &to) {
 //===----------------------------------------------------------------------===//
 
 /// The order of a stage's loops in its tile. A product has its lanes last, and
-/// what follows it inherits that; other stages follow their consumer's `lanes`.
+/// what follows it inherits that. Other stages follow the schedule's `lanes`,
+/// or else those of their consumer.
 Indices NestBuilder::layoutOf(StageId id, std::optional<LoopId> lanes) const {
   const Stage &stage = chain.stages[id];
+  Indices own = indicesOf(stage.loops);
   if (stage.kind == Stage::Kind::Product)
-    return withLast(indicesOf(stage.loops), scheduleOf(id).lanes);
+    return withLast(own, scheduleOf(id).lanes);
+  if (stage.kind == Stage::Kind::Reduction)
+    return own;
   for (const Access &input : llvm::reverse(stage.inputs)) {
     std::optional<StageId> producer = chain.tensors[input.tensor].producer;
-    if (!producer)
-      continue;
-    Indices layout = layoutOf(*producer, lanes), own = indicesOf(stage.loops);
-    if (std::is_permutation(layout.begin(), layout.end(), own.begin(),
-                            own.end()))
-      return layout;
+    if (producer && chain.stages[*producer].kind != Stage::Kind::Reduction &&
+        std::is_permutation(stage.loops.begin(), stage.loops.end(),
+                            chain.stages[*producer].loops.begin(),
+                            chain.stages[*producer].loops.end()))
+      return layoutOf(*producer, lanes);
   }
-  return withLast(indicesOf(stage.loops), lanes);
+  for (LoopId loop : schedule.lanes)
+    if (is_contained(stage.loops, loop))
+      return withLast(own, loop);
+  return withLast(own, lanes);
 }
 
-/// A view of `access` that is contiguous along `lanes`, if `lanes` moves it.
-View NestBuilder::read(const Access &access, std::optional<LoopId> lanes,
-                       bool copy, bool keepHalo, bool narrow) {
-  if (lanes && !moves(access.indices, *lanes))
-    lanes.reset();
-  std::optional<StageId> producer = chain.tensors[access.tensor].producer;
-  auto clearPadding = [&](const View &tile) {
-    Step step = copyStep({0, access.indices}, tile);
-    step.kind = Kind::ClearPadding;
-    step.inputs.clear();
-    llvm::append_range(step.padded, llvm::make_first_range(access.padding));
-    scopes.add(std::move(step));
-  };
+void NestBuilder::clearPadding(const Access &access, const View &tile) {
+  Step step = copyStep({0, access.indices}, tile);
+  step.kind = Kind::ClearPadding;
+  step.inputs.clear();
+  step.filler = access.filler;
+  llvm::append_range(step.padded, llvm::make_first_range(access.padding));
+  scopes.add(std::move(step));
+}
+
+/// Computes the block of the intermediate that `access` reads.
+View NestBuilder::produce(const Access &access, const Demand &demand) {
+  StageId id = *chain.tensors[access.tensor].producer;
+  ArrayRef<LoopId> loops = chain.stages[id].loops;
+  std::optional<LoopId> lanes;
+  for (auto [loop, index] : llvm::zip_equal(loops, access.indices))
+    if (demand.lanes && index.stepOf(*demand.lanes))
+      lanes = loop;
+  View view;
+  scopes.atDepth(scopes.placement(indicesOf(loops)), [&] {
+    view = compute(id, lanes, demand.keepHalo ? &access : nullptr);
+  });
+  for (Index &index : view.indices)
+    index = access.indices[llvm::find(loops, index.asLoop()) - loops.begin()];
+  if (access.padded)
+    clearPadding(access, view);
+  return view;
+}
+
+/// A view of `access` that meets `demand`: in place if it can, or else a copy.
+View NestBuilder::read(const Access &access, Demand demand) {
+  if (access.indirect)
+    return external(access.tensor, access.indices);
+  if (demand.lanes && !access.moves(*demand.lanes))
+    demand.lanes.reset();
+  bool isOperand = !chain.tensors[access.tensor].producer;
   View view;
   scopes.atDepth(scopes.placement(access.indices), [&] {
-    if (producer) {
-      ArrayRef<LoopId> loops = chain.stages[*producer].loops;
-      std::optional<LoopId> producerLanes;
-      for (auto [loop, index] : llvm::zip_equal(loops, access.indices))
-        if (lanes && index.stepOf(*lanes))
-          producerLanes = loop;
-      view = compute(*producer, producerLanes, keepHalo ? &access : nullptr);
-      for (Index &index : view.indices)
-        index =
-            access.indices[llvm::find(loops, index.asLoop()) - loops.begin()];
-      if (access.padded)
-        clearPadding(view);
-    } else {
-      view = external(access.tensor, access.indices);
-      copy |= access.padded;
-    }
-    if (!copy && (!lanes || view.indices.back().stepOf(*lanes)))
+    view = isOperand ? external(access.tensor, access.indices)
+                     : produce(access, demand);
+    const Buffer &buffer = nest.buffers[view.buffer];
+    bool hasLanes =
+        !demand.lanes || view.indices.back().stepOf(*demand.lanes) ||
+        (demand.longestStep &&
+         strideOf(buffer, view, *demand.lanes) <= *demand.longestStep);
+    if (hasLanes && !demand.copy && !(isOperand && access.padded) &&
+        demand.element.value_or(buffer.element) == buffer.element)
       return;
-    View packed = place(access.tensor, withLast(view.indices, lanes), narrow);
+    View packed =
+        place(access.tensor, withLast(view.indices, demand.lanes), demand);
     Step step = copyStep(view, packed);
-    if (!producer)
+    if (isOperand)
       llvm::append_range(step.padded, llvm::make_first_range(access.padding));
     scopes.add(std::move(step));
-    if (access.padded && !producer)
-      clearPadding(packed);
+    if (isOperand && access.padded)
+      clearPadding(access, packed);
     view = packed;
   });
   return view;
 }
 
-/// Whether a product keeps its operands in bf16, for the target's dot products.
-/// Softmax weights are never rounded to that.
-bool NestBuilder::multipliesPairs(StageId id) const {
-  const Stage &stage = chain.stages[id];
-  const ProductSchedule &own = scheduleOf(id);
-  if (!machine.bf16DotProducts || chain.elementBytes != 4 ||
-      !is_contained(stage.loops, own.lanes) ||
-      chain.loops[stage.reductions.back()].extent == 1)
-    return false;
-  unsigned vectors = 0;
-  for (const Access &input : stage.inputs) {
-    const Tensor &tensor = chain.tensors[input.tensor];
-    if (!tensor.isBf16 ||
-        (tensor.producer &&
-         chain.stages[*tensor.producer].kind != Stage::Kind::Pointwise))
-      return false;
-    bool isVector = moves(input.indices, own.lanes);
-    vectors += isVector;
-    if (isVector ? own.rows && moves(input.indices, *own.rows)
-                 : llvm::none_of(input.indices, [&](const Index &index) {
-                     return index.stepOf(stage.reductions.back()) == 1;
-                   }))
-      return false;
-  }
-  return vectors == 1;
-}
-
 /// Adds a phase that lays `access` out in the order its product walks it.
-View NestBuilder::packWhole(StageId id, const Access &access, bool narrow) {
+View NestBuilder::packWhole(StageId id, const Access &access,
+                            const Demand &demand) {
   const Stage &stage = chain.stages[id];
   LoopId lanes = scheduleOf(id).lanes;
   if (chain.tensors[access.tensor].producer || access.padded ||
@@ -221,7 +222,7 @@ View NestBuilder::packWhole(StageId id, const Access &access, bool narrow) {
                        return moves(input.indices, lanes);
                      });
   if (moves(layout, lanes) && is_contained(stage.loops, lanes) &&
-      !isDepthwise) {
+      (!isDepthwise || demand.dense)) {
     llvm::SmallVector<Tile, 4> levels = scopes.levels();
     for (Tile level : llvm::reverse(levels)) {
       if (level.loop == lanes && !slabs)
@@ -236,7 +237,7 @@ View NestBuilder::packWhole(StageId id, const Access &access, bool narrow) {
   if (slabs)
     packing.addParallel(*slabs);
   View packed = addBuffer(Buffer::Kind::Temporary, access.tensor, layout,
-                          packing, slabs, narrow);
+                          packing, slabs, demand);
   if (std::optional<LoopId> outer =
           layout.empty() ? std::nullopt : layout.front().asLoop();
       outer && !slabs)
@@ -271,7 +272,7 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
   if (buffer.kind == Buffer::Kind::Scratch || view.indices.empty() ||
       buffer.sizes.back() == kDynamic)
     return false;
-  int64_t bytes = buffer.elementBytes * buffer.sizes.back();
+  int64_t bytes = buffer.element.bytes() * buffer.sizes.back();
   bool external = buffer.kind == Buffer::Kind::External;
   if (external && (!isReadInOnePass(product, view) ||
                    scopes.bound(view.indices.back()) != buffer.sizes.back()))
@@ -340,7 +341,7 @@ bool NestBuilder::canStreamRows(StageId id, const View &view) const {
       return false;
   }
   const Tensor &tensor = chain.tensors[*buffer.tensor];
-  double bytes = buffer.elementBytes;
+  double bytes = buffer.element.bytes();
   for (int64_t size : buffer.sizes)
     bytes *= size == kDynamic ? 0 : size;
   return dim > 0 && bytes > machine.caches.front().bytes &&

@@ -89,8 +89,10 @@ Chain braid::model::withNominalSizes(Chain chain, Nominal nominal) {
                                              : sizes.features);
     }
   }
-  for (const Stage &stage : llvm::reverse(chain.stages))
+  for (const Stage &stage : llvm::reverse(chain.stages)) {
     share(chain, stage, stage.loops, sizes.length);
+    share(chain, stage, stage.reductions, sizes.features);
+  }
   for (Loop &loop : chain.loops)
     if (loop.extent == kDynamic)
       loop.extent = 1;
@@ -102,8 +104,11 @@ Chain braid::model::withNominalSizes(Chain chain, Nominal nominal) {
       size = whole.span(index);
   };
   for (const Stage &stage : chain.stages) {
-    for (auto [dim, loop] : llvm::enumerate(stage.loops))
+    for (auto [dim, loop] : llvm::enumerate(stage.loops)) {
       fill(stage.result, dim, Index::of(loop));
+      for (TensorId sibling : stage.siblings)
+        fill(sibling, dim, Index::of(loop));
+    }
     for (const Access &access : stage.inputs)
       for (auto [dim, index] : llvm::enumerate(access.indices))
         fill(access.tensor, dim, index);

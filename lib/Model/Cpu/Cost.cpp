@@ -8,7 +8,6 @@
 
 #include "../Core/Block.h"
 #include "Traffic.h"
-#include "braid/Model/RegisterTile.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -25,6 +24,8 @@ constexpr double kSoftmaxInstructions = 13;
 constexpr double kTransposeInstructions = 5;
 /// Instructions that gather a row's lanes into one value.
 constexpr double kReduceInstructions = 10;
+/// Instructions that find the elements of an indirect access.
+constexpr double kLookupInstructions = 2;
 /// Cycles to set up a step's addresses and leave its loops.
 constexpr double kStepCycles = 25;
 /// Cycles to fetch a work item and find its tiles.
@@ -52,7 +53,7 @@ public:
   ComputeModel(const Chain &chain, const Schedule &schedule, const Nest &nest,
                const Machine &machine)
       : chain(chain), schedule(schedule), nest(nest), machine(machine),
-        lanes(machine.vectorBytes / chain.elementBytes) {}
+        lanes(machine.vectorBytes / chain.element.bytes()) {}
 
   /// One of the `trips` iterations of a loop over `level`.
   Work sequence(llvm::ArrayRef<Step> steps, Block block, LoopId level = 0,
@@ -76,11 +77,10 @@ private:
 } // namespace
 
 double ComputeModel::vectors(const View &view, const Block &block) const {
-  if (view.indices.empty())
-    return 1;
-  double count = ceilDiv(block.span(view.indices.back()), lanes);
-  for (const Index &index : llvm::drop_end(view.indices))
-    count *= block.span(index);
+  const Index *along = findInnermost(chain, view.indices);
+  double count = 1;
+  for (const Index &index : view.indices)
+    count *= ceilDiv(block.span(index), &index == along ? lanes : 1);
   return count;
 }
 
@@ -135,17 +135,15 @@ Work ComputeModel::loop(const Step &step, const Block &block) const {
 Work ComputeModel::product(const Step &step, const Block &block) const {
   ProductShape shape(chain, schedule, nest, step, block, machine);
   Work work;
-  work.multiplyAdds = static_cast<double>(shape.others) * shape.rows *
-                      shape.depth * block.extent(shape.schedule->lanes);
-  if (shape.dot) {
-    int64_t columns = shape.columns ? block.extent(*shape.columns) : 1;
-    work.cycles = static_cast<double>(shape.others) / columns *
-                  dotProductCycles(machine, shape.rows, columns,
-                                   shape.vectors * shape.depth);
-  } else {
-    work.cycles = shape.others * splitBlock(machine, shape.outer).cycles;
-  }
-  work.cycles += kStepCycles;
+  work.multiplyAdds = static_cast<double>(shape.repeats) * shape.block.rows *
+                      shape.block.columns * shape.block.depth;
+  work.cycles =
+      kStepCycles +
+      shape.repeats * shape.kernel->price(shape.block, machine).cycles;
+  if (step.inputs.size() > 2)
+    work.cycles += 2 * vectors(step.output, block) / machine.fmasPerCycle;
+  for (const Step &epilogue : step.body)
+    work.cycles += pointwise(epilogue, block, /*fused=*/true);
   return work;
 }
 
@@ -164,9 +162,19 @@ double ComputeModel::pointwise(const Step &step, const Block &block,
       instructions = kTransposeInstructions;
     }
     break;
-  case Step::Kind::Map:
-    instructions = chain.stages[step.stage].instructions;
+  case Step::Kind::Map: {
+    const Stage &stage = chain.stages[step.stage];
+    instructions = stage.instructions;
+    for (const Access &input : stage.inputs)
+      instructions += input.indirect ? kLookupInstructions : 0;
+    count *= stage.body.vectorizes ? 1 : lanes;
     break;
+  }
+  case Step::Kind::Reduce: {
+    auto extentOf = [&](LoopId loop) { return block.extent(loop); };
+    return kStepCycles +
+           reduceCycles(chain, nest, step, step.lanes, extentOf, machine);
+  }
   case Step::Kind::Softmax: {
     instructions = kSoftmaxInstructions;
     const Stage &stage = chain.stages[step.stage];
@@ -199,7 +207,7 @@ double ComputeModel::pointwise(const Step &step, const Block &block,
 Work ComputeModel::sequence(llvm::ArrayRef<Step> steps, Block block,
                             LoopId level, int64_t trips) const {
   Work work;
-  for (auto [i, step] : llvm::enumerate(steps)) {
+  for (const Step &step : steps) {
     switch (step.kind) {
     case Step::Kind::Place:
       break;
@@ -218,8 +226,7 @@ Work ComputeModel::sequence(llvm::ArrayRef<Step> steps, Block block,
       break;
     }
     default:
-      work.cycles += pointwise(
-          step, block, startsProduct(steps, i) || endsProduct(chain, steps, i));
+      work.cycles += pointwise(step, block, /*fused=*/false);
     }
   }
   return work;
@@ -349,7 +356,7 @@ static void addMemory(const Chain &chain, const Nest &nest, Cost &cost) {
   for (const Buffer &buffer : nest.buffers) {
     if (buffer.kind == Buffer::Kind::External)
       continue;
-    double bytes = buffer.elementBytes;
+    double bytes = buffer.element.bytes();
     for (int64_t size : allocatedSizes(chain, buffer))
       bytes *= size;
     if (buffer.slabs)

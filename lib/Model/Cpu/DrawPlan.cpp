@@ -17,7 +17,7 @@ using llvm::SmallVector;
 /// Draws before giving up on finding a legal schedule by chance.
 constexpr unsigned kAttempts = 2000;
 /// Keeps a draw from recomputing so much that a test would not end.
-constexpr double kMostRecomputation = 12;
+constexpr double kMostRecomputation = 12, kMostSlowdown = 200;
 /// Stands in for a dynamic extent; tests run with small sizes.
 constexpr int64_t kDynamicExtent = 48;
 
@@ -28,7 +28,8 @@ class Drawer {
 public:
   Drawer(const Chain &chain, const Machine &machine, uint64_t seed)
       : chain(chain), engine(seed),
-        lanes(std::max<int64_t>(machine.vectorBytes / chain.elementBytes, 1)) {}
+        lanes(std::max<int64_t>(machine.vectorBytes / chain.element.bytes(),
+                                1)) {}
 
   /// Features that few schedules admit are settled first and insisted on for a
   /// while, or rejection would make them rare.
@@ -36,7 +37,7 @@ public:
     wantsHalo = oneIn(2) && llvm::any_of(chain.loops, [](const Loop &loop) {
                   return loop.window.has_value();
                 });
-    wantsSplit = oneIn(4);
+    wantsSplit = oneIn(4) && chain.has(Stage::Kind::Product);
   }
   void dropFeature() { (wantsHalo ? wantsHalo : wantsSplit) = false; }
 
@@ -53,9 +54,13 @@ public:
     }
     for (StageId id : products)
       schedule.products.push_back(product(chain.stages[id]));
-    if (wantsHalo)
+    if (wantsHalo && !products.empty())
       schedule.products[below(products.size())].keepHalo = true;
     schedule.serial = oneIn(8);
+    if ((products.empty() || chain.has(Stage::Kind::Reduction)) &&
+        !chain.loops.empty())
+      for (size_t count = below(3); count > 0; --count)
+        schedule.lanes.push_back(below(chain.loops.size()));
     return schedule;
   }
 
@@ -128,6 +133,14 @@ std::variant<Plan, Illegal> braid::model::drawPlan(const Chain &chain,
     needed += count;
   }
 
+  // Other stages could be recomputed without end, too.
+  double longest = std::numeric_limits<double>::infinity();
+  if (needed == 0 || chain.has(Stage::Kind::Reduction)) {
+    std::variant<Plan, Illegal> best = solve(chain, machine);
+    if (const auto *plan = std::get_if<Plan>(&best))
+      longest = kMostSlowdown * plan->cost.workCycles;
+  }
+
   Drawer drawer(chain, machine, seed);
   drawer.chooseFeatures();
   for (unsigned attempt = 1; attempt <= 3 * kAttempts; ++attempt) {
@@ -138,7 +151,8 @@ std::variant<Plan, Illegal> braid::model::drawPlan(const Chain &chain,
     if (!std::holds_alternative<Nest>(nest))
       continue;
     Cost cost = estimateCost(sized, schedule, std::get<Nest>(nest), machine);
-    if (cost.multiplyAdds <= kMostRecomputation * needed)
+    if (cost.multiplyAdds <= kMostRecomputation * needed &&
+        cost.workCycles <= longest)
       return Plan{std::move(schedule), cost};
   }
   return solve(chain, machine);

@@ -8,7 +8,6 @@
 
 #include "../Core/Block.h"
 #include "braid/Model/Nest.h"
-#include "braid/Model/RegisterTile.h"
 
 #include <numeric>
 
@@ -31,7 +30,7 @@ constexpr int64_t kFittedRounds = 4;
 SearchSpace::SearchSpace(const Chain &chain, const Chain &nominal,
                          const Machine &machine)
     : chain(chain), nominal(nominal), machine(machine),
-      lanes(std::max<int64_t>(machine.vectorBytes / chain.elementBytes, 1)),
+      lanes(std::max<int64_t>(machine.vectorBytes / chain.element.bytes(), 1)),
       products(chain.products()), consumers(products.size()) {
   // For each stage, the stages that it depends on.
   std::vector<llvm::SmallBitVector> feeders;
@@ -138,12 +137,21 @@ SmallVector<Registers> SearchSpace::registerChoices(unsigned product) const {
 
 /// The width of a product's register tile, in iterations of its lanes.
 int64_t SearchSpace::panel(const Schedule &draft, unsigned product) const {
-  if (std::optional<int64_t> slab = constantSlab(draft, product))
+  if (std::optional<int64_t> slab = fixedSlab(draft, product))
     return *slab;
   const ProductSchedule &own = draft.products[product];
-  OuterProducts block{own.rows ? extent(*own.rows) : 1, extent(own.lanes),
-                      lanes};
-  return lanes * chooseRegisterTile(machine, block).vectors;
+  ProductBlock block{own.rows ? extent(*own.rows) : 1, extent(own.lanes),
+                     lanes};
+  return lanes * kernelOf(formOf(draft, product), machine)
+                     .price(block, machine)
+                     .tile.vectors;
+}
+
+/// The width of the slabs in which the kernel wants `operand`, or 0.
+int64_t SearchSpace::wantedSlab(const Schedule &draft, unsigned product,
+                                unsigned operand) const {
+  ProductForm form = formOf(draft, product);
+  return kernelOf(form, machine).layoutOf(form, operand, machine).slab;
 }
 
 // A packed constant has one layout, which follows from its own shape and the
@@ -164,15 +172,20 @@ std::optional<LoopId> SearchSpace::constantLanes(unsigned product,
   return found;
 }
 
-/// The width of the slabs of the constant that `product` packs, if it has any.
-std::optional<int64_t> SearchSpace::constantSlab(const Schedule &draft,
-                                                 unsigned product) const {
+/// The width of the slabs that `product` packs, if its kernel or a constant
+/// fixes it.
+std::optional<int64_t> SearchSpace::fixedSlab(const Schedule &draft,
+                                              unsigned product) const {
+  for (unsigned operand : {0, 1})
+    if (int64_t slab = wantedSlab(draft, product, operand))
+      return slab;
   const ProductSchedule &own = draft.products[product];
   if (roles[product].of(own.lanes) == Role::Batch)
     return std::nullopt;
   for (auto [input, packing] : llvm::zip(stage(product).inputs, own.packing))
     if (packing == Packing::Whole && chain.tensors[input.tensor].constant)
-      return chooseSlab(machine, extent(own.lanes), lanes);
+      return kernelOf(formOf(draft, product), machine)
+          .chooseSlab(extent(own.lanes), lanes, machine);
   return std::nullopt;
 }
 
@@ -221,11 +234,19 @@ Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
       if (own.rows == loop)
         size = std::max(size, fused ? kSeedRows : kWhole);
     }
-    // Splitting a loop that the intermediate lacks would compute it again.
+    // Splitting a loop that an intermediate lacks would compute it again.
     if (fused && !feedsOn(last, loop))
       size = kWhole;
     else if (!fused && size == 1 && !isOuter(last, loop))
       size = kWhole;
+    if (chain.has(Stage::Kind::Reduction))
+      size = !llvm::all_of(chain.stages,
+                           [&](const Stage &other) {
+                             return other.kind != Stage::Kind::Reduction ||
+                                    chain.loopsOf(indicesOf(other.loops))[loop];
+                           })
+                 ? kWhole
+                 : std::min(size, kSeedRows);
     if (chain.stages[chain.root()].reductions == ArrayRef(loop) &&
         chain.stages[chain.root()].kind == Stage::Kind::Softmax)
       size = kWhole;
@@ -265,7 +286,7 @@ int64_t SearchSpace::cacheTile(const Schedule &draft, unsigned product,
   const ProductSchedule &own = draft.products[product];
   auto half = [&](size_t level) {
     return machine.caches[std::min(level, machine.caches.size() - 1)].bytes /
-           chain.elementBytes / 2;
+           chain.element.bytes() / 2;
   };
   int64_t width = panel(draft, product);
   int64_t depth = std::max(half(0) / width, kSeedStream);
@@ -389,11 +410,11 @@ bool SearchSpace::hasHalo(unsigned product) const {
 void SearchSpace::fitSlabs(Schedule &schedule) const {
   for (bool constants : {false, true}) {
     for (auto [product, own] : llvm::enumerate(schedule.products)) {
-      std::optional<int64_t> fixed = constantSlab(schedule, product);
+      std::optional<int64_t> fixed = fixedSlab(schedule, product);
       Tile *slab = llvm::find_if(own.nest, [&, &own = own](Tile tile) {
         return tile.loop == own.lanes;
       });
-      if (!is_contained(own.packing, Packing::Whole) ||
+      if ((!fixed && !is_contained(own.packing, Packing::Whole)) ||
           slab == own.nest.end() || fixed.has_value() != constants)
         continue;
       slab->size = fixed.value_or(slab->size);

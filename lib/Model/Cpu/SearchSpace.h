@@ -14,8 +14,7 @@
 #define BRAID_LIB_MODEL_CPU_SEARCHSPACE_H
 
 #include "../Core/LoopRoles.h"
-#include "braid/Model/Machine.h"
-#include "braid/Model/Schedule.h"
+#include "braid/Model/ProductKernel.h"
 
 namespace braid::model {
 
@@ -84,8 +83,13 @@ private:
   int64_t panel(const Schedule &draft, unsigned product) const;
   std::optional<LoopId> constantLanes(unsigned product,
                                       const Access &access) const;
-  std::optional<int64_t> constantSlab(const Schedule &draft,
-                                      unsigned product) const;
+  ProductForm formOf(const Schedule &draft, unsigned product) const {
+    return {chain, stage(product), draft.products[product]};
+  }
+  int64_t wantedSlab(const Schedule &draft, unsigned product,
+                     unsigned operand) const;
+  std::optional<int64_t> fixedSlab(const Schedule &draft,
+                                   unsigned product) const;
   void fitSlabs(Schedule &schedule) const;
   int64_t enclosing(const Schedule &draft, LevelList list, LoopId loop) const;
   int64_t cacheTile(const Schedule &draft, unsigned product, LoopId loop) const;

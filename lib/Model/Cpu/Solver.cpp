@@ -14,7 +14,7 @@
 
 #include "../Core/Block.h"
 #include "SearchSpace.h"
-#include "braid/Model/RegisterTile.h"
+#include "Sweep.h"
 
 #include <cmath>
 #include <map>
@@ -46,6 +46,8 @@ constexpr double kUnbalanced = 1.5;
 /// with the product of two.
 constexpr double kLinearGrowth = 1.1;
 constexpr double kQuadraticGrowth = 100;
+/// The same for a plan that leaves out a provider which the user has chosen.
+constexpr double kDeclined = 1000;
 /// Memory that a call may always take beyond its operands.
 constexpr double kFreeBytes = 32 << 20;
 
@@ -160,6 +162,13 @@ Score Solver::price(const Schedule &schedule) {
   score.time *= 1 + kSimplicity * parts;
   if (score.imbalance > kMostImbalance)
     score.time *= kUnbalanced;
+  for (auto [id, product] : llvm::zip(chain.products(), schedule.products))
+    if (const Stage &stage = chain.stages[id];
+        stage.kernel &&
+        !stage.kernel->takes({chain, stage, product}, machine)) {
+      score.time *= kDeclined;
+      score.work *= kDeclined;
+    }
   // A penalty rather than a ban leaves the search a slope to follow.
   for (const Buffer &buffer : nest.buffers)
     score.time *= growthPenalty(chain, buffer);
@@ -455,10 +464,12 @@ std::vector<Candidate> Solver::rank() {
     for (unsigned product = 0; product < space.countProducts(); ++product) {
       Schedule schedule = all[i].schedule;
       ProductSchedule &own = schedule.products[product];
-      int64_t vectors = ceilDiv(space.extent(own.lanes) * chain.elementBytes,
+      int64_t widest = chain.stages[chain.products()[product]].kernel
+                           ? 0
+                           : chain.defaultKernel->widestLimit(machine);
+      int64_t vectors = ceilDiv(space.extent(own.lanes) * chain.element.bytes(),
                                 machine.vectorBytes);
-      for (own.mostVectors = 2;
-           own.mostVectors <= std::min(vectors, widestTile(machine) - 2);
+      for (own.mostVectors = 2; own.mostVectors <= std::min(vectors, widest);
            ++own.mostVectors)
         // The model's own width is among these, and is there already.
         if (double cycles = price(schedule).time; cycles != all[i].cycles)
@@ -473,10 +484,13 @@ std::vector<Candidate> Solver::rank() {
 
 std::vector<Candidate> braid::model::rankCandidates(const Chain &chain,
                                                     const Machine &machine) {
+  if (!chain.has(Stage::Kind::Product))
+    return {};
   return Solver(chain, machine).rank();
 }
 
 std::variant<Plan, Illegal> braid::model::solve(const Chain &chain,
                                                 const Machine &machine) {
-  return Solver(chain, machine).run();
+  return chain.has(Stage::Kind::Product) ? Solver(chain, machine).run()
+                                         : solveSweep(chain, machine);
 }

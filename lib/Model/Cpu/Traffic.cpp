@@ -7,7 +7,6 @@
 #include "Traffic.h"
 
 #include "../Core/Block.h"
-#include "braid/Model/RegisterTile.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -159,7 +158,7 @@ Footprint TrafficModel::footprint(const View &view, const Block &block) const {
   const Buffer &buffer = nest.buffers[view.buffer];
   llvm::ArrayRef<int64_t> shape = sizes[view.buffer];
   int64_t line = machine.lineBytes;
-  int64_t run = buffer.elementBytes, stride = run;
+  int64_t run = buffer.element.bytes(), stride = run;
   // What the starts of all runs are multiples of, within a page.
   int64_t period = kPageBytes, pitch = 0;
   double runs = 1;
@@ -373,7 +372,11 @@ Part TrafficModel::leaf(const Step &step, const Block &block) const {
                        nest.buffers[view.buffer].kind == Buffer::Kind::External;
     part.bytes += use.footprint.bytes;
   };
-  for (const View &input : step.inputs)
+  // The scale of a product is a row of statistics, which has just been made.
+  for (const View &input :
+       llvm::ArrayRef(step.inputs)
+           .take_front(step.kind == Step::Kind::Product ? 2
+                                                        : step.inputs.size()))
     if (input.buffer != step.output.buffer)
       add(input, false);
   add(step.output, true);
@@ -387,8 +390,7 @@ Part TrafficModel::leaf(const Step &step, const Block &block) const {
 Part TrafficModel::product(const Step &step, const Block &block) const {
   ProductShape shape(chain, schedule, nest, step, block, machine);
   const ProductSchedule &own = *shape.schedule;
-  RegisterTile registers = shape.dot ? chooseDotTile(machine, shape.rows)
-                                     : chooseRegisterTile(machine, shape.outer);
+  RegisterTile registers = shape.kernel->price(shape.block, machine).tile;
   llvm::SmallVector<Tile, 6> tiles;
   for (LoopId loop : chain.stages[step.stage].loops)
     if (loop != own.lanes && loop != own.rows && loop != shape.columns &&
@@ -396,21 +398,22 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
       tiles.push_back({loop, 1});
   if (shape.columns)
     tiles.push_back({*shape.columns, registers.vectors});
-  if (!shape.dot)
-    tiles.push_back({own.lanes, registers.vectors * machine.vectorBytes /
-                                    chain.elementBytes});
+  if (!shape.block.dot)
+    tiles.push_back({own.lanes, registers.vectors * shape.block.lanes});
   if (own.rows)
     tiles.push_back({*own.rows, registers.rows});
   // An operand that lies along an outer loop of the sum, as a filter may, has
   // each of its lines read again by every iteration of that loop.
   llvm::ArrayRef<LoopId> sum = chain.stages[step.stage].reductions;
-  if (!shape.dot && llvm::any_of(step.inputs, [&](const View &input) {
-        return !input.indices.empty() && moves(sum.back(), input) &&
-               !input.indices.back().stepOf(own.lanes) &&
-               llvm::any_of(sum.drop_back(), [&](LoopId loop) {
-                 return input.indices.back().asLoop() == loop;
-               });
-      }))
+  if (!shape.block.dot &&
+      llvm::any_of(
+          llvm::ArrayRef(step.inputs).take_front(2), [&](const View &input) {
+            return !input.indices.empty() && moves(sum.back(), input) &&
+                   !input.indices.back().stepOf(own.lanes) &&
+                   llvm::any_of(sum.drop_back(), [&](LoopId loop) {
+                     return input.indices.back().asLoop() == loop;
+                   });
+          }))
     for (LoopId loop : sum.drop_back())
       tiles.push_back({loop, 1});
 
@@ -420,23 +423,23 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
         tile.loop, std::min(tile.size, block.extent(tile.loop))));
   Part part = leaf(step, blocks.back());
   bool hasManyDots =
-      shape.dot && own.rows && chain.loops[*own.rows].extent > kFewUses;
+      shape.block.dot && own.rows && chain.loops[*own.rows].extent > kFewUses;
   for (Use &use : part.uses)
     use.exposed = hasManyDots ? kExposedInDots : kExposedInProduct;
   // Fetching the next strip helps with an operand's first use in this product,
   // and not where the lines of one strip evict each other from a later cache.
   for (Use &use : llvm::drop_end(part.uses)) {
     const Buffer &buffer = nest.buffers[use.view->buffer];
-    if (shape.dot || step.streamed || !moves(own.lanes, *use.view) ||
+    if (shape.block.dot || step.streamed || !moves(own.lanes, *use.view) ||
         (own.rows && moves(*own.rows, *use.view)) ||
         buffer.kind != Buffer::Kind::External ||
         buffer.sizes.back() == kDynamic)
       continue;
-    double bytes = buffer.elementBytes;
+    double bytes = buffer.element.bytes();
     for (int64_t size : sizes[use.view->buffer])
       bytes *= size;
-    use.promptLevels =
-        fetchesNextStrip(machine, shape.outer, use.footprint.pitch, bytes);
+    use.promptLevels = shape.kernel->fetchesNextColumns(
+        shape.block, use.footprint.pitch, bytes, machine);
   }
   // Nor where the next strip finds no room beside this one.
   llvm::SmallVector<bool, 3> hasRoom;
@@ -456,7 +459,7 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
 Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
                             int64_t trips) const {
   Part part;
-  for (auto [i, step] : llvm::enumerate(steps)) {
+  for (const Step &step : steps) {
     switch (step.kind) {
     case Step::Kind::Place:
     case Step::Kind::ClearPadding:
@@ -476,14 +479,14 @@ Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
     }
     case Step::Kind::Product:
       append(part, product(step, block), block);
+      for (const Step &epilogue : step.body) {
+        Part others = leaf(epilogue, block);
+        others.bytes -= others.uses.pop_back_val().footprint.bytes;
+        append(part, others, block);
+      }
       break;
     default:
-      if (startsProduct(steps, i))
-        break;
-      Part own = leaf(step, block);
-      if (endsProduct(chain, steps, i))
-        own.bytes -= own.uses.pop_back_val().footprint.bytes;
-      append(part, own, block);
+      append(part, leaf(step, block), block);
     }
   }
   for (const Step &step : steps)

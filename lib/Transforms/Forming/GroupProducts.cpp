@@ -4,16 +4,15 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The unit is a run: a contraction with the pointwise ops and softmaxes that
-// only continue it. A chain starts from its last run and takes in producers,
+// The unit is a strand: a contraction with the pointwise ops and softmaxes that
+// only continue it. A chain starts from its last strand and takes in producers,
 // the latest first, so that all of a producer's readers are settled before it.
 
 #include "braid/Transforms/Import/Editing.h"
 
 #include "braid/Analysis/ChainAnalysis.h"
+#include "braid/Transforms/Forming/Grouping.h"
 #include "braid/Transforms/Forming/Passes.h"
-
-#include "mlir/IR/Matchers.h"
 
 #include <map>
 
@@ -28,10 +27,10 @@ using namespace braid::generics;
 using linalg::GenericOp;
 
 namespace {
-using Run = SmallVector<Operation *>;
+using Strand = SmallVector<Operation *>;
 /// The chain's loop for each of a stage's loops, or of a tensor's dimensions.
 using LoopIds = SmallVector<unsigned>;
-enum class Role { Batch, Row, Column, Summed };
+enum class LoopKind { Batch, Row, Column, Summed };
 } // namespace
 
 /// Whether `op` pads with zeros, by fixed amounts, for one contraction.
@@ -60,114 +59,77 @@ static void unsharePads(RewriterBase &rewriter, Operation *root) {
   }
 }
 
-static Role getRole(GenericOp product, unsigned loop) {
+static LoopKind getKind(GenericOp product, unsigned loop) {
   if (!getResultMap(product).isFunctionOfDim(loop))
-    return Role::Summed;
+    return LoopKind::Summed;
   if (isBatchLoop(product, loop))
-    return Role::Batch;
-  return getMap(product->getOpOperand(0)).isFunctionOfDim(loop) ? Role::Row
-                                                                : Role::Column;
+    return LoopKind::Batch;
+  return getMap(product->getOpOperand(0)).isFunctionOfDim(loop)
+             ? LoopKind::Row
+             : LoopKind::Column;
 }
 
 /// Whether `use` has heads (batch loops) that are part of the rows or columns
-/// of the product of `run`, or the reverse. Apart from the attention, such a
+/// of the product of `strand`, or the reverse. Apart from the attention, such a
 /// projection is a plain 2-D product.
-static bool regroupsHeads(const Run &run, OpOperand &use) {
-  auto producer = cast<GenericOp>(run.front());
+static bool regroupsHeads(const Strand &strand, OpOperand &use) {
+  auto producer = cast<GenericOp>(strand.front());
   auto consumer = dyn_cast<GenericOp>(use.getOwner());
   if (!isContraction(consumer) || hasWindow(consumer) || hasWindow(producer) ||
-      llvm::any_of(run, llvm::IsaPred<SoftmaxOp>))
+      llvm::any_of(strand, llvm::IsaPred<SoftmaxOp>))
     return false;
   AffineMap toProducer =
       inverseAndBroadcastProjectedPermutation(getResultMap(producer));
-  for (Operation *stage : ArrayRef(run).drop_back()) {
+  for (Operation *stage : ArrayRef(strand).drop_back()) {
     OpOperand &next = *stage->use_begin();
     toProducer =
         toProducer.compose(getMap(next))
             .compose(inversePermutation(getResultMap(next.getOwner())));
   }
-  SmallVector<std::pair<Role, Role>> roles;
+  SmallVector<std::pair<LoopKind, LoopKind>> kinds;
   for (auto [loop, expr] :
        llvm::enumerate(toProducer.compose(getMap(use)).getResults()))
     if (auto dim = dyn_cast<AffineDimExpr>(expr))
-      roles.emplace_back(getRole(producer, loop),
-                         getRole(consumer, dim.getPosition()));
-  for (auto [before, after] : roles)
-    for (auto [otherBefore, otherAfter] : roles)
-      if ((before == otherBefore && after == Role::Batch &&
-           otherAfter != Role::Batch) ||
-          (after == otherAfter && before == Role::Batch &&
-           otherBefore != Role::Batch))
+      kinds.emplace_back(getKind(producer, loop),
+                         getKind(consumer, dim.getPosition()));
+  for (auto [before, after] : kinds)
+    for (auto [otherBefore, otherAfter] : kinds)
+      if ((before == otherBefore && after == LoopKind::Batch &&
+           otherAfter != LoopKind::Batch) ||
+          (after == otherAfter && before == LoopKind::Batch &&
+           otherBefore != LoopKind::Batch))
         return true;
   return false;
-}
-
-/// Moves `stages` into a new chain, which takes the place of the last one.
-static ChainOp wrap(RewriterBase &rewriter, ArrayRef<Operation *> stages) {
-  SmallPtrSet<Operation *, 8> inside(llvm::from_range, stages);
-  auto isOutside = [&](OpOperand &use) {
-    return !inside.contains(use.getOwner());
-  };
-  SmallVector<Value> results = {stages.back()->getResult(0)};
-  for (Operation *stage : stages.drop_back())
-    if (llvm::any_of(stage->getUses(), isOutside))
-      results.push_back(stage->getResult(0));
-
-  rewriter.setInsertionPoint(stages.back());
-  Location loc = (*llvm::find_if(stages, isContraction))->getLoc();
-  auto chain = ChainOp::create(rewriter, loc, ValueRange(results).getTypes());
-  for (auto [from, to] : llvm::zip(results, chain.getResults()))
-    rewriter.replaceUsesWithIf(from, to, isOutside);
-  for (Operation *stage : stages)
-    rewriter.moveOpBefore(stage, chain.getBody(), chain.getBody()->end());
-  rewriter.setInsertionPointToEnd(chain.getBody());
-  YieldOp::create(rewriter, loc, results);
-  return chain;
 }
 
 /// Wraps `stages` if the analysis accepts them, and returns its reason if not.
 static std::optional<std::string> tryWrap(RewriterBase &rewriter,
                                           ArrayRef<Operation *> stages) {
-  SmallVector<Operation *> places = llvm::map_to_vector(
-      stages, [](Operation *stage) { return stage->getNextNode(); });
-  ChainOp chain = wrap(rewriter, stages);
-  llvm::Error error = analyzeChain(chain).takeError();
-  if (!error) {
-    mergeLoops(rewriter, chain);
-    return std::nullopt;
-  }
-  inlineChain(rewriter, chain);
-  for (auto [stage, next] : llvm::reverse(llvm::zip_equal(stages, places)))
-    rewriter.moveOpBefore(stage, next);
-  return llvm::toString(std::move(error));
+  if (llvm::Error error = analyzeStages(stages).takeError())
+    return llvm::toString(std::move(error));
+  Location loc = (*llvm::find_if(stages, isContraction))->getLoc();
+  mergeLoops(rewriter, wrapInChain(rewriter, stages, loc));
+  return std::nullopt;
 }
 
 namespace {
 /// Finds the chains of one block.
-class Partitioner {
+class ChainFinder {
 public:
-  explicit Partitioner(Block &block) {
+  explicit ChainFinder(Block &block) {
     for (Operation &op : block) {
       unsigned place = places.size();
       places[&op] = place;
-      if (matchPattern(&op, m_Constant()) ||
-          (op.getNumOperands() != 0 && isOnDenseTensors(&op) &&
-           llvm::all_of(op.getOperands(), [&](Value operand) {
-             Operation *source = operand.getDefiningOp();
-             return constants.contains(source) ||
-                    isa_and_present<tensor::EmptyOp>(source);
-           })))
-        constants.insert(&op);
-      addToRun(&op);
+      addToStrand(&op);
     }
   }
 
-  /// The runs of each chain, the last run first.
-  SmallVector<SmallVector<Run>> partition(Block &block) {
-    SmallVector<SmallVector<Run>> chains;
+  /// The strands of each chain, the last strand first.
+  SmallVector<SmallVector<Strand>> find(Block &block) {
+    SmallVector<SmallVector<Strand>> chains;
     for (Operation &op : llvm::reverse(block)) {
-      auto run = runs.find(&op);
-      if (run != runs.end() && isChainable(run->second.front()))
+      auto strand = strands.find(&op);
+      if (strand != strands.end() && isChainable(strand->second.front()))
         chains.push_back(growFrom(&op));
     }
     return chains;
@@ -180,43 +142,43 @@ public:
   }
 
 private:
-  void addToRun(Operation *op) {
+  void addToStrand(Operation *op) {
     if (isChainable(op) || isPadStage(op)) {
-      runs[op] = {op};
+      strands[op] = {op};
       return;
     }
     if (!isPointwise(op) && !(isa<SoftmaxOp>(op) && isOnDenseTensors(op)))
       return;
     Operation *latest = nullptr;
     for (OpOperand *input : getInputs(op)) {
-      auto run = runs.find(input->get().getDefiningOp());
-      if (run != runs.end() && isChainable(run->second.front()) &&
+      auto strand = strands.find(input->get().getDefiningOp());
+      if (strand != strands.end() && isChainable(strand->second.front()) &&
           input->get().hasOneUse() && getMap(*input).isPermutation() &&
-          (!latest || places[latest] < places[run->first]))
-        latest = run->first;
+          (!latest || places[latest] < places[strand->first]))
+        latest = strand->first;
     }
-    Run run = latest ? takeRun(latest) : Run();
-    run.push_back(op);
-    runs[op] = std::move(run);
+    Strand strand = latest ? takeStrand(latest) : Strand();
+    strand.push_back(op);
+    strands[op] = std::move(strand);
   }
 
-  Run takeRun(Operation *last) {
-    Run run = std::move(runs[last]);
-    runs.erase(last);
-    return run;
+  Strand takeStrand(Operation *last) {
+    Strand strand = std::move(strands[last]);
+    strands.erase(last);
+    return strand;
   }
 
-  SmallVector<Run> growFrom(Operation *root) {
+  SmallVector<Strand> growFrom(Operation *root) {
     loops.clear();
-    SmallVector<Run> chain;
+    SmallVector<Strand> chain;
     std::map<unsigned, Operation *> candidates;
     auto take = [&](Operation *last, const LoopIds &ids) {
-      chain.push_back(takeRun(last));
+      chain.push_back(takeStrand(last));
       for (Operation *stage : llvm::reverse(chain.back())) {
         nameLoops(stage, stage == last ? ids : *getReadIds(stage));
         for (OpOperand *input : getInputs(stage))
           if (Operation *producer = input->get().getDefiningOp();
-              runs.contains(producer))
+              strands.contains(producer))
             candidates[places[producer]] = producer;
       }
     };
@@ -273,7 +235,7 @@ private:
   }
 
   bool canJoin(Operation *last, Operation *root) {
-    const Run &run = runs[last];
+    const Strand &strand = strands[last];
     bool isResult = false;
     for (Operation *user : last->getUsers()) {
       if (loops.contains(user))
@@ -294,20 +256,20 @@ private:
       return true;
     // Of the ops that continue no product, a chain takes scales and
     // activations. The end of a norm is better fused with its reduction.
-    if (!isChainable(run.front()))
-      return !isResult && !constants.contains(last) &&
+    if (!isChainable(strand.front()))
+      return !isResult && !constants.isConstant(last) &&
              getInputs(last).size() == 1 &&
              getUnusedDimsBitVector(getMap(last->getOpOperand(0))).none();
     return llvm::none_of(last->getUses(), [&](OpOperand &use) {
-      return loops.contains(use.getOwner()) && regroupsHeads(run, use);
+      return loops.contains(use.getOwner()) && regroupsHeads(strand, use);
     });
   }
 
   static constexpr unsigned kFresh = 0;
   DenseMap<Operation *, unsigned> places;
-  DenseSet<Operation *> constants;
-  /// The runs that no chain has taken yet, by their last op.
-  DenseMap<Operation *, Run> runs;
+  ConstantAnalysis constants;
+  /// The strands that no chain has taken yet, by their last op.
+  DenseMap<Operation *, Strand> strands;
   /// The stages of the chain that is growing.
   DenseMap<Operation *, LoopIds> loops;
   unsigned numLoops = 0;
@@ -323,19 +285,19 @@ static void groupProducts(RewriterBase &rewriter, Operation *root) {
       blocks.insert(op->getBlock());
 
   for (Block *block : blocks) {
-    Partitioner partitioner(*block);
-    for (ArrayRef<Run> runs : partitioner.partition(*block)) {
-      Run stages;
-      for (const Run &run : runs)
-        stages.append(run);
-      partitioner.sort(stages);
+    ChainFinder finder(*block);
+    for (ArrayRef<Strand> strands : finder.find(*block)) {
+      Strand stages;
+      for (const Strand &strand : strands)
+        stages.append(strand);
+      finder.sort(stages);
       std::optional<std::string> reason = tryWrap(rewriter, stages);
       if (!reason)
         continue;
       emitRemark(stages.back()->getLoc()) << "not one chain: " << *reason;
-      for (const Run &run : runs)
-        if (isChainable(run.front()) && tryWrap(rewriter, run))
-          (void)tryWrap(rewriter, run.front());
+      for (const Strand &strand : strands)
+        if (isChainable(strand.front()) && tryWrap(rewriter, strand))
+          (void)tryWrap(rewriter, strand.front());
     }
   }
 }

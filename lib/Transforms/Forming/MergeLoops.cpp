@@ -53,7 +53,8 @@ private:
   struct Loop {
     int before = kUnseen, after = kUnseen;
     bool pinned = false;
-    /// Batch loops are outside the micro kernel, where merging gains nothing.
+    /// Whether it is a row of a reduction, or a loop of a product's micro
+    /// kernel. Merging batch loops gains nothing.
     bool inKernel = false;
   };
 
@@ -95,6 +96,10 @@ private:
       for (unsigned loop : llvm::seq(numLoops))
         loops[getId(stage, loop)].inKernel |=
             !isBatchLoop(cast<GenericOp>(stage), loop);
+    else if (getUnusedDimsBitVector(getResultMap(stage)).any())
+      for (unsigned loop : llvm::seq(numLoops))
+        loops[getId(stage, loop)].inKernel |=
+            getResultMap(stage).isFunctionOfDim(loop);
 
     auto record = [](int &neighbour, int id) {
       neighbour = neighbour == kUnseen || neighbour == id ? id : kNone;

@@ -7,6 +7,7 @@
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Graph/Passes.h"
 #include "braid/Transforms/Import/Passes.h"
+#include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
@@ -16,4 +17,12 @@ void braid::buildFormProductChainsPipeline(OpPassManager &pm) {
   pm.addPass(createBraidRecognizeSoftmax());
   pm.addPass(createBraidChooseLayouts());
   pm.addPass(createBraidGroupProducts());
+}
+
+void braid::buildFormOtherChainsPipeline(OpPassManager &pm) {
+  pm.addPass(createBraidDecompose({/*keepChains=*/true}));
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  pm.addPass(createBraidWidenAccumulators());
+  pm.addPass(createBraidFuseResidual());
+  pm.addPass(createBraidGroupStages());
 }

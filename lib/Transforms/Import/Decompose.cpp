@@ -46,9 +46,14 @@ static bool isStatic(Op op) {
 
 namespace {
 struct Decompose : impl::BraidDecomposeBase<Decompose> {
+  using Base::Base;
+
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
     getOperation()->walk([&](Operation *op) {
+      if (keepChains &&
+          (isa<ChainOp>(op) || isa_and_present<ChainOp>(op->getParentOp())))
+        return;
       rewriter.setInsertionPoint(op);
       llvm::TypeSwitch<Operation *>(op)
           .Case([&](ChainOp chain) { inlineChain(rewriter, chain); })

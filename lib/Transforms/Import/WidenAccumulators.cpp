@@ -30,6 +30,7 @@ static bool hasNarrowAccumulator(linalg::LinalgOp op) {
   };
   return (op.hasPureTensorSemantics() || op.hasPureBufferSemantics()) &&
          op.getNumReductionLoops() && !op->getParentOfType<WorkOp>() &&
+         !op->getParentOfType<ChainOp>() &&
          llvm::any_of(op.getRegionOutputArgs(),
                       [](Value sum) { return isNarrow(sum.getType()); }) &&
          llvm::none_of(*op.getBlock(), isExact);

@@ -1,10 +1,11 @@
 add_braid_library(BraidPlanning
   GpuPlanner.cpp
+  Join.cpp
   Partition.cpp
   Plan.cpp
   Planner.cpp
   Records.cpp
   Report.cpp
   Split.cpp
-  LINK BraidAnalysis BraidGpu BraidTarget
+  LINK BraidForming BraidGpu BraidTarget
 )

@@ -69,17 +69,16 @@ static void hoistPreparations(RewriterBase &rewriter, ChainOp chain) {
 
 /// Replaces the chain by a copy for each of `plans`, in branches that take the
 /// first to fill the chip. All compute into the same tensors.
-static FailureOr<SmallVector<ChainOp>>
-branchOnSizes(RewriterBase &rewriter, const AnalyzedChain &analyzed,
-              ArrayRef<device::Plan> plans, const model::Gpu &gpu) {
+static SmallVector<ChainOp> branchOnSizes(RewriterBase &rewriter,
+                                          const AnalyzedChain &analyzed,
+                                          ArrayRef<device::Plan> plans,
+                                          const model::Gpu &gpu) {
   ChainOp chain = analyzed.op;
   if (plans.size() == 1)
     return SmallVector<ChainOp>{chain};
   IndexBuilder b(chain.getLoc(), rewriter);
   b.setInsertionPoint(chain);
-  FailureOr<SmallVector<Value>> extents = buildExtents(b, analyzed);
-  if (failed(extents))
-    return failure();
+  SmallVector<Value> extents = buildExtents(b, analyzed);
   SmallVector<Value> destinations;
   for (auto [id, type] :
        llvm::zip_equal(analyzed.chain.results, chain.getResultTypes())) {
@@ -88,7 +87,7 @@ branchOnSizes(RewriterBase &rewriter, const AnalyzedChain &analyzed,
     for (auto [dim, loop] : llvm::enumerate(
              analyzed.chain.stages[*analyzed.chain.tensors[id].producer].loops))
       if (tensorType.isDynamicDim(dim))
-        sizes.push_back((*extents)[loop]);
+        sizes.push_back(extents[loop]);
     destinations.push_back(tensor::EmptyOp::create(b, tensorType, sizes));
   }
 
@@ -107,7 +106,7 @@ branchOnSizes(RewriterBase &rewriter, const AnalyzedChain &analyzed,
   for (const device::Plan &plan : plans.drop_back()) {
     auto branch = scf::IfOp::create(
         b, chain.getResultTypes(),
-        device::buildFillsChip(b, analyzed, *extents, plan.tiling, gpu),
+        device::buildFillsChip(b, analyzed, extents, plan.tiling, gpu),
         /*withElseRegion=*/true);
     if (outermost)
       scf::YieldOp::create(b, branch.getResults());
@@ -161,19 +160,17 @@ braid::planForGpu(RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu,
       return emitError(op.getLoc(), toString(plan.takeError()));
     SmallVector<device::Plan, 1> plans =
         device::planSmallerSizes(*analyzed, *plan, gpu, options);
-    FailureOr<SmallVector<ChainOp>> copies =
+    SmallVector<ChainOp> copies =
         branchOnSizes(rewriter, *analyzed, plans, gpu);
-    if (failed(copies))
-      return failure();
-    for (auto [copy, own] : llvm::zip_equal(*copies, plans)) {
+    for (auto [copy, own] : llvm::zip_equal(copies, plans)) {
       AnalyzedChain again = llvm::cantFail(analyzeChain(copy));
       device::setSchedule(again, own.tiling);
       reporter.planned(again, own, gpu,
-                       own.tiling.l && !own.isForSmallerSizes
-                           ? std::optional(part.unfused.cycles)
+                       part.unfused && !own.isForSmallerSizes
+                           ? std::optional(part.unfused->cycles)
                            : std::nullopt);
     }
-    llvm::append_range(planned, *copies);
+    llvm::append_range(planned, copies);
   }
   return planned;
 }

@@ -56,6 +56,7 @@ public:
 
 private:
   void formGroups();
+  Partition planWhole();
   void planAlone(Group &group);
   std::optional<Part> planTogether(ArrayRef<unsigned> members, double &gain);
   void growFrom(unsigned root);
@@ -144,7 +145,7 @@ void Partitioner::planAlone(Group &group) {
   for (const Stages &stages : attempts) {
     llvm::Expected<model::Plan> plan = planner.plan(stages);
     if (plan) {
-      group.alone = Part{stages, *plan, plan->cost};
+      group.alone = Part{stages, *plan};
       return;
     }
     std::string reason = llvm::toString(plan.takeError());
@@ -153,9 +154,9 @@ void Partitioner::planAlone(Group &group) {
   }
 }
 
-static std::string describeLoss(const Part &part,
+std::string braid::describeLoss(const Part &part,
                                 const model::Machine &machine) {
-  const model::Cost &fused = part.plan.cost, &apart = part.unfused;
+  const model::Cost &fused = part.plan.cost, &apart = *part.unfused;
   std::string times =
       llvm::formatv("{0} fused, {1} apart", formatTime(fused.cycles, machine),
                     formatTime(apart.cycles, machine));
@@ -173,11 +174,11 @@ static std::string describeLoss(const Part &part,
 /// If it fails or saves none, the last member learns why.
 std::optional<Part> Partitioner::planTogether(ArrayRef<unsigned> members,
                                               double &gain) {
-  Part part;
+  Part part{{}, {}, model::Cost()};
   for (unsigned member : members) {
     llvm::append_range(part.stages, groups[member].stages);
     if (groups[member].alone)
-      part.unfused += groups[member].alone->plan.cost;
+      *part.unfused += groups[member].alone->plan.cost;
   }
   sortStages(part.stages);
   std::string &reason = groups[members.back()].reason;
@@ -187,7 +188,7 @@ std::optional<Part> Partitioner::planTogether(ArrayRef<unsigned> members,
     return std::nullopt;
   }
   part.plan = *plan;
-  gain = part.unfused.cycles - part.plan.cost.cycles;
+  gain = part.unfused->cycles - part.plan.cost.cycles;
   if (gain <= 0)
     reason = describeLoss(part, planner.getMachine());
   if (fusing == Fusing::WhereLegal)
@@ -257,8 +258,22 @@ void Partitioner::growFrom(unsigned root) {
   }
 }
 
+/// A chain without a product has nothing to gain from a cut.
+Partition Partitioner::planWhole() {
+  Stages stages(
+      llvm::make_pointer_range(chain.getBody()->without_terminator()));
+  llvm::Expected<model::Plan> plan =
+      stages.empty() ? llvm::createStringError("it has no stage")
+                     : planner.plan(stages);
+  if (!plan)
+    return {{}, {{chain.getLoc(), llvm::toString(plan.takeError())}}};
+  return {{{stages, *plan}}, {}};
+}
+
 Partition Partitioner::run() {
   formGroups();
+  if (groups.empty())
+    return planWhole();
   for (Group &group : groups)
     planAlone(group);
   for (unsigned id = 0; id < groups.size(); ++id)
@@ -288,8 +303,6 @@ Partition Partitioner::run() {
     if (group.best)
       partition.parts.push_back(std::move(*group.best));
   }
-  if (groups.empty())
-    partition.cuts.push_back({chain.getLoc(), "it has no contraction"});
   std::reverse(partition.parts.begin(), partition.parts.end());
   std::reverse(partition.cuts.begin(), partition.cuts.end());
   return partition;

@@ -15,8 +15,8 @@ namespace braid {
 struct Part {
   Stages stages;
   model::Plan plan;
-  /// The cost with each contraction in a chain of its own.
-  model::Cost unfused;
+  /// The cost of the chains that it replaces, if there are several.
+  std::optional<model::Cost> unfused = std::nullopt;
 };
 
 /// Why the result of `stage` goes through memory.
@@ -32,6 +32,9 @@ struct Partition {
 };
 
 enum class Fusing { Never, WhereItGains, WhereLegal };
+
+/// Why `part` is slower than the chains that it would replace.
+std::string describeLoss(const Part &part, const model::Machine &machine);
 
 /// The parts of `chain` that are fastest together. It asks the planner about a
 /// bounded number of parts for each contraction, and leaves the IR as it is.

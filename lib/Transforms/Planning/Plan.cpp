@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "GpuPlanner.h"
-#include "Partition.h"
+#include "Join.h"
 #include "Report.h"
 #include "braid/Dialect/Ragged.h"
 #include "braid/Target/Gpu.h"
@@ -60,45 +60,102 @@ static LogicalResult keepSchedule(ChainOp chain, const model::Machine &machine,
   model::Chain sized =
       model::withNominalSizes(analyzed->chain, model::Nominal::Long);
   reporter.planned(
-      *analyzed,
+      *analyzed, found->second,
       model::estimateCost(sized, found->first, found->second, machine),
       std::nullopt);
   return success();
 }
 
-/// Replaces `chain` by the parts that the model prefers, each with a schedule.
-static FailureOr<SmallVector<ChainOp>>
-planChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
-          Fusing fusing, Reporter &reporter, const Records *records = nullptr) {
+/// Replaces `chain` by the parts that the model prefers, and adds them to
+/// `planned`.
+static void cutChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
+                     Fusing fusing, SmallVectorImpl<PlannedChain> &planned) {
   Partition partition = partitionChain(chain, planner, fusing);
-  for (const Cut &cut : partition.cuts)
-    reporter.notFused(chain, cut.stage, cut.reason);
-
+  planned.push_back({nullptr, {}, std::move(partition.cuts)});
   SmallVector<ChainOp> chains =
       splitChain(rewriter, chain,
                  llvm::map_to_vector(partition.parts, [](const Part &part) {
                    return part.stages;
                  }));
-  for (auto [op, part] : llvm::zip_equal(chains, partition.parts)) {
-    // Its stages have passed already, so only the user's names can be at fault.
-    llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
-    if (!analyzed)
-      return emitError(op.getLoc(), llvm::toString(analyzed.takeError()));
-    setSchedule(*analyzed, part.plan.schedule);
-    FailureOr<bool> isTuned =
-        records ? records->apply(*analyzed, planner.getMachine()) : false;
-    if (failed(isTuned) ||
-        (*isTuned && failed(keepSchedule(op, planner.getMachine(), reporter))))
+  for (auto [op, part] : llvm::zip_equal(chains, partition.parts))
+    planned.push_back({op, std::move(part)});
+}
+
+/// Gives a chain the schedule of its plan or of its record, and reports it.
+static LogicalResult attachSchedule(const PlannedChain &planned,
+                                    const Planner &planner, Reporter &reporter,
+                                    const Records *records) {
+  // Its stages have passed already, so only the user's names can be at fault.
+  llvm::Expected<AnalyzedChain> analyzed =
+      analyzeChain(planned.op, {planner.getProvider()});
+  if (!analyzed)
+    return emitError(planned.op->getLoc(),
+                     llvm::toString(analyzed.takeError()));
+  const model::Plan &plan = planned.part.plan;
+  const model::Machine &machine = planner.getMachine();
+  setSchedule(*analyzed, plan.schedule, planner.getProvider());
+  if (plan.schedule.products.empty())
+    records = nullptr;
+  FailureOr<bool> isTuned =
+      records ? records->apply(*analyzed, machine) : false;
+  if (failed(isTuned) ||
+      (*isTuned && failed(keepSchedule(planned.op, machine, reporter))))
+    return failure();
+  if (!*isTuned) {
+    auto scheduled = getSchedule(*analyzed, machine);
+    if (failed(scheduled))
       return failure();
-    if (!*isTuned)
-      reporter.planned(*analyzed, part.plan.cost,
-                       part.plan.schedule.products.size() > 1
-                           ? std::optional(part.unfused)
-                           : std::nullopt);
-    if (records)
-      reporter.lookedUp(*isTuned);
+    reporter.planned(*analyzed, scheduled->second, plan.cost,
+                     planned.part.unfused);
   }
-  return chains;
+  if (records)
+    reporter.lookedUp(*isTuned);
+  return success();
+}
+
+static bool hasRecord(ChainOp chain, const Records &records) {
+  llvm::Expected<AnalyzedChain> analyzed = analyzeChain(chain);
+  if (llvm::errorToBool(analyzed.takeError()))
+    return false;
+  FailureOr<Record> wanted = describeForRecord(*analyzed);
+  return succeeded(wanted) && records.find(*wanted);
+}
+
+/// Cuts and joins `chains`, and gives each a schedule. One that has a schedule
+/// is checked and kept.
+static FailureOr<SmallVector<ChainOp>>
+planChains(RewriterBase &rewriter, ArrayRef<ChainOp> chains, Planner &planner,
+           Fusing fusing, Reporter &reporter,
+           const Records *records = nullptr) {
+  SmallVector<PlannedChain, 0> planned;
+  SmallVector<Operation *> scopes;
+  for (ChainOp chain : chains) {
+    Operation *scope = chain->getParentOp();
+    if (chain.getSchedule())
+      planned.push_back({chain, {}, {}, /*isFixed=*/true});
+    else
+      cutChain(rewriter, chain, planner, fusing, planned);
+    scopes.resize(planned.size(), scope);
+  }
+  for (PlannedChain &chain : planned)
+    chain.isFixed |= records && chain.op && hasRecord(chain.op, *records);
+  joinChains(rewriter, planned, planner, fusing);
+
+  SmallVector<ChainOp> scheduled;
+  bool ok = true;
+  for (auto [chain, scope] : llvm::zip_equal(planned, scopes)) {
+    for (const Cut &cut : chain.cuts)
+      reporter.notFused(scope, cut.stage, cut.reason);
+    if (!chain.op)
+      continue;
+    ok &= succeeded(chain.op.getSchedule()
+                        ? keepSchedule(chain.op, planner.getMachine(), reporter)
+                        : attachSchedule(chain, planner, reporter, records));
+    scheduled.push_back(chain.op);
+  }
+  if (!ok)
+    return failure();
+  return scheduled;
 }
 
 FailureOr<model::Machine> getPlanningMachine(ChainOp chain) {
@@ -119,11 +176,7 @@ FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
     return failure();
   Planner planner(*machine, /*seed=*/0);
   Reporter reporter(*machine, /*os=*/nullptr);
-  if (!chain.getSchedule())
-    return planChain(rewriter, chain, planner, Fusing::WhereItGains, reporter);
-  if (failed(keepSchedule(chain, *machine, reporter)))
-    return failure();
-  return SmallVector<ChainOp>{chain};
+  return planChains(rewriter, chain, planner, Fusing::WhereItGains, reporter);
 }
 
 namespace {
@@ -131,8 +184,10 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
   using Base::Base;
 
   LogicalResult initialize(MLIRContext *context) override {
-    if (records.empty())
-      return success();
+    FailureOr<Attribute> named = parseProvider(provider, context);
+    chosen = named.value_or(nullptr);
+    if (failed(named) || records.empty())
+      return named;
     if (llvm::Error error = Records::read(records).moveInto(measured))
       return emitError(UnknownLoc::get(context), toString(std::move(error)));
     return success();
@@ -166,26 +221,25 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     if (failed(machine))
       return failure();
     machine->threads = llvm::divideCeilSigned(machine->threads, copies);
-    Planner planner(*machine, randomSeed);
+    Planner planner(*machine, randomSeed, chosen);
     Reporter reporter(*machine, os);
-    IRRewriter rewriter(&getContext());
-    Fusing fusing = !fuse        ? Fusing::Never
-                    : randomSeed ? Fusing::WhereLegal
-                                 : Fusing::WhereItGains;
-    bool ok = true;
+    IRRewriter rewriter(&getContext(), &planner.constants);
+    Fusing fusing = !fuse                   ? Fusing::Never
+                    : randomSeed || fuseAll ? Fusing::WhereLegal
+                                            : Fusing::WhereItGains;
     std::optional<model::Gpu> gpu = getGpu(chains.front());
+    if (!gpu)
+      return planChains(rewriter, chains, planner, fusing, reporter,
+                        measured ? &*measured : nullptr);
+    bool ok = true;
     for (ChainOp chain : chains)
-      ok &=
-          gpu ? succeeded(planForGpu(rewriter, chain, *gpu, {tf32, randomSeed},
-                                     fusing, os))
-          : chain.getSchedule()
-              ? succeeded(keepSchedule(chain, *machine, reporter))
-              : succeeded(planChain(rewriter, chain, planner, fusing, reporter,
-                                    measured ? &*measured : nullptr));
+      ok &= succeeded(
+          planForGpu(rewriter, chain, *gpu, {tf32, randomSeed}, fusing, os));
     return success(ok);
   }
 
   std::optional<Records> measured;
+  Attribute chosen;
 };
 } // namespace
 } // namespace braid

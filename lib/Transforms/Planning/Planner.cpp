@@ -6,10 +6,6 @@
 
 #include "Planner.h"
 
-#include "braid/Analysis/ChainAnalysis.h"
-
-#include "mlir/IR/OwningOpRef.h"
-
 using namespace mlir;
 using namespace braid;
 
@@ -27,7 +23,7 @@ std::string braid::fingerprint(const model::Chain &chain) {
     for (model::Index::Term term : index.terms)
       put(term.loop, term.step);
   };
-  put(chain.elementBytes, chain.perSegment, chain.loops.size(),
+  put(chain.element.bytes(), chain.perSegment, chain.loops.size(),
       chain.tensors.size());
   putAll(chain.results);
   for (const model::Loop &loop : chain.loops) {
@@ -36,8 +32,9 @@ std::string braid::fingerprint(const model::Chain &chain) {
   }
   for (const model::Tensor &tensor : chain.tensors) {
     putAll(tensor.shape);
-    put(tensor.elementBytes, tensor.native, tensor.isFloat, tensor.constant,
-        tensor.isBf16);
+    put(tensor.element.bytes(), tensor.element == chain.element,
+        tensor.element.isFloat(), tensor.constant,
+        tensor.element.kind == model::Element::Kind::BFloat);
   }
   for (const model::Stage &stage : chain.stages) {
     put(stage.kind, stage.result, stage.instructions, stage.masked,
@@ -49,17 +46,18 @@ std::string braid::fingerprint(const model::Chain &chain) {
       for (auto [dim, past] : input.padding)
         put(dim, past);
       llvm::for_each(input.indices, putIndex);
+      os << (input.indirect ? "indirect " : "")
+         << (input.isStart ? "start " : "");
     }
+    if (stage.kind == model::Stage::Kind::Reduction)
+      put(stage.body.reorderable, stage.siblings.size());
   }
   return text;
 }
 
 llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
-  if (!canSplitOff(stages))
-    return llvm::createStringError(
-        "another stage needs an intermediate before the chain would end");
-  OwningOpRef<ChainOp> probe = cloneAsChain(stages);
-  llvm::Expected<AnalyzedChain> analyzed = analyzeChain(*probe);
+  llvm::Expected<AnalyzedChain> analyzed =
+      analyzeStages(stages, {provider, &constants});
   if (!analyzed)
     return analyzed.takeError();
 
@@ -73,6 +71,11 @@ llvm::Expected<model::Plan> Planner::solve(const AnalyzedChain &analyzed) {
   std::string key = fingerprint(chain) + std::to_string(chain.otherBytes);
   for (const model::Tensor &tensor : chain.tensors)
     key += tensor.isArgument ? 'a' : '-';
+  llvm::raw_string_ostream os(key);
+  for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed.providers))
+    os << ' ' << stage.body.length << ' ' << stage.body.callsMath
+       << stage.body.vectorizes << stage.body.isCopy
+       << own.getAsOpaquePointer();
   auto [entry, fresh] = known.try_emplace(key);
   if (fresh)
     entry->second = seed ? model::drawPlan(chain, machine, seed)

@@ -25,21 +25,27 @@ std::string fingerprint(const model::Chain &chain);
 /// few chains many times.
 class Planner {
 public:
-  /// Schedules are drawn at random unless `seed` is 0.
-  Planner(model::Machine machine, uint64_t seed)
-      : machine(std::move(machine)), seed(seed) {}
+  /// Schedules are drawn at random unless `seed` is 0. `provider` is that of
+  /// the products that name none.
+  Planner(model::Machine machine, uint64_t seed, mlir::Attribute provider = {})
+      : machine(std::move(machine)), seed(seed), provider(provider) {}
 
   /// The plan for `stages` as one chain, or why they cannot be one.
   llvm::Expected<model::Plan> plan(llvm::ArrayRef<mlir::Operation *> stages);
 
   const model::Machine &getMachine() const { return machine; }
+  mlir::Attribute getProvider() const { return provider; }
   virtual ~Planner() = default;
+
+  /// Must listen to any rewrite between two calls of `plan`.
+  ConstantAnalysis constants;
 
 private:
   virtual llvm::Expected<model::Plan> solve(const AnalyzedChain &analyzed);
 
   model::Machine machine;
   uint64_t seed;
+  mlir::Attribute provider;
   llvm::StringMap<std::variant<model::Plan, model::Illegal>> known;
 };
 

@@ -52,12 +52,55 @@ static std::string formatLocation(Location loc) {
 }
 
 std::string braid::describeStages(const model::Chain &chain) {
+  static constexpr StringRef kNames[] = {"product", "pointwise", "softmax",
+                                         "reduction"};
   SmallVector<StringRef> names;
   for (const model::Stage &stage : chain.stages)
-    names.push_back(stage.kind == model::Stage::Kind::Product   ? "product"
-                    : stage.kind == model::Stage::Kind::Softmax ? "softmax"
-                                                                : "pointwise");
+    names.push_back(kNames[static_cast<size_t>(stage.kind)]);
   return llvm::join(names, ", ");
+}
+
+static StringRef nameOf(const model::Step &step) {
+  using Kind = model::Step::Kind;
+  switch (step.kind) {
+  case Kind::Loop:
+  case Kind::Place:
+    return "";
+  case Kind::FillZero:
+  case Kind::FillLowest:
+  case Kind::ClearPadding:
+    return "fill";
+  case Kind::Copy:
+  case Kind::Slide:
+    return "pack";
+  case Kind::Product:
+    return step.body.empty() ? "gemm" : "gemm+epilogue";
+  case Kind::Map:
+  case Kind::Rescale:
+    return "map";
+  case Kind::Reduce:
+    return "reduce";
+  case Kind::Softmax:
+    return "softmax";
+  case Kind::Normalize:
+    return "normalize";
+  case Kind::Merge:
+    return "merge";
+  }
+  llvm_unreachable("an unknown step");
+}
+
+static std::string describeSteps(const model::Chain &chain,
+                                 ArrayRef<model::Step> steps) {
+  SmallVector<std::string> parts;
+  for (const model::Step &step : steps) {
+    if (step.kind == model::Step::Kind::Loop)
+      parts.push_back(formatv("for {0} ({1})", chain.loops[step.tile.loop].name,
+                              describeSteps(chain, step.body)));
+    else if (!nameOf(step).empty())
+      parts.push_back(nameOf(step).str());
+  }
+  return llvm::join(parts, ", ");
 }
 
 std::string braid::describeLoops(const model::Chain &chain) {
@@ -70,14 +113,17 @@ std::string braid::describeLoops(const model::Chain &chain) {
   return llvm::join(loops, ", ");
 }
 
-static remark::RemarkOpts remarkFor(ChainOp chain, StringRef name) {
-  auto function = chain->getParentOfType<FunctionOpInterface>();
+static remark::RemarkOpts remarkFor(Operation *op, StringRef name) {
+  auto function = isa<FunctionOpInterface>(op)
+                      ? cast<FunctionOpInterface>(op)
+                      : op->getParentOfType<FunctionOpInterface>();
   return remark::RemarkOpts::name(name)
       .category("braid-plan")
       .function(function ? function.getName() : "");
 }
 
-void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
+void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
+                       const model::Cost &cost,
                        const std::optional<model::Cost> &unfused) {
   ChainOp op = analyzed.op;
   size_t levels = std::min<size_t>(machine.caches.size(), model::kMaxLevels);
@@ -100,7 +146,7 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
 
     // The roofs that this chain is under.
     double rate = static_cast<double>(machine.threads) * machine.gigahertz;
-    int64_t lanes = machine.vectorBytes / analyzed.chain.elementBytes;
+    int64_t lanes = machine.vectorBytes / analyzed.chain.element.bytes();
     remark << remark::metric("PeakFlopsPerNanosecond",
                              2 * machine.fmasPerCycle * lanes * rate);
     for (size_t level = 0; level < levels; ++level)
@@ -121,6 +167,13 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Cost &cost,
     return text;
   };
   printChain(analyzed);
+  printLine("steps",
+            llvm::join(llvm::map_to_vector(nest.phases,
+                                           [&](const model::Phase &phase) {
+                                             return describeSteps(
+                                                 analyzed.chain, phase.steps);
+                                           }),
+                       "; then "));
   int64_t threads = op.getScheduleAttr().getSerial() ? 1 : machine.threads;
   printLine(
       "work",
@@ -201,8 +254,8 @@ void Reporter::lookedUp(bool isTuned) {
                 : "no: no record is for this chain, CPU and thread count\n");
 }
 
-void Reporter::notFused(ChainOp chain, Location at, StringRef reason) {
-  remark::missed(at, remarkFor(chain, "NotFused"))
+void Reporter::notFused(Operation *scope, Location at, StringRef reason) {
+  remark::missed(at, remarkFor(scope, "NotFused"))
       << remark::reason("{0}", reason);
   if (os)
     *os << formatLocation(at) << ": not fused: " << reason << "\n";

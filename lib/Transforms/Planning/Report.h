@@ -25,7 +25,8 @@ public:
 
   /// Reports a chain that has its schedule. `unfused` is the cost with each
   /// contraction in a chain of its own.
-  void planned(const AnalyzedChain &analyzed, const model::Cost &cost,
+  void planned(const AnalyzedChain &analyzed, const model::Nest &nest,
+               const model::Cost &cost,
                const std::optional<model::Cost> &unfused);
 
   /// The same for a GPU, with `unfused` in cycles.
@@ -35,8 +36,9 @@ public:
   /// Adds to the last plan whether a tuning record gave it.
   void lookedUp(bool isTuned);
 
-  /// Reports why something in `chain` is not fused.
-  void notFused(ChainOp chain, mlir::Location at, llvm::StringRef reason);
+  /// Reports why something in `scope` is not fused.
+  void notFused(mlir::Operation *scope, mlir::Location at,
+                llvm::StringRef reason);
 
 private:
   void printLine(llvm::StringRef label, const llvm::Twine &text);

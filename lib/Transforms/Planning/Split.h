@@ -7,20 +7,13 @@
 #ifndef BRAID_LIB_TRANSFORMS_PLANNING_SPLIT_H
 #define BRAID_LIB_TRANSFORMS_PLANNING_SPLIT_H
 
-#include "braid/Dialect/Braid.h"
+#include "braid/Analysis/Stages.h"
 
 namespace braid {
 
-/// Some of a chain's ops, in their order.
-using Stages = llvm::SmallVector<mlir::Operation *>;
-
-bool isProductStage(mlir::Operation *op);
-
-/// Whether `stages` can become a chain that stands where the last of them does.
-bool canSplitOff(llvm::ArrayRef<mlir::Operation *> stages);
-
-/// A chain of copies of `stages`, for the caller to look at and erase.
-ChainOp cloneAsChain(llvm::ArrayRef<mlir::Operation *> stages);
+/// The location of the last product of `stages`, which is what a user looks
+/// for, or else of the last stage.
+mlir::Location locate(llvm::ArrayRef<mlir::Operation *> stages);
 
 /// Replaces `chain` by one chain for each of `parts`, so that what passes
 /// between them goes through memory. Stages in no part become plain ops.

@@ -22,10 +22,10 @@ static bool canRunAlways(Operation *op) {
     return true;
   if (!isMemoryEffectFree(op))
     return false;
-  return isa<WorkOp, ChainOp>(op) ||
-         (isSpeculatable(op) && !op->walk([](tensor::ExtractOp) {
-                                     return WalkResult::interrupt();
-                                   }).wasInterrupted());
+  return isa<WorkOp>(op) || ((isa<ChainOp>(op) || isSpeculatable(op)) &&
+                             !op->walk([](tensor::ExtractOp) {
+                                  return WalkResult::interrupt();
+                                }).wasInterrupted());
 }
 
 void ragged::hoistInvariants(RaggedMapOp map) {

@@ -8,6 +8,7 @@
 
 #include "Maps.h"
 
+#include "braid/Analysis/Contractions.h"
 #include "braid/Dialect/Braid.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -135,10 +136,9 @@ bool ragged::makesRows(RaggedMapOp map, Operation *op) {
   return isa<tensor::EmptyOp>(op);
 }
 
-static bool isProductStage(Operation *op) {
-  auto structured = dyn_cast_or_null<linalg::LinalgOp>(op);
-  return structured && structured.getNumDpsInputs() > 1 &&
-         structured.getNumReductionLoops() > 0;
+static bool isProduct(Operation *op) {
+  auto structured = dyn_cast_if_present<linalg::LinalgOp>(op);
+  return structured && looksLikeContraction(structured);
 }
 
 /// Whether `op` costs nothing inside a chain, but a copy in front of a map.
@@ -169,7 +169,7 @@ DenseSet<Operation *> ragged::selectRowOps(RaggedMapOp map) {
   for (Operation &op : map.getBody()->without_terminator()) {
     // A result is rounded before it is stored.
     Value wide = getNarrowed(&op);
-    bool endsChain = wide && isProductStage(wide.getDefiningOp()) &&
+    bool endsChain = wide && isProduct(wide.getDefiningOp()) &&
                      !selected.contains(wide.getDefiningOp());
     if (endsChain || !isRowOp(map, &op)) {
       hasOthers |= isa<linalg::LinalgOp, ChainOp, WorkOp>(op);
@@ -185,7 +185,7 @@ DenseSet<Operation *> ragged::selectRowOps(RaggedMapOp map) {
   }
   DenseSet<Operation *> worthwhile;
   for (Operation *op : selected)
-    if (groups.contains(op) && (isProductStage(op) || !hasOthers))
+    if (groups.contains(op) && (isProduct(op) || !hasOthers))
       worthwhile.insert(groups.getLeaderValue(op));
 
   for (Operation &op : llvm::reverse(*map.getBody())) {

@@ -1,10 +1,6 @@
 add_braid_library(BraidResidual
-  Buffer.cpp
-  FuseResidual.cpp
   GpuEmitter.cpp
-  Group.cpp
   Stage.cpp
-  StageEmitter.cpp
-  TileResidual.cpp
-  LINK BraidDialect BraidGpu BraidTarget
+  TileGpuResidual.cpp
+  LINK BraidForming BraidGpu
 )

@@ -30,6 +30,13 @@ constexpr int64_t kMostUnrolled = 4;
 /// The most stages that one element may take to compute again.
 constexpr int64_t kMostRecomputed = 16;
 
+bool Group::escapes(Value result) const {
+  return llvm::any_of(result.getUsers(), [&](Operation *user) {
+    return llvm::none_of(stages,
+                         [&](const Stage &stage) { return stage.op == user; });
+  });
+}
+
 static const Stage *findProducer(const Group &group, Value tensor) {
   const Stage *found = llvm::find_if(group.stages, [&](const Stage &stage) {
     return tensor && stage.op == tensor.getDefiningOp();
@@ -40,13 +47,12 @@ static const Stage *findProducer(const Group &group, Value tensor) {
 static bool hasCombiners(const Stage &stage) {
   return llvm::all_of(llvm::seq(stage.op->getNumResults()),
                       [&](unsigned result) {
-                        Operation *combiner = stage.getCombiner(result);
-                        return combiner && arith::getNeutralElement(combiner);
+                        return getCombiner(*stage.op.getBody(), result);
                       });
 }
 
 static bool isOneKernel(const Group &group) {
-  size_t shared = group.tiles.size();
+  size_t shared = group.depth;
   DenseMap<const Stage *, int64_t> costs;
   bool reduces = false;
   for (const Stage &stage : group.stages) {
@@ -77,8 +83,8 @@ std::vector<Group> residual::splitForGpu(const Group &group) {
   for (const Stage &stage : group.stages) {
     singles.emplace_back().stages = {stage};
     // All loops of a pointwise stage are spread over the threads alike.
-    singles.back().tiles.assign(
-        stage.reductionLoops.empty() ? 0 : stage.parallelLoops.size(), 1);
+    singles.back().depth =
+        stage.reductionLoops.empty() ? 0 : stage.parallelLoops.size();
   }
   return singles;
 }
@@ -404,8 +410,8 @@ void GpuEmitter::emitRowStage(const Stage &stage) {
       initial.append(read(access, run));
       start.push_back(team == 1 ? initial.back()
                                 : arith::ConstantOp::create(
-                                      b, *arith::getNeutralElement(
-                                             stage.getCombiner(number))));
+                                      b, *arith::getNeutralElement(getCombiner(
+                                             *stage.op.getBody(), number))));
     }
     Values partial =
         sweep(stage, stage.reductionLoops, start,
@@ -415,7 +421,7 @@ void GpuEmitter::emitRowStage(const Stage &stage) {
                     [](const Values &steps) { return steps.back(); });
               });
     for (auto [number, value] : llvm::enumerate(partial)) {
-      Operation *combiner = stage.getCombiner(number);
+      Operation *combiner = getCombiner(*stage.op.getBody(), number);
       results.push_back({team == 1 ? value
                                    : combine(combiner, initial[number],
                                              combineTeam(combiner, value))});
@@ -455,7 +461,7 @@ void GpuEmitter::emit(const model::Gpu &gpu,
   // 2. Give each team a row, or each thread a run of a pointwise stage.
   bool isPointwise = group.stages.size() == 1 && root.reductionLoops.empty();
   ArrayRef<unsigned> shared = root.parallelLoops;
-  shared = isPointwise ? shared : shared.take_front(group.tiles.size());
+  shared = isPointwise ? shared : shared.take_front(group.depth);
   int64_t length = isPointwise ? getRunLength(root, shared) : 1;
   team = chooseTeam(gpu);
   WorkOp work = operands.create(

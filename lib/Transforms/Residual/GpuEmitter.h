@@ -7,10 +7,20 @@
 #ifndef BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
 #define BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
 
-#include "Group.h"
+#include "Stage.h"
 #include "braid/Model/Gpu.h"
 
 namespace braid::residual {
+
+/// Stages whose first `depth` parallel loops line up.
+struct Group {
+  /// Whether a value made in the group is also needed outside it.
+  bool escapes(mlir::Value result) const;
+
+  /// In program order. The group takes the place of the last.
+  llvm::SmallVector<Stage, 1> stages;
+  size_t depth = 0;
+};
 
 /// `group` if one kernel can keep its intermediates in registers, and else each
 /// of its stages alone.

@@ -6,14 +6,8 @@
 
 #include "Stage.h"
 
-#include "braid/Dialect/Ragged.h"
-
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
-#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
-#include "mlir/Interfaces/FunctionInterfaces.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace braid;
@@ -48,11 +42,11 @@ std::optional<int64_t> residual::getStep(ArrayRef<AffineExpr> subscripts,
   return total;
 }
 
-bool residual::isReadInPlace(Operation *op) {
+/// Whether `op` is a slice or pad that an `Access` sees through.
+static bool isReadInPlace(Operation *op) {
   if (auto slice = dyn_cast_if_present<tensor::ExtractSliceOp>(op))
     return slice.getOffsets().empty() && slice.getStrides().empty();
-  auto pad = dyn_cast_if_present<tensor::PadOp>(op);
-  return pad && pad.getLow().empty() && pad.getConstantPaddingValue();
+  return isPlainPad(op);
 }
 
 static void lookThroughSlice(Access &access, tensor::ExtractSliceOp slice) {
@@ -73,11 +67,7 @@ static void lookThroughPad(Access &access, tensor::PadOp pad) {
     subscript = subscript - low;
   access.tensor = pad.getSource();
   access.padded = pad.getPaddedDims();
-  // A constant may sit inside the pad's region, out of a work item's reach.
-  Attribute constant;
-  access.filler = pad.getConstantPaddingValue();
-  if (matchPattern(pad.getConstantPaddingValue(), m_Constant(&constant)))
-    access.filler = constant;
+  access.filler = getFiller(pad);
 }
 
 static Access getAccess(Value operand, AffineMap map) {
@@ -110,33 +100,6 @@ static Access getAccess(Value operand, AffineMap map) {
   if (access.filler)
     access.tensor = nullptr;
   return access;
-}
-
-/// Collects the tensors that the body indexes, and fails if it reaches anything
-/// else that a work item cannot.
-static LogicalResult findTables(Stage &stage) {
-  bool reachable = true;
-  visitUsedValuesDefinedAbove(stage.op->getRegions(), [&](OpOperand *use) {
-    Value value = use->get();
-    if (isa<tensor::ExtractOp>(use->getOwner()) &&
-        use->getOwner()->getParentOp() == stage.op &&
-        getElementTypeOrSelf(value).isSignlessIntOrIndexOrFloat()) {
-      if (isa<TensorType>(value.getType()) &&
-          !llvm::is_contained(stage.tables, value))
-        stage.tables.push_back(value);
-      return;
-    }
-    reachable &= value.getType().isIntOrIndexOrFloat();
-  });
-  stage.op.getBody()->walk([&](Operation *op) {
-    if (isa<linalg::IndexOp>(op))
-      reachable &= op->getParentOp() == stage.op;
-    // Items run in any order, which only a failed assertion does not reveal.
-    else if (!isMemoryEffectFree(op))
-      reachable &= isa<cf::AssertOp>(op);
-    reachable &= llvm::none_of(op->getResultTypes(), llvm::IsaPred<ShapedType>);
-  });
-  return success(reachable);
 }
 
 /// The loops with several trips that index `map`, unless one does so twice or
@@ -172,8 +135,11 @@ std::optional<Stage> Stage::get(Operation *op) {
   Stage stage;
   stage.op = generic;
   stage.extents = generic.getStaticLoopRanges();
-  if (failed(findTables(stage)))
+  model::Stage described;
+  SetVector<Value> tables;
+  if (llvm::errorToBool(describeBody(generic, described, tables)))
     return std::nullopt;
+  stage.tables = tables.takeVector();
 
   for (OpResult result : op->getResults()) {
     AffineMap map = generic.getIndexingMapMatchingResult(result);
@@ -214,50 +180,4 @@ double Stage::estimateIterations() const {
   for (unsigned loop = 0; loop < extents.size(); ++loop)
     iterations *= estimateExtent(loop);
   return iterations;
-}
-
-Operation *Stage::getCombiner(unsigned result) const {
-  Value carried = op.getRegionOutputArgs()[result];
-  Operation *combiner =
-      op.getBody()->getTerminator()->getOperand(result).getDefiningOp();
-  if (!combiner || !combiner->hasOneUse() || !carried.hasOneUse() ||
-      *carried.user_begin() != combiner || !linalg::getCombinerOpKind(combiner))
-    return nullptr;
-  return combiner;
-}
-
-ConstantAnalysis::ConstantAnalysis(Block &block) {
-  // In this order no query recurses deeply.
-  for (Operation &op : block)
-    isConstant(&op);
-}
-
-bool ConstantAnalysis::isConstant(Operation *op) {
-  if (!op)
-    return false;
-  if (auto found = known.find(op); found != known.end())
-    return found->second;
-  if (auto work = dyn_cast<WorkOp>(op))
-    return work.getConstant();
-  auto structured = dyn_cast<linalg::LinalgOp>(op);
-  bool constant =
-      structured ? structured.hasPureTensorSemantics() : isMemoryEffectFree(op);
-  auto visit = [&](OpOperand *use) {
-    constant = constant && isConstant(use->get().getDefiningOp());
-  };
-  for (OpOperand &operand : op->getOpOperands())
-    visit(&operand);
-  if (constant)
-    visitUsedValuesDefinedAbove(op->getRegions(), visit);
-  return known[op] = constant;
-}
-
-SmallVector<Block *> residual::getFunctionBlocks(Operation *root) {
-  SmallVector<Block *> blocks;
-  root->walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
-    llvm::append_range(blocks, llvm::make_pointer_range(function.getBlocks()));
-    function.walk([&](RaggedMapOp map) { blocks.push_back(map.getBody()); });
-    return WalkResult::skip();
-  });
-  return blocks;
 }

@@ -7,7 +7,8 @@
 #ifndef BRAID_LIB_TRANSFORMS_RESIDUAL_STAGE_H
 #define BRAID_LIB_TRANSFORMS_RESIDUAL_STAGE_H
 
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "braid/Analysis/Stages.h"
+
 #include "llvm/ADT/SmallBitVector.h"
 
 #include <optional>
@@ -37,9 +38,6 @@ std::optional<int64_t> getStep(mlir::AffineExpr subscript, unsigned loop);
 std::optional<int64_t> getStep(llvm::ArrayRef<mlir::AffineExpr> subscripts,
                                llvm::ArrayRef<int64_t> shape, unsigned loop);
 
-/// Whether `op` is a slice or pad that an `Access` sees through.
-bool isReadInPlace(mlir::Operation *op);
-
 /// A linalg.generic on tensors that writes each element of its results once.
 struct Stage {
   static std::optional<Stage> get(mlir::Operation *op);
@@ -47,9 +45,6 @@ struct Stage {
   /// The trip count of `loop`, or a guess at it.
   int64_t estimateExtent(unsigned loop) const;
   double estimateIterations() const;
-
-  /// The op that folds elements into `result`, if their order does not matter.
-  mlir::Operation *getCombiner(unsigned result) const;
 
   mutable mlir::linalg::GenericOp op;
   /// One for each operand: the inputs, then the initial values.
@@ -62,24 +57,6 @@ struct Stage {
   /// Loops with a single trip are in neither.
   llvm::SmallVector<unsigned> parallelLoops, reductionLoops;
 };
-
-/// Tells which ops depend on constants alone. As a listener it stays right
-/// while the IR is rewritten.
-class ConstantAnalysis : public mlir::RewriterBase::Listener {
-public:
-  explicit ConstantAnalysis(mlir::Block &block);
-  bool isConstant(mlir::Operation *op);
-
-private:
-  void notifyOperationErased(mlir::Operation *op) override { known.erase(op); }
-
-  llvm::DenseMap<mlir::Operation *, bool> known;
-};
-
-/// The blocks of the functions and ragged maps under `root`. Other nested ops
-/// sit in a chain, in a work item or in the user's own loops, and are left
-/// alone.
-llvm::SmallVector<mlir::Block *> getFunctionBlocks(mlir::Operation *root);
 
 } // namespace braid::residual
 

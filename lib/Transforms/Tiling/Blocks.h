@@ -49,6 +49,8 @@ public:
   void bind(model::BufferId id, mlir::Value memref) {
     buffers[id].memref = memref;
   }
+  /// All of an operand.
+  mlir::Value whole(model::BufferId id) const { return buffers[id].memref; }
   /// Makes a scratch buffer hold the current block.
   void moveToBlock(model::BufferId id);
   /// The memref for `spans`, in the tensor's coordinates, of a buffer.

@@ -1,4 +1,4 @@
-//===- StepEmitter.cpp - The steps of a nest as ops on blocks -------------===//
+//===- StepEmitter.cpp - The steps of a nest as micro kernels -------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -6,14 +6,12 @@
 
 #include "StepEmitter.h"
 
+#include "StageBody.h"
 #include "braid/Analysis/Masks.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "mlir/IR/IRMapping.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -26,11 +24,9 @@ Type braid::getElementType(const AnalyzedChain &analyzed,
                            const model::Buffer &buffer) {
   if (!buffer.tensor)
     return analyzed.computeType;
-  Type own = getElementTypeOrSelf(analyzed.tensors[*buffer.tensor]);
-  return isa<FloatType>(own) &&
-                 buffer.elementBytes == analyzed.chain.elementBytes
-             ? Type(analyzed.computeType)
-             : own;
+  return buffer.element == analyzed.chain.tensors[*buffer.tensor].element
+             ? getElementTypeOrSelf(analyzed.tensors[*buffer.tensor])
+             : Type(analyzed.computeType);
 }
 
 namespace {
@@ -41,30 +37,34 @@ struct StepEmitter {
   void emit(const Step &step);
   void emitLoop(const Step &step);
   void emitPlace(const Step &step);
-  void emitCopy(Value from, Value to, ArrayRef<int64_t> permutation);
   void emitCopy(const Step &step);
   void emitClearPadding(const Step &step);
   void emitSlide(const Step &step);
   void emitProduct(const Step &step);
   void emitMap(const Step &step);
+  void emitReduce(const Step &step);
   void emitNormalize(const Step &step);
   void emitMerge(const Step &step);
 
-  linalg::GenericOp generic(ValueRange operands, ArrayRef<AffineMap> maps,
-                            Body body);
-  linalg::GenericOp generic(ArrayRef<View> inputs, const View &output,
-                            Body body, ArrayRef<LoopId> reductions = {});
+  AffineMap mapOf(const View &view, ArrayRef<LoopId> loops);
+  void
+  buildRegion(Region &region, size_t loops, ValueRange operands,
+              function_ref<SmallVector<Value>(ValueRange, ValueRange)> body);
+  void map(ValueRange inputs, ArrayRef<AffineMap> maps, Value output,
+           function_ref<Value(ValueRange, ValueRange)> body);
+  void map(ArrayRef<View> inputs, const View &output,
+           function_ref<Value(ValueRange, ValueRange)> body);
+  /// For a `body` that takes no indices.
+  void update(ArrayRef<View> inputs, const View &output, Body body) {
+    map(inputs, output, [&](ValueRange, ValueRange x) { return body(x); });
+  }
   void fill(Value block, Value value) {
-    linalg::FillOp::create(b, value, block)->setAttr(kProviderName, provider);
+    map({}, {}, block, [&](ValueRange, ValueRange) { return value; });
   }
   Value constant(double value) {
     return arith::ConstantOp::create(
         b, b.getFloatAttr(analyzed.computeType, value));
   }
-  Value convert(Value value, Type type) {
-    return convertScalarToDtype(b, b.getLoc(), value, type, false);
-  }
-  Attribute providerOf(model::StageId stage);
 
   IndexBuilder &b;
   WorkOp work;
@@ -81,56 +81,62 @@ struct StepEmitter {
 };
 } // namespace
 
-/// A stage goes with the product at or before it, whose own attribute outranks
-/// the schedule's.
-Attribute StepEmitter::providerOf(model::StageId stage) {
-  SmallVector<model::StageId> products = chain.products();
-  size_t upTo = llvm::upper_bound(products, stage) - products.begin();
-  ChainOp op = analyzed.op;
-  size_t product = upTo ? upTo - 1 : 0;
-  Attribute chosen = analyzed.stages[products[product]]->getAttr(kProviderName);
-  if (!chosen)
-    chosen = op.getScheduleAttr().getProducts()[product].getProvider();
-  return chosen ? chosen : VectorProviderAttr::get(b.getContext(), 0, 0);
+static SmallVector<LoopId> loopsOf(const View &output) {
+  return llvm::map_to_vector(output.indices, [](const model::Index &index) {
+    return index.terms.front().loop;
+  });
 }
 
-/// The last operand is the output, and the loops that it lacks are reductions.
-linalg::GenericOp StepEmitter::generic(ValueRange operands,
-                                       ArrayRef<AffineMap> maps, Body body) {
-  SmallVector<utils::IteratorType> iterators(maps.back().getNumResults(),
-                                             utils::IteratorType::parallel);
-  iterators.resize(maps.back().getNumDims(), utils::IteratorType::reduction);
-  auto op = linalg::GenericOp::create(
-      b, operands.drop_back(), operands.take_back(), maps, iterators,
-      [&](OpBuilder &, Location, ValueRange elements) {
-        linalg::YieldOp::create(b, body(elements));
-      });
-  op->setAttr(kProviderName, provider);
-  return op;
+/// Leads from `loops`, counted within the block, to the slice of `view`.
+AffineMap StepEmitter::mapOf(const View &view, ArrayRef<LoopId> loops) {
+  SmallVector<AffineExpr> subscripts;
+  for (const model::Index &index : view.indices) {
+    AffineExpr &sum = subscripts.emplace_back(b.getAffineConstantExpr(0));
+    for (auto [dim, loop] : llvm::enumerate(loops))
+      sum = sum + b.getAffineDimExpr(dim) * index.stepOf(loop);
+  }
+  return AffineMap::get(loops.size(), 0, subscripts, b.getContext());
 }
 
-/// The op's loops are those of `output`, in its order, then `reductions`.
-linalg::GenericOp StepEmitter::generic(ArrayRef<View> inputs,
-                                       const View &output, Body body,
-                                       ArrayRef<LoopId> reductions) {
-  SmallVector<LoopId> loops;
-  for (const model::Index &index : output.indices)
-    loops.push_back(index.terms.front().loop);
-  llvm::append_range(loops, reductions);
+/// `body` is given an index for each of `loops`, and an element of each of
+/// `operands`.
+void StepEmitter::buildRegion(
+    Region &region, size_t loops, ValueRange operands,
+    function_ref<SmallVector<Value>(ValueRange, ValueRange)> body) {
+  SmallVector<Type> types(loops, b.getIndexType());
+  for (Value operand : operands)
+    types.push_back(getElementTypeOrSelf(operand));
+  OpBuilder::InsertionGuard guard(b);
+  ValueRange arguments =
+      b.createBlock(&region, {}, types,
+                    SmallVector<Location>(types.size(), b.getLoc()))
+          ->getArguments();
+  YieldOp::create(
+      b, body(arguments.take_front(loops), arguments.drop_front(loops)));
+}
 
+void StepEmitter::map(ValueRange inputs, ArrayRef<AffineMap> maps, Value output,
+                      function_ref<Value(ValueRange, ValueRange)> body) {
+  auto op =
+      MapOp::create(b, inputs, output, b.getAffineMapArrayAttr(maps), provider);
+  auto type = cast<MemRefType>(output.getType());
+  buildRegion(op.getRegion(), type.getRank(), inputs,
+              [&](ValueRange indices, ValueRange elements) {
+                return SmallVector<Value>{convertFloat(
+                    b, body(indices, elements), type.getElementType())};
+              });
+}
+
+void StepEmitter::map(ArrayRef<View> inputs, const View &output,
+                      function_ref<Value(ValueRange, ValueRange)> body) {
+  Value out = blocks.slice(output);
   SmallVector<Value> operands;
   SmallVector<AffineMap> maps;
-  for (const View &view : llvm::concat<const View>(inputs, ArrayRef(output))) {
-    SmallVector<AffineExpr> subscripts;
-    for (const model::Index &index : view.indices) {
-      AffineExpr &sum = subscripts.emplace_back(b.getAffineConstantExpr(0));
-      for (auto [dim, loop] : llvm::enumerate(loops))
-        sum = sum + b.getAffineDimExpr(dim) * index.stepOf(loop);
-    }
-    maps.push_back(AffineMap::get(loops.size(), 0, subscripts, b.getContext()));
-    operands.push_back(blocks.slice(view));
+  for (const View &view : inputs) {
+    operands.push_back(view == output ? out : blocks.slice(view));
+    maps.push_back(mapOf(view, loopsOf(output)));
   }
-  return generic(operands, maps, body);
+  map(operands, maps, out, body);
 }
 
 void StepEmitter::emitLoop(const Step &step) {
@@ -165,19 +171,6 @@ void StepEmitter::emitPlace(const Step &step) {
   blocks.moveToBlock(step.output.buffer);
 }
 
-void StepEmitter::emitCopy(Value from, Value to,
-                           ArrayRef<int64_t> permutation) {
-  AffineMap identity = b.getMultiDimIdentityMap(permutation.size());
-  AffineMap source =
-      AffineMap::get(permutation.size(), 0,
-                     applyPermutation(identity.getResults(),
-                                      invertPermutationVector(permutation)),
-                     b.getContext());
-  generic({from, to}, {source, identity}, [&](ValueRange elements) {
-    return convert(elements[0], elements[1].getType());
-  });
-}
-
 void StepEmitter::emitCopy(const Step &step) {
   const View &from = step.inputs.front();
   SmallVector<Span> spans = blocks.spansOf(from);
@@ -185,10 +178,10 @@ void StepEmitter::emitCopy(const Step &step) {
     spans[dim] = blocks.clip(
         spans[dim], blocks.sizeOf(*nest.buffers[from.buffer].tensor, dim));
   Value source = blocks.slice(from.buffer, spans);
-  emitCopy(source,
-           blocks.slice(step.output.buffer,
-                        applyPermutation(spans, step.permutation)),
-           step.permutation);
+  PackOp::create(b, source,
+                 blocks.slice(step.output.buffer,
+                              applyPermutation(spans, step.permutation)),
+                 step.permutation, provider);
 }
 
 void StepEmitter::emitClearPadding(const Step &step) {
@@ -207,7 +200,8 @@ void StepEmitter::emitClearPadding(const Step &step) {
       span = border;
       b.branch(b.atMost(b.index(1), border.size), [&] {
         Value block = blocks.slice(step.output.buffer, spans);
-        fill(block, convert(constant(0), getElementTypeOrSelf(block)));
+        fill(block, step.filler ? b.materialize(analyzed.fillers[step.filler])
+                                : constant(0));
       });
     }
     span = whole;
@@ -230,8 +224,8 @@ void StepEmitter::emitSlide(const Step &step) {
     spans[dim] = {b.add(window.offset, row), one};
     Value to = blocks.slice(step.output.buffer, spans);
     spans[dim].offset = b.add(spans[dim].offset, shift);
-    emitCopy(blocks.slice(step.output.buffer, spans), to,
-             llvm::to_vector(llvm::seq<int64_t>(spans.size())));
+    PackOp::create(b, blocks.slice(step.output.buffer, spans), to,
+                   llvm::to_vector(llvm::seq<int64_t>(spans.size())), provider);
   });
   Span fresh{b.add(window.offset, kept), b.mapChoices(kept, [&](Value rows) {
                return b.mapChoices(window.size,
@@ -241,59 +235,91 @@ void StepEmitter::emitSlide(const Step &step) {
 }
 
 void StepEmitter::emitProduct(const Step &step) {
-  ArrayRef<LoopId> reductions = chain.stages[step.stage].reductions;
-  linalg::GenericOp op = generic(
-      step.inputs, step.output,
-      [&](ValueRange x) -> Value {
-        Value lhs = convert(x[0], x[2].getType());
-        Value rhs = convert(x[1], x[2].getType());
-        return arith::AddFOp::create(b, x[2],
-                                     arith::MulFOp::create(b, lhs, rhs));
-      },
-      reductions);
+  SmallVector<LoopId> loops = loopsOf(step.output);
+  loops.append(chain.stages[step.stage].reductions);
+  SmallVector<AffineMap> maps;
+  auto operand = [&](const View &view) {
+    maps.push_back(mapOf(view, loops));
+    return blocks.slice(view);
+  };
+  Value lhs = operand(step.inputs[0]), rhs = operand(step.inputs[1]);
+  Value out = operand(step.output);
+  Value scale = step.inputs.size() > 2 ? operand(step.inputs[2]) : Value();
+  std::optional<StageBody> epilogue;
+  SmallVector<Value> extras;
+  if (!step.body.empty())
+    for (const View &view :
+         epilogue.emplace(b, analyzed, blocks, step.body.front()).getInputs())
+      if (!(view == step.output))
+        extras.push_back(operand(view));
 
-  auto position = [&](LoopId loop) {
-    ArrayRef<model::Index> parallel = step.output.indices;
-    size_t dim =
-        llvm::find(parallel, model::Index::of(loop)) - parallel.begin();
-    if (dim == parallel.size())
-      dim += llvm::find(reductions, loop) - reductions.begin();
-    return b.getI64IntegerAttr(dim);
+  auto position = [&](std::optional<LoopId> loop) {
+    return loop ? b.getI64IntegerAttr(llvm::find(loops, *loop) - loops.begin())
+                : IntegerAttr();
   };
   SmallVector<model::StageId> products = chain.products();
   const model::ProductSchedule &own =
       schedule.products[llvm::find(products, step.stage) - products.begin()];
-  op->setAttr(kLanesName, position(own.lanes));
-  if (own.rows)
-    op->setAttr(kRowsName, position(*own.rows));
-  if (step.streamed)
-    op->setAttr(kStreamedName, b.getI64IntegerAttr(*step.streamed));
+  auto gemm = GemmOp::create(
+      b, lhs, rhs, out, scale, extras, b.getAffineMapArrayAttr(maps),
+      step.accumulates ? b.getUnitAttr() : UnitAttr(), position(own.lanes),
+      position(own.rows),
+      step.streamed ? b.getI64IntegerAttr(*step.streamed) : IntegerAttr(),
+      provider);
+  if (!epilogue)
+    return;
+  extras.push_back(out);
+  buildRegion(gemm.getEpilogue(), step.output.indices.size(), extras,
+              [&](ValueRange indices, ValueRange given) {
+                SmallVector<Value> elements;
+                auto next = given.begin();
+                for (const View &view : epilogue->getInputs())
+                  elements.push_back(view == step.output ? given.back()
+                                                         : *next++);
+                return SmallVector<Value>{
+                    convertFloat(b, epilogue->emit(indices, elements).front(),
+                                 analyzed.computeType)};
+              });
 }
 
 void StepEmitter::emitMap(const Step &step) {
-  auto stage = cast<linalg::GenericOp>(analyzed.stages[step.stage]);
-  ArrayRef<model::Index> layout = step.output.indices;
-  SmallVector<Span> spans = blocks.spansOf(step.output);
-  generic(step.inputs, step.output, [&](ValueRange elements) {
-    // A tile holds a narrow float widened, so narrowing it again is exact.
-    IRMapping mapping;
-    for (auto [argument, element] :
-         llvm::zip(stage.getRegionInputArgs(), elements))
-      mapping.map(argument, convert(element, argument.getType()));
-    for (Operation &op : stage.getBody()->without_terminator()) {
-      auto index = dyn_cast<linalg::IndexOp>(op);
-      if (!index) {
-        b.clone(op, mapping);
-        continue;
-      }
-      LoopId loop = analyzed.iterators[step.stage][index.getDim()];
-      size_t dim = llvm::find(layout, model::Index::of(loop)) - layout.begin();
-      mapping.map(index.getResult(),
-                  b.add(linalg::IndexOp::create(b, dim), spans[dim].offset));
-    }
-    Value result = stage.getBody()->getTerminator()->getOperand(0);
-    return convert(mapping.lookupOrDefault(result), elements.back().getType());
-  });
+  StageBody body(b, analyzed, blocks, step);
+  map(body.getInputs(), step.output,
+      [&](ValueRange indices, ValueRange elements) {
+        return body.emit(indices, elements).front();
+      });
+}
+
+void StepEmitter::emitReduce(const Step &step) {
+  const model::Stage &stage = chain.stages[step.stage];
+  StageBody body(b, analyzed, blocks, step);
+  ArrayRef<LoopId> loops = body.getLoops();
+  SmallVector<Value> inputs, starts, outs = {blocks.slice(step.output)}, sizes;
+  SmallVector<AffineMap> maps;
+  for (const View &view : body.getInputs()) {
+    inputs.push_back(blocks.slice(view));
+    maps.push_back(mapOf(view, loops));
+  }
+  for (model::BufferId sibling : step.siblings)
+    outs.push_back(blocks.slice({sibling, step.output.indices}));
+  for (const OperandSource &source :
+       ArrayRef(analyzed.sources[step.stage]).take_back(outs.size()))
+    starts.push_back(source.input ? blocks.slice(step.inputs[*source.input])
+                                  : b.materialize(source.scalar));
+  for (LoopId loop : stage.reductions)
+    sizes.push_back(blocks.spanOf(loop).size);
+  auto op = ReduceOp::create(
+      b, inputs, starts, outs, sizes, b.getAffineMapArrayAttr(maps),
+      step.lanes
+          ? b.getI64IntegerAttr(llvm::find(loops, *step.lanes) - loops.begin())
+          : IntegerAttr(),
+      provider);
+  inputs.append(outs);
+  buildRegion(op.getRegion(), loops.size(), inputs,
+              [&](ValueRange indices, ValueRange elements) {
+                return body.emit(indices, elements.drop_back(outs.size()),
+                                 elements.take_back(outs.size()));
+              });
 }
 
 void StepEmitter::emitNormalize(const Step &step) {
@@ -305,26 +331,28 @@ void StepEmitter::emitNormalize(const Step &step) {
       softmax.getZeroMaskedRows()
           ? zero
           : b.select(b.equal(length, b.index(0)), zero, constant(NAN));
-  generic(step.inputs[0], step.inputs[1], [&](ValueRange x) {
+  update(step.inputs[0], step.inputs[1], [&](ValueRange x) {
     Value none =
         arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x[0], zero);
     return b.select(none, ifNoWeight, arith::DivFOp::create(b, one, x[0]));
   });
-  generic(step.inputs[1], step.output, [&](ValueRange x) -> Value {
-    return arith::MulFOp::create(b, x[1], x[0]);
-  });
+  update({step.inputs[1], step.output}, step.output,
+         [&](ValueRange x) -> Value {
+           return arith::MulFOp::create(b, x[1], x[0]);
+         });
 }
 
 void StepEmitter::emitMerge(const Step &step) {
   if (step.inputs.size() == 1) {
-    generic(step.inputs, step.output, [&](ValueRange x) -> Value {
-      return arith::AddFOp::create(b, x[1], x[0]);
-    });
+    update({step.inputs[0], step.output}, step.output,
+           [&](ValueRange x) -> Value {
+             return arith::AddFOp::create(b, x[1], x[0]);
+           });
     return;
   }
   const View &partMax = step.inputs[1], &max = step.inputs[3];
   auto merge = [&](const View &part, const View &total) {
-    generic({part, partMax, max}, total, [&](ValueRange x) -> Value {
+    update({part, partMax, max, total}, total, [&](ValueRange x) -> Value {
       Value larger = arith::MaxNumFOp::create(b, x[1], x[2]);
       auto rescaled = [&](Value value, Value itsMax) -> Value {
         Value decay =
@@ -337,13 +365,13 @@ void StepEmitter::emitMerge(const Step &step) {
   };
   merge(step.inputs[0], step.output);
   merge(step.inputs[2], step.inputs[4]);
-  generic(partMax, max, [&](ValueRange x) -> Value {
+  update({partMax, max}, max, [&](ValueRange x) -> Value {
     return arith::MaxNumFOp::create(b, x[0], x[1]);
   });
 }
 
 void StepEmitter::emit(const Step &step) {
-  provider = providerOf(step.stage);
+  provider = analyzed.providers[step.stage];
   b.setLoc(analyzed.stages[step.stage]->getLoc());
   switch (step.kind) {
   case Step::Kind::Loop:
@@ -370,6 +398,8 @@ void StepEmitter::emit(const Step &step) {
     return emitProduct(step);
   case Step::Kind::Map:
     return emitMap(step);
+  case Step::Kind::Reduce:
+    return emitReduce(step);
   case Step::Kind::Softmax: {
     SmallVector<Value> state = llvm::map_to_vector(
         step.inputs, [&](const View &view) { return blocks.slice(view); });
@@ -381,9 +411,10 @@ void StepEmitter::emit(const Step &step) {
     return;
   }
   case Step::Kind::Rescale:
-    generic(step.inputs, step.output, [&](ValueRange x) -> Value {
-      return arith::MulFOp::create(b, x[1], x[0]);
-    });
+    update({step.inputs[0], step.output}, step.output,
+           [&](ValueRange x) -> Value {
+             return arith::MulFOp::create(b, x[1], x[0]);
+           });
     return;
   case Step::Kind::Normalize:
     return emitNormalize(step);

@@ -18,6 +18,8 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace braid {
@@ -48,32 +50,20 @@ struct PhaseOperands {
           read.insert(input.buffer);
       if (step.kind != model::Step::Kind::Loop && isShared(step.output))
         written.insert(step.output.buffer);
+      written.insert_range(step.siblings);
     }
   }
   llvm::SetVector<BufferId> read, written;
 };
 } // namespace
 
-/// The tensor that `value` is a slice of, through any reshapes that only split
-/// dimensions; else `value`. Reading the slice in place saves a copy.
-static Value getSlicedTensor(Value value) {
-  if (auto expand = value.getDefiningOp<tensor::ExpandShapeOp>()) {
-    Value whole = getSlicedTensor(expand.getSrc());
-    return whole == expand.getSrc() ? value : whole;
-  }
-  auto slice = value.getDefiningOp<tensor::ExtractSliceOp>();
-  if (!slice || slice.getType().getRank() == 0 ||
-      slice.getStaticStrides().back() != 1 ||
-      slice.getStaticSizes().back() == 1)
-    return value;
-  return getSlicedTensor(slice.getSource());
-}
-
-/// Repeats on `buffer` the views that lead from getSlicedTensor to `value`.
-static Value buildView(IndexBuilder &b, Value value, Value buffer) {
-  if (getSlicedTensor(value) == value)
+/// Repeats on `buffer` the views that lead from `whole` to `value`.
+static Value buildView(IndexBuilder &b, Value value, Value whole,
+                       Value buffer) {
+  if (value == whole)
     return buffer;
-  Value source = buildView(b, value.getDefiningOp()->getOperand(0), buffer);
+  Value source =
+      buildView(b, value.getDefiningOp()->getOperand(0), whole, buffer);
   ArrayRef<int64_t> shape = cast<ShapedType>(value.getType()).getShape();
   if (auto expand = value.getDefiningOp<tensor::ExpandShapeOp>())
     return memref::ExpandShapeOp::create(b, shape, source,
@@ -131,9 +121,9 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
 
   IndexBuilder b(op.getLoc(), rewriter);
   b.setInsertionPoint(op);
-  FailureOr<SmallVector<Value>> extents = buildExtents(b, *analyzed);
-  if (failed(extents))
-    return failure();
+  SmallVector<Value> extents = buildExtents(b, *analyzed);
+  bool hasProduct = analyzed->chain.has(model::Stage::Kind::Product);
+  bool isConstant = ConstantAnalysis().isConstant(op.getOperation());
 
   // The tensor that each buffer other than scratch currently is.
   SmallVector<Value> tensors(nest.buffers.size());
@@ -145,24 +135,25 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
     // 1. Create the work op.
     b.setInsertionPoint(op);
     b.setLoc(op.getLoc());
-    Blocks blocks(b, analyzed->chain, nest, *extents);
+    Blocks blocks(b, analyzed->chain, nest, extents);
     PhaseOperands operands(nest, phase.steps);
     SmallVector<Value> inputs, outputs, counts;
     for (BufferId id : operands.read)
-      inputs.push_back(getSlicedTensor(tensors[id]));
+      inputs.push_back(getSlicedTensor(tensors[id], /*contiguous=*/hasProduct));
     for (BufferId id : operands.written)
       outputs.push_back(
-          buildEmpty(b, *analyzed, nest.buffers[id], *extents, blocks));
+          buildEmpty(b, *analyzed, nest.buffers[id], extents, blocks));
     Value items = b.index(1);
     for (model::Tile tile : phase.parallel) {
-      Value count = b.ceilDiv((*extents)[tile.loop], tile.size);
+      Value count = b.ceilDiv(extents[tile.loop], tile.size);
       items = b.mul(items, count);
       // A division by zero must not exist even where no item reaches it.
       counts.push_back(b.max(count, b.index(1)));
     }
     auto work = WorkOp::create(b, items, inputs, outputs);
     work.setSerial(schedule.serial || phase.parallel.empty());
-    work.setConstant(phase.constant && getConstantIntValue(items));
+    work.setConstant(isConstant ||
+                     (phase.constant && getConstantIntValue(items)));
     inheritAttributes(op, work);
     for (Operation *stage : llvm::reverse(analyzed->stages))
       inheritAttributes(stage, work);
@@ -170,8 +161,8 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
     // 2. Find the item's block.
     b.setInsertionPointToStart(work.getBody());
     ValueRange buffers = work.getBuffers();
-    for (auto [id, buffer] : llvm::zip(operands.read, buffers))
-      blocks.bind(id, buildView(b, tensors[id], buffer));
+    for (auto [id, whole, buffer] : llvm::zip(operands.read, inputs, buffers))
+      blocks.bind(id, buildView(b, tensors[id], whole, buffer));
     for (auto [id, buffer, result] :
          llvm::zip_equal(operands.written, buffers.take_back(outputs.size()),
                          work.getResults())) {
@@ -187,8 +178,9 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
     }
 
     // 3. Compute it.
-    emitSteps(b, work, *analyzed, schedule, nest, *extents, blocks,
-              phase.steps);
+    emitSteps(b, work, *analyzed, schedule, nest, extents, blocks, phase.steps);
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, work);
   }
 
   rewriter.replaceOp(

@@ -11,6 +11,7 @@
 #include "../Providers.h"
 #include "../Vector/KernelBuilder.h"
 
+#include "braid/Ukernels/VectorKernel.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/SymbolTable.h"
@@ -92,7 +93,9 @@ private:
 
 /// Returns why the function cannot take this product, or null.
 const char *CallEmitter::chooseLoops() {
-  if (!getElementTypeOrSelf(op.getLhs()).isF32())
+  if (!llvm::all_of(op->getOperands().take_front(3), [](Value block) {
+        return getElementTypeOrSelf(block).isF32();
+      }))
     return "its operands are not f32";
   unsigned lanes = op.getLanes();
   for (auto [block, map] : llvm::zip(op->getOperands().take_front(3), maps))
@@ -270,6 +273,35 @@ LogicalResult CallEmitter::emit() {
                 op.getEpilogue().cloneInto(&region, mapping);
               });
   return success();
+}
+
+namespace {
+/// Nothing is known of the function, so it is taken to be as fast as Braid's
+/// own code. It has no epilogue and no scale.
+struct CallKernel : model::ProductKernel {
+  /// Cycles to pass the arguments, and for the function to pick its code.
+  static constexpr double kCallCycles = 50;
+
+  bool takes(const model::ProductForm &form,
+             const model::Machine &) const override {
+    return form.chain.element == model::Element() &&
+           (form.isDot() || form.givesVectors(0) != form.givesVectors(1));
+  }
+  model::BlockPrice price(const model::ProductBlock &block,
+                          const model::Machine &machine) const override {
+    model::BlockPrice price = VectorKernel().price(block, machine);
+    price.cycles += kCallCycles;
+    return price;
+  }
+  int64_t chooseSlab(int64_t columns, int64_t lanes,
+                     const model::Machine &machine) const override {
+    return VectorKernel().chooseSlab(columns, lanes, machine);
+  }
+};
+} // namespace
+
+std::shared_ptr<const model::ProductKernel> braid::createCallKernel() {
+  return std::make_shared<CallKernel>();
 }
 
 LogicalResult braid::expandToCall(OpBuilder &builder, Operation *ukernel,

@@ -5,11 +5,14 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Providers.h"
+#include "braid/Analysis/IndexMath.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -38,6 +41,18 @@ static AffineMap identityOf(Value block) {
       cast<MemRefType>(block.getType()).getRank(), block.getContext());
 }
 
+/// Returns what the scalar `body` yields for `arguments`.
+static SmallVector<Value> cloneBody(OpBuilder &b, Block &body,
+                                    ValueRange arguments) {
+  IRMapping mapping;
+  mapping.map(body.getArguments(), arguments);
+  for (Operation &op : body.without_terminator())
+    b.clone(op, mapping);
+  return llvm::map_to_vector(
+      body.getTerminator()->getOperands(),
+      [&](Value value) { return mapping.lookupOrDefault(value); });
+}
+
 /// Applies the scalar `body` of a micro kernel to `inputs`, writing `out`.
 static void applyBody(ImplicitLocOpBuilder &b, Block &body,
                       SmallVector<Value> inputs, SmallVector<AffineMap> maps,
@@ -49,11 +64,7 @@ static void applyBody(ImplicitLocOpBuilder &b, Block &body,
     for (unsigned dim = 0; dim < maps.back().getNumDims(); ++dim)
       arguments.push_back(linalg::IndexOp::create(b, dim));
     llvm::append_range(arguments, elements);
-    IRMapping mapping;
-    mapping.map(body.getArguments(), arguments);
-    for (Operation &op : body.without_terminator())
-      b.clone(op, mapping);
-    return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+    return cloneBody(b, body, arguments).front();
   });
 }
 
@@ -96,6 +107,53 @@ static void expand(ImplicitLocOpBuilder &b, MapOp op) {
       op.getOut());
 }
 
+/// A generic would need an operand for each loop, which the sides of a pooling
+/// window lack.
+static void expand(ImplicitLocOpBuilder &builder, ReduceOp op) {
+  IndexBuilder b(builder.getLoc(), builder);
+  auto loop =
+      [&](ValueRange sizes, ValueRange start,
+          function_ref<SmallVector<Value>(ValueRange, ValueRange)> body) {
+        if (sizes.empty())
+          return body({}, start);
+        SmallVector<Value> zeros(sizes.size(), b.index(0)),
+            ones(sizes.size(), b.index(1));
+        return SmallVector<Value>(
+            scf::buildLoopNest(b, b.getLoc(), zeros, sizes, ones, start,
+                               [&](OpBuilder &, Location, ValueRange at,
+                                   ValueRange x) { return body(at, x); })
+                .results);
+      };
+  SmallVector<Value> shape;
+  for (unsigned dim = 0; dim < op.getRank(); ++dim)
+    shape.push_back(b.createOrFold<memref::DimOp>(op.getOuts()[0], dim));
+  loop(shape, {}, [&](ValueRange place, ValueRange) {
+    SmallVector<Value> starts(op.getStarts());
+    for (Value &start : starts)
+      if (isa<MemRefType>(start.getType()))
+        start = memref::LoadOp::create(b, start, place);
+    SmallVector<Value> results =
+        loop(op.getSizes(), starts, [&](ValueRange step, ValueRange carried) {
+          SmallVector<Value> indices = place;
+          llvm::append_range(indices, step);
+          SmallVector<Value> arguments = indices;
+          for (auto [input, map] : llvm::zip_equal(
+                   op.getInputs(),
+                   op.getIndexingMaps().getAsValueRange<AffineMapAttr>()))
+            arguments.push_back(memref::LoadOp::create(
+                b, input,
+                llvm::map_to_vector(map.getResults(), [&](AffineExpr x) {
+                  return b.apply(x, indices);
+                })));
+          llvm::append_range(arguments, carried);
+          return cloneBody(b, op.getRegion().front(), arguments);
+        });
+    for (auto [result, out] : llvm::zip_equal(results, op.getOuts()))
+      memref::StoreOp::create(b, result, out, place);
+    return SmallVector<Value>();
+  });
+}
+
 static void expand(ImplicitLocOpBuilder &b, PackOp op) {
   AffineMap identity = identityOf(op.getOut());
   AffineMap source = AffineMap::get(
@@ -131,6 +189,25 @@ static void expand(ImplicitLocOpBuilder &b, SoftmaxStepOp op) {
 
 void braid::expandToLinalg(OpBuilder &builder, Operation *ukernel) {
   ImplicitLocOpBuilder b(ukernel->getLoc(), builder);
-  TypeSwitch<Operation *>(ukernel).Case<GemmOp, MapOp, PackOp, SoftmaxStepOp>(
-      [&](auto op) { expand(b, op); });
+  TypeSwitch<Operation *>(ukernel)
+      .Case<GemmOp, MapOp, ReduceOp, PackOp, SoftmaxStepOp>(
+          [&](auto op) { expand(b, op); });
+}
+
+void braid::expandToLoad(LookupOp lookup) {
+  IndexBuilder b(lookup.getLoc(), lookup);
+  Value inside;
+  for (int64_t dim : lookup.getPadded()) {
+    // Unsigned, so that a negative index fails too.
+    Value fits = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::ult, lookup.getIndices()[dim],
+        b.createOrFold<memref::DimOp>(lookup.getTable(), dim));
+    inside = inside ? arith::AndIOp::create(b, inside, fits) : fits;
+  }
+  auto load = [&]() -> Value {
+    return memref::LoadOp::create(b, lookup.getTable(), lookup.getIndices());
+  };
+  lookup.replaceAllUsesWith(inside ? b.choose(inside, load, lookup.getFiller())
+                                   : load());
+  lookup.erase();
 }

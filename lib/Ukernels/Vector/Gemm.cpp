@@ -94,14 +94,15 @@ void GemmEmitter::finish(const Tile &tile, int64_t row, int64_t column,
         index = b.add(index, b.index(row));
       else if (loop == columnLoop)
         index = b.add(index, offsetOf(tile, column));
-      if (loop == laneLoop)
-        index = b.laneIndices(index);
     }
     for (size_t extra = maps.size() - op.getExtras().size();
          extra < maps.size(); ++extra)
       arguments.push_back(loadCell(tile, extra, row, column));
     arguments.push_back(result);
-    result = b.evaluate(body, arguments, mask);
+    result =
+        b.evaluate(body, arguments, mask,
+                   maps[kOut].getResultPosition(b.getAffineDimExpr(laneLoop)))
+            .front();
   }
   if (isDot)
     b.storeScalar(result, cell(tile, kOut, row, column));
@@ -259,16 +260,18 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
   if (rowLoop)
     shape.rowPitch =
         getConstantIntValue(scalars.strides[*rowLoop]).value_or(0) *
-        getElementTypeOrSelf(op.getLhs()).getIntOrFloatBitWidth() / 8;
+        bitsOf(getElementTypeOrSelf(scalars.memory)) / 8;
   if (isOneInteger(scalars.strides[reductions.back()]))
     shape.scalars = Scalars::AlongDepth;
   else if (rowLoop && isOneInteger(scalars.strides[*rowLoop]))
     shape.scalars = Scalars::AlongRows;
   shape.pairs = getElementTypeOrSelf(op.getLhs()).isBF16() &&
+                getElementTypeOrSelf(op.getRhs()).isBF16() && element.isF32() &&
                 b.machine.bf16DotProducts &&
                 shape.scalars == Scalars::AlongDepth;
   // Other narrow scalars are loaded and widened one by one.
-  if (getElementTypeOrSelf(op.getLhs()) != element && !shape.pairs)
+  if (!shape.pairs && (getElementTypeOrSelf(op.getLhs()) != element ||
+                       getElementTypeOrSelf(op.getRhs()) != element))
     shape.scalars = Scalars::Scattered;
 }
 

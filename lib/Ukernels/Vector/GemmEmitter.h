@@ -14,7 +14,7 @@
 
 #include "KernelBuilder.h"
 
-#include "braid/Model/RegisterTile.h"
+#include "braid/Ukernels/RegisterTile.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 

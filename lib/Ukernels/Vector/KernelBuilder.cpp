@@ -7,13 +7,13 @@
 #include "KernelBuilder.h"
 
 #include "../Providers.h"
-#include "braid/Model/RegisterTile.h"
+#include "braid/Ukernels/RegisterTile.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace braid;
@@ -30,6 +30,7 @@ LogicalResult braid::expandToVector(OpBuilder &builder, Operation *ukernel,
   return TypeSwitch<Operation *, LogicalResult>(ukernel)
       .Case([&](GemmOp op) { return emitGemm(b, op, options); })
       .Case([&](MapOp op) { return emitMap(b, op); })
+      .Case([&](ReduceOp op) { return emitReduce(b, op); })
       .Case([&](PackOp op) { return emitPack(b, op); })
       .Case([&](SoftmaxStepOp op) { return emitSoftmaxStep(b, op); })
       .Default(failure());
@@ -59,41 +60,41 @@ static int64_t stepOf(AffineMap map, unsigned result, unsigned loop) {
   return evaluateAt(map, result, loop) - evaluateAt(map, result, std::nullopt);
 }
 
-bool KernelBuilder::isVectorizable(Value block, AffineMap map, unsigned loop) {
+bool KernelBuilder::isAddressable(Value block, AffineMap map) {
   auto type = cast<MemRefType>(block.getType());
   Type element = type.getElementType();
-  if (!element.isIntOrFloat() || type.getMemorySpace() ||
-      !llvm::is_contained({1U, 8U, 16U, 32U, 64U},
-                          element.getIntOrFloatBitWidth()))
+  if (type.getMemorySpace() ||
+      !(element.isIndex() ||
+        (element.isIntOrFloat() &&
+         llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                            element.getIntOrFloatBitWidth()))))
     return false;
-  SmallVector<int64_t> strides = type.getStridesAndOffset().first;
-  int64_t stride = 0;
-  for (auto [dim, expr] : llvm::enumerate(map.getResults())) {
-    WalkResult linear = expr.walk([](AffineExpr part) {
-      return isa<AffineBinaryOpExpr>(part) &&
-                     part.getKind() != AffineExprKind::Add &&
-                     !(part.getKind() == AffineExprKind::Mul &&
-                       part.isPureAffine())
-                 ? WalkResult::interrupt()
-                 : WalkResult::advance();
-    });
-    if (linear.wasInterrupted())
-      return false;
-    int64_t step = stepOf(map, dim, loop);
-    if (step != 0 && strides[dim] != 1)
-      return false;
-    stride += step;
-  }
-  return stride == 0 || stride == 1;
+  return llvm::none_of(map.getResults(), [](AffineExpr expr) {
+    return expr
+        .walk([](AffineExpr part) {
+          return isa<AffineBinaryOpExpr>(part) &&
+                         part.getKind() != AffineExprKind::Add &&
+                         !(part.getKind() == AffineExprKind::Mul &&
+                           part.isPureAffine())
+                     ? WalkResult::interrupt()
+                     : WalkResult::advance();
+        })
+        .wasInterrupted();
+  });
 }
 
-bool KernelBuilder::isVectorizable(Block &body) {
-  return llvm::all_of(body.without_terminator(), [](Operation &op) {
-    return (isa<arith::ConstantOp>(op) ||
-            OpTrait::hasElementwiseMappableTraits(&op)) &&
-           llvm::all_of(op.getResultTypes(),
-                        [](Type type) { return type.isIntOrIndexOrFloat(); });
-  });
+bool KernelBuilder::isVectorizable(Value block, AffineMap map, unsigned loop) {
+  if (!isAddressable(block, map))
+    return false;
+  int64_t total = 0;
+  for (auto [dim, stride] : llvm::enumerate(
+           cast<MemRefType>(block.getType()).getStridesAndOffset().first)) {
+    int64_t step = stepOf(map, dim, loop);
+    if (step != 0 && stride != 1)
+      return false;
+    total += step;
+  }
+  return total == 0 || total == 1;
 }
 
 KernelBuilder::Values KernelBuilder::extentsOf(ValueRange blocks,
@@ -116,11 +117,6 @@ Cursor KernelBuilder::cursorAt(Value block, AffineMap map) {
                 *this, type.cloneWith(std::nullopt, getI8Type()), block)
                 .getResult(0);
   auto layout = memref::ExtractStridedMetadataOp::create(*this, block);
-  auto materialize = [&](OpFoldResult known) {
-    std::optional<int64_t> constant = getConstantIntValue(known);
-    return constant ? index(*constant) : cast<Value>(known);
-  };
-
   Cursor cursor{{}, index(0), {}};
   cursor.strides.assign(map.getNumDims(), cursor.offset);
   Value length = index(1);
@@ -208,6 +204,55 @@ void KernelBuilder::storeVector(Value value, const Cursor &at, Value mask) {
     vector::StoreOp::create(*this, value, at.memory, at.offset);
 }
 
+static Value orAllLanes(KernelBuilder &b, Value mask) {
+  return mask ? mask : b.splat(b.materialize(b.getBoolAttr(true)));
+}
+
+Value KernelBuilder::gather(const Cursor &at, Value offsets, Value mask) {
+  VectorType type = vectorOf(getElementTypeOrSelf(at.memory));
+  mask = orAllLanes(*this, mask);
+  return castBoolean(*this,
+                     vector::GatherOp::create(*this, type, at.memory, at.offset,
+                                              offsets, mask,
+                                              materialize(getZeroAttr(type))),
+                     at);
+}
+
+Value KernelBuilder::load(const Cursor &at, unsigned loop, Value mask) {
+  int64_t step = getConstantIntValue(at.strides[loop]).value_or(-1);
+  if (step == 0)
+    return loadScalar(at);
+  if (step == 1)
+    return loadVector(at, mask);
+  if (step < 0 || step > model::kLongestLoadStep)
+    return gather(at, ramp(index(0), at.strides[loop]), mask);
+
+  // One wide load, which touches nothing between or after the lanes.
+  SmallVector<int64_t> spread(lanes * step, lanes), picks;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    spread[lane * step] = lane;
+    picks.push_back(lane * step);
+  }
+  Value some = orAllLanes(*this, mask);
+  Value wide = createOrFold<vector::ShuffleOp>(
+      some, materialize(getZeroAttr(some.getType())), spread);
+  {
+    llvm::SaveAndRestore wider(lanes, lanes * step);
+    wide = loadVector(at, wide);
+  }
+  return vector::ShuffleOp::create(*this, wide, wide, picks);
+}
+
+void KernelBuilder::store(Value value, const Cursor &at, unsigned loop,
+                          Value mask) {
+  if (isOneInteger(at.strides[loop]))
+    return storeVector(value, at, mask);
+  Value offsets = ramp(index(0), at.strides[loop]);
+  mask = orAllLanes(*this, mask);
+  vector::ScatterOp::create(*this, Type(), at.memory, at.offset, offsets, mask,
+                            castBoolean(*this, splat(value), at));
+}
+
 Value KernelBuilder::loadElements(const Cursor &at, int64_t count) {
   return vector::LoadOp::create(
       *this, VectorType::get(count, getElementTypeOrSelf(at.memory)), at.memory,
@@ -240,7 +285,7 @@ double KernelBuilder::bytesAround(Value block) {
   auto type = cast<MemRefType>(block.getType());
   if (!type.hasStaticShape())
     return std::numeric_limits<double>::infinity();
-  return type.getNumElements() * (type.getElementTypeBitWidth() / 8.0);
+  return type.getNumElements() * (bitsOf(type.getElementType()) / 8.0);
 }
 
 void KernelBuilder::prefetch(const Cursor &at, unsigned level) {
@@ -249,10 +294,19 @@ void KernelBuilder::prefetch(const Cursor &at, unsigned level) {
                              /*isDataCache=*/true);
 }
 
-Value KernelBuilder::laneIndices(Value first) {
-  Value steps = arith::ConstantOp::create(
-      *this, getIndexVectorAttr(llvm::to_vector(llvm::seq(lanes))));
-  return arith::AddIOp::create(*this, splat(first), steps);
+Value KernelBuilder::ramp(Value first, Value step) {
+  SmallVector<Attribute> steps;
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    steps.push_back(getIntegerAttr(first.getType(), lane));
+  Value counted =
+      materialize(DenseElementsAttr::get(vectorOf(first.getType()), steps));
+  Value scaled = mul(counted, splat(step));
+  return add(splat(first), scaled);
+}
+
+void KernelBuilder::fitLanes(Value size) {
+  if (int64_t bound = getSizeBound(size); bound > 0)
+    lanes = std::min<int64_t>(lanes, llvm::PowerOf2Ceil(bound));
 }
 
 Value KernelBuilder::maskOfFirst(Value count) {
@@ -267,31 +321,6 @@ Value KernelBuilder::maskOfFirst(Value count) {
   return arith::CmpIOp::create(
       *this, arith::CmpIPredicate::slt, steps,
       splat(arith::IndexCastOp::create(*this, getI32Type(), count)));
-}
-
-Value KernelBuilder::evaluate(Block &body, ValueRange arguments, Value mask) {
-  IRMapping mapping;
-  mapping.map(body.getArguments(), arguments);
-  for (Operation &op : body.without_terminator()) {
-    Operation *copy = op.clone(mapping);
-    if (llvm::any_of(copy->getOperandTypes(), llvm::IsaPred<VectorType>)) {
-      for (OpOperand &operand : copy->getOpOperands())
-        operand.set(splat(operand.get()));
-      for (Value result : copy->getResults())
-        result.setType(vectorOf(result.getType()));
-      // The lanes past a tail hold zeros, which an integer division traps on.
-      if (mask &&
-          isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
-              arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp>(
-              op)) {
-        Value one = arith::ConstantOp::create(
-            *this, getIntegerAttr(op.getResult(0).getType(), 1));
-        copy->setOperand(1, select(mask, copy->getOperand(1), splat(one)));
-      }
-    }
-    insert(copy);
-  }
-  return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
 }
 
 //===----------------------------------------------------------------------===//

@@ -9,7 +9,7 @@
 
 #include "braid/Analysis/IndexMath.h"
 #include "braid/Dialect/Braid.h"
-#include "braid/Model/RegisterTile.h"
+#include "braid/Ukernels/RegisterTile.h"
 
 namespace braid {
 
@@ -51,7 +51,9 @@ public:
   KernelBuilder(mlir::OpBuilder &builder, mlir::Location loc,
                 const model::Machine &machine, mlir::Type element);
 
-  /// Whether `block` is contiguous along `loop`, or does not depend on it.
+  /// Whether a cursor can walk `block` through `map`.
+  static bool isAddressable(Value block, mlir::AffineMap map);
+  /// Whether it is also contiguous along `loop`, or does not depend on it.
   static bool isVectorizable(Value block, mlir::AffineMap map, unsigned loop);
   /// Whether `body` is made of ops that also take vectors.
   static bool isVectorizable(mlir::Block &body);
@@ -86,14 +88,20 @@ public:
   /// Asks the cache of `level` for the line at `at`, which may be outside its
   /// block.
   void prefetch(const Cursor &at, unsigned level = 2);
-  /// A vector if `loop` moves the cursor, else a scalar.
-  Value load(const Cursor &at, unsigned loop, Value mask) {
-    return at.movesWith(loop) ? loadVector(at, mask) : loadScalar(at);
-  }
-  /// `first`, `first + 1` and so on.
-  Value laneIndices(Value first);
-  /// Evaluates a scalar `body`. What depends on a vector becomes a vector.
-  Value evaluate(mlir::Block &body, mlir::ValueRange arguments, Value mask);
+  /// A vector whose lanes are steps of `loop`, however far apart they lie, or a
+  /// scalar if `loop` does not move the cursor.
+  Value load(const Cursor &at, unsigned loop, Value mask);
+  void store(Value value, const Cursor &at, unsigned loop, Value mask);
+  /// The elements that lie `offsets`, a vector, from `at`.
+  Value gather(const Cursor &at, Value offsets, Value mask);
+  /// `first`, `first + step` and so on.
+  Value ramp(Value first, Value step);
+  /// Takes no more lanes than a loop of `size` iterations can fill.
+  void fitLanes(Value size);
+  /// Returns what the scalar `body` yields. What depends on a vector becomes a
+  /// vector. So does `laneArgument`, an index that counts up from lane to lane.
+  Values evaluate(mlir::Block &body, mlir::ValueRange arguments, Value mask,
+                  std::optional<unsigned> laneArgument);
 
   /// Calls `body` under a test for each constant that `size` can be, or once
   /// with nothing if it can be anything.
@@ -133,6 +141,11 @@ public:
   int64_t lanes;
 };
 
+inline unsigned bitsOf(mlir::Type element) {
+  return element.isIndex() ? mlir::IndexType::kInternalStorageBitWidth
+                           : element.getIntOrFloatBitWidth();
+}
+
 /// `exp(x)` for a vector of f32 or f64. What would be subnormal is zero, so it
 /// is never slow. If `notPositive`, `x` must be at most 0, or NaN.
 mlir::Value buildExp(mlir::ImplicitLocOpBuilder &b, mlir::Value x,
@@ -145,6 +158,7 @@ mlir::Value buildBf16DotProducts(KernelBuilder &b, mlir::Value lhs,
 mlir::LogicalResult emitGemm(KernelBuilder &b, GemmOp op,
                              VectorProviderAttr options);
 mlir::LogicalResult emitMap(KernelBuilder &b, MapOp op);
+mlir::LogicalResult emitReduce(KernelBuilder &b, ReduceOp op);
 mlir::LogicalResult emitPack(KernelBuilder &b, PackOp op);
 mlir::LogicalResult emitSoftmaxStep(KernelBuilder &b, SoftmaxStepOp op);
 

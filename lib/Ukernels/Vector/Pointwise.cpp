@@ -41,18 +41,25 @@ static bool merge(KernelBuilder &b, Values &extents, ArrayRef<Cursor> cursors,
   return true;
 }
 
+/// The last dimension of `block` that may have several elements.
+static unsigned findInnermost(Value block) {
+  ArrayRef<int64_t> shape = cast<MemRefType>(block.getType()).getShape();
+  unsigned last = shape.size() - 1, dim = last;
+  while (dim > 0 && shape[dim] == 1)
+    --dim;
+  return shape[dim] == 1 ? last : dim;
+}
+
 /// Sets the last of `blocks` to `compute(indices, elements, mask)` of the
-/// others.
+/// others, with vectors along its innermost dimension.
 static LogicalResult
 emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
               bool usesIndices, bool isShort,
               function_ref<Value(ValueRange, ValueRange, Value)> compute) {
-  unsigned rank = maps.back().getNumDims(), last = rank - 1;
-  if (rank == 0)
-    return failure();
   for (auto [block, map] : llvm::zip_equal(blocks, maps))
-    if (!KernelBuilder::isVectorizable(block, map, last))
+    if (!KernelBuilder::isAddressable(block, map))
       return failure();
+  unsigned last = findInnermost(blocks.back());
   Values extents = b.extentsOf(blocks, maps);
   SmallVector<Cursor> cursors;
   for (auto [block, map] : llvm::zip_equal(blocks, maps))
@@ -60,12 +67,14 @@ emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
   for (unsigned loop : llvm::reverse(llvm::seq(last)))
     if (usesIndices || !merge(b, extents, cursors, loop, last))
       break;
+  b.fitLanes(extents[last]);
 
   int64_t widest =
       isShort && getSizeChoices(extents[last]) ? kVectorsAtOnce : 1;
   b.forEachPoint(
       llvm::to_vector(llvm::seq(last)), extents, cursors,
-      Values(rank, b.index(0)), [&](ArrayRef<Cursor> row, Values indices) {
+      Values(extents.size(), b.index(0)),
+      [&](ArrayRef<Cursor> row, Values indices) {
         b.forEachPanel(extents[last], widest, [&](const Panel &panel) {
           for (int64_t vector = 0; vector < panel.vectors; ++vector) {
             Value lane = b.add(panel.offset, b.index(vector * b.lanes));
@@ -74,10 +83,9 @@ emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
             for (const Cursor &input : row.drop_back())
               elements.push_back(
                   b.load(b.advance(input, last, lane), last, mask));
-            if (usesIndices)
-              indices[last] = b.laneIndices(lane);
-            b.storeVector(compute(indices, elements, mask),
-                          b.advance(row.back(), last, lane), mask);
+            indices[last] = lane;
+            Value result = compute(indices, elements, mask);
+            b.store(result, b.advance(row.back(), last, lane), last, mask);
           }
         });
       });
@@ -86,9 +94,9 @@ emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
 
 LogicalResult braid::emitMap(KernelBuilder &b, MapOp op) {
   Block &body = op.getRegion().front();
-  if (!KernelBuilder::isVectorizable(body))
-    return failure();
   unsigned rank = op.getOut().getType().getRank();
+  if (rank == 0 || !KernelBuilder::isVectorizable(body))
+    return failure();
   SmallVector<AffineMap> maps(
       op.getIndexingMaps().getAsValueRange<AffineMapAttr>());
   maps.push_back(b.getMultiDimIdentityMap(rank));
@@ -103,7 +111,8 @@ LogicalResult braid::emitMap(KernelBuilder &b, MapOp op) {
       [&](ValueRange indices, ValueRange elements, Value mask) {
         Values arguments = indices;
         llvm::append_range(arguments, elements);
-        return b.evaluate(body, arguments, mask);
+        return b.evaluate(body, arguments, mask, findInnermost(op.getOut()))
+            .front();
       });
 }
 
@@ -172,8 +181,7 @@ static void copySquare(KernelBuilder &b, Cursor from, Cursor to,
   }
   // Shuffles work best on elements that fill a register.
   Type source = getElementTypeOrSelf(rows.front());
-  bool widens =
-      source.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth();
+  bool widens = bitsOf(source) < bitsOf(element);
   bool isNarrowInteger =
       source.isInteger() && source.getIntOrFloatBitWidth() < 32;
   for (Value &row : rows) {
@@ -206,22 +214,29 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
   SmallVector<AffineMap> maps = {
       AffineMap::getPermutationMap(inverse, b.getContext()),
       b.getMultiDimIdentityMap(permutation.size())};
-  unsigned outLoop = permutation.size() - 1, sourceLoop = inverse.back();
-  if (KernelBuilder::isVectorizable(op.getSource(), maps[0], outLoop))
+  unsigned outLoop = findInnermost(op.getOut());
+  unsigned sourceLoop = inverse[findInnermost(op.getSource())];
+  // Squares are turned where both sides are contiguous, and rows too far apart
+  // for a wide load.
+  int64_t step = op.getSource()
+                     .getType()
+                     .getStridesAndOffset()
+                     .first[permutation[outLoop]];
+  if (sourceLoop == outLoop || (step > 0 && step <= model::kLongestLoadStep) ||
+      !llvm::isPowerOf2_64(b.lanes) ||
+      !KernelBuilder::isVectorizable(op.getSource(), maps[0], sourceLoop) ||
+      !KernelBuilder::isVectorizable(op.getOut(), maps[1], outLoop))
     return emitPointwise(b, op->getOperands(), maps, /*usesIndices=*/false,
                          /*isShort=*/true,
                          [&](ValueRange, ValueRange elements, Value) {
-                           return convert(b, elements[0], element);
+                           return convert(b, b.splat(elements[0]), element);
                          });
-  if (!llvm::isPowerOf2_64(b.lanes) ||
-      !KernelBuilder::isVectorizable(op.getSource(), maps[0], sourceLoop) ||
-      !KernelBuilder::isVectorizable(op.getOut(), maps[1], outLoop))
-    return failure();
 
   Values extents = b.extentsOf(op->getOperands(), maps);
   Cursor source = b.cursorAt(op.getSource(), maps[0]);
   Cursor out = b.cursorAt(op.getOut(), maps[1]);
-  for (unsigned loop : llvm::reverse(ArrayRef(inverse).drop_back()))
+  for (unsigned loop :
+       llvm::reverse(ArrayRef(inverse).take_front(permutation[sourceLoop])))
     if (loop == outLoop || !merge(b, extents, {source, out}, loop, sourceLoop))
       break;
   // The rows of a square are read side by side, and are too many and too short

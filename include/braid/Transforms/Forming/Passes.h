@@ -20,6 +20,9 @@ namespace braid {
 /// Adds the passes that put contractions, and their neighbours, in chains.
 void buildFormProductChainsPipeline(mlir::OpPassManager &pm);
 
+/// Adds the passes that put all other ops that compute in chains.
+void buildFormOtherChainsPipeline(mlir::OpPassManager &pm);
+
 /// Merges the loops of `chain` that index every tensor side by side, such as
 /// the height and width of a 1x1 convolution, so that a micro kernel sees one
 /// long loop. The op stays, with its operands and results reshaped outside it.

@@ -23,4 +23,32 @@ def BraidGroupProducts : Pass<"braid-group-products"> {
   ];
 }
 
+def BraidFuseResidual : Pass<"braid-fuse-residual"> {
+  let summary = "Turns the ops outside chains into few linalg.generic ops";
+  let description = [{
+    Spells softmaxes, concatenations and named linalg ops as `linalg.generic`,
+    then fuses elementwise producers into their consumers where that repeats no
+    real work. What depends on constants alone stays apart from what does not.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def BraidGroupStages : Pass<"braid-group-stages"> {
+  let summary = "Wraps the generics outside chains in chains without a product";
+  let description = [{
+    Generics that work on the same rows, such as the passes of a norm, share a
+    chain. Work on constants alone stays apart. A slice or a pad gets a copying
+    stage only for the users that cannot read it in place. On a GPU the pass
+    does nothing.
+  }];
+  let dependentDialects = [
+    "::braid::BraidDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 #endif // BRAID_TRANSFORMS_FORMING_PASSES_TD

@@ -56,6 +56,10 @@ def BraidDecompose : Pass<"braid-decompose"> {
     Inlines chains, and decomposes `braid.softmax`, `linalg.softmax`,
     `linalg.pack` and `linalg.unpack`, which upstream's lowering to loops skips.
   }];
+  let options = [
+    Option<"keepChains", "keep-chains", "bool", "false",
+           "Leave chains, and what they hold, as they are">
+  ];
   let dependentDialects = [
     "::mlir::bufferization::BufferizationDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",

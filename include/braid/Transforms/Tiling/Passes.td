@@ -13,9 +13,10 @@ def BraidTile : Pass<"braid-tile"> {
   let summary = "Carries out each chain's schedule";
   let description = [{
     Replaces each chain that has a schedule by `braid.work` ops: loops around
-    linalg ops on blocks, with intermediates in scratch tiles. A softmax becomes
-    online, and blocks that its mask provably empties are skipped. Sizes that
-    must agree are checked with `cf.assert`.
+    `braid.ukernel` ops, with intermediates in scratch tiles. They are the very
+    steps that the planner has priced. A softmax becomes online, and blocks that
+    its mask provably empties are skipped. Sizes that must agree are checked
+    with `cf.assert`.
   }];
   let dependentDialects = [
     "::braid::BraidDialect", "::mlir::cf::ControlFlowDialect",

@@ -8,6 +8,7 @@
 
 #include "braid/Dialect/Braid.h"
 #include "braid/Dialect/Rewriting.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Transforms/Import/Passes.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -35,10 +36,10 @@ static void hoistChecks(ChainOp chain) {
   }
 }
 
-/// A stage cannot assert, so the chain is formed again without that one.
+/// On a GPU a stage cannot assert, so the chain is formed again without it.
 static void dissolveIfItAsserts(ChainOp chain) {
   for (auto stage : chain.getOps<linalg::GenericOp>()) {
-    if (stage.getOps<cf::AssertOp>().empty())
+    if (stage.getOps<cf::AssertOp>().empty() || !getGpu(chain))
       continue;
     emitRemark(stage.getLoc())
         << "not one chain: this stage has to check its divisors";
@@ -50,7 +51,7 @@ static void dissolveIfItAsserts(ChainOp chain) {
 /// The blocks in a work op were cut to fit. Only the scalar code that is
 /// applied to them is as the source had it.
 static bool comesFromSource(Operation *op) {
-  if (isa<linalg::LinalgOp, GemmOp, MapOp>(op->getParentOp()))
+  if (isa<linalg::LinalgOp, GemmOp, MapOp, ReduceOp>(op->getParentOp()))
     return true;
   for (; op; op = op->getParentOp())
     if (isa<WorkOp>(op) ||

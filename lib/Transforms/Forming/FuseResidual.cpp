@@ -4,12 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Stage.h"
-
+#include "braid/Analysis/Constants.h"
 #include "braid/Analysis/Sizes.h"
 #include "braid/Dialect/Braid.h"
 #include "braid/Dialect/Provenance.h"
-#include "braid/Transforms/Residual/Passes.h"
+#include "braid/Transforms/Forming/Grouping.h"
+#include "braid/Transforms/Forming/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Affine/Utils.h"
@@ -23,12 +23,11 @@
 
 namespace braid {
 #define GEN_PASS_DEF_BRAIDFUSERESIDUAL
-#include "braid/Transforms/Residual/Passes.h.inc"
+#include "braid/Transforms/Forming/Passes.h.inc"
 } // namespace braid
 
 using namespace mlir;
 using namespace braid;
-using namespace braid::residual;
 
 /// Every element of a concatenation tests each part, so many parts are better
 /// copied one by one.
@@ -135,7 +134,8 @@ static bool shouldFuse(OpOperand *use, size_t limit,
     return false;
   if (isFree(producer) && !transposes(producer))
     return true;
-  if (constants.isConstant(producer) && !constants.isConstant(consumer))
+  if (constants.isConstant(producer.getOperation()) &&
+      !constants.isConstant(consumer.getOperation()))
     return false;
   // Each element must still be computed just once.
   AffineMap map = consumer.getMatchingIndexingMap(use);
@@ -157,7 +157,8 @@ static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
       llvm::any_of(
           maps, [](AffineMap map) { return !map.isProjectedPermutation(); }) ||
       llvm::any_of(op->getOperands(), [](Value operand) {
-        return isReadInPlace(operand.getDefiningOp());
+        return isPlainPad(operand.getDefiningOp()) ||
+               operand.getDefiningOp<tensor::ExtractSliceOp>();
       }))
     return;
   ReassociationIndices merged;
@@ -266,7 +267,7 @@ static void fuseBlock(Block &block) {
   expandIntegerPowers(block);
   bypassResults(rewriter, block);
 
-  ConstantAnalysis constants(block);
+  ConstantAnalysis constants;
   RewritePatternSet patterns(context);
   size_t limit = 0;
   linalg::populateElementwiseOpsFusionPatterns(patterns, [&](OpOperand *use) {

@@ -4,29 +4,20 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef BRAID_MODEL_REGISTERTILE_H
-#define BRAID_MODEL_REGISTERTILE_H
+#ifndef BRAID_UKERNELS_REGISTERTILE_H
+#define BRAID_UKERNELS_REGISTERTILE_H
 
 // After autoGEMM (Wu et al., SC 2024): a tile's cycles follow from the target's
 // latencies and issue rates, and a block is split into the tiles that cover it
-// in the fewest. The planner prices that split, and the vector provider emits
-// it.
+// in the fewest. The vector provider prices that split for the planner, and
+// then emits it.
 
-#include "braid/Model/Machine.h"
+#include "braid/Model/ProductKernel.h"
 
 namespace braid::model {
 
-/// Stands in for a number of rows, or of steps, that is known only at run time.
-constexpr int64_t kTypicalRows = 64;
-
 /// The interleaved pairs of a strip are on the stack, and in the nearest cache.
 constexpr int64_t kMostInterleavedBytes = 32 << 10;
-
-/// Accumulators that stay in registers for a whole sum.
-struct RegisterTile {
-  int64_t rows;
-  int64_t vectors;
-};
 
 /// `count` equal pieces of `size`.
 struct Run {
@@ -36,27 +27,13 @@ struct Run {
 
 /// A block of outer products. Each step of its sum multiplies vectors of one
 /// operand by a scalar of the other for each row.
-struct OuterProducts {
-  /// How the scalars lie in memory.
-  enum class Scalars { AlongDepth, AlongRows, Scattered };
+struct OuterProducts : ProductBlock {
+  OuterProducts(const ProductBlock &block = {}) : ProductBlock(block) {}
 
-  /// Either may be kDynamic.
-  int64_t rows = 1, columns = 1;
-  /// The elements of one vector.
-  int64_t lanes = 1;
-  /// The steps of the whole sum, and of its innermost loop.
-  int64_t depth = kTypicalRows, innerDepth = kTypicalRows;
-  Scalars scalars = Scalars::AlongDepth;
-  /// Whether the distance between rows is known only at run time.
-  bool indirectRows = false;
   /// Whether the operands are bf16, and one instruction takes two steps.
   bool pairs = false;
   /// Whether the steps are known only at run time, and `depth` is a guess.
   bool dynamicDepth = false;
-  /// What the user asks for; 0 leaves a side to the model.
-  RegisterTile limit = {0, 0};
-  /// The bytes from one row's scalars to the next one's, or 0 if unknown.
-  int64_t rowPitch = 0;
 };
 
 /// `count` neighbouring columns of tiles, each `vectors` wide.
@@ -111,9 +88,13 @@ double tileCycles(const Machine &machine, const OuterProducts &block,
 /// split evenly by its tallest tile. Dynamic columns give the one best strip.
 Split splitBlock(const Machine &machine, const OuterProducts &block);
 
-/// The tile that covers most of `block`.
-RegisterTile chooseRegisterTile(const Machine &machine,
-                                const OuterProducts &block);
+/// The tile that covers most of `block`, which is cut as `split` says.
+RegisterTile findMainTile(const Machine &machine, const OuterProducts &block,
+                          const Split &split);
+inline RegisterTile chooseRegisterTile(const Machine &machine,
+                                       const OuterProducts &block) {
+  return findMainTile(machine, block, splitBlock(machine, block));
+}
 
 /// The width of the slabs that suit a matrix of `columns` best, if nothing is
 /// known of the rows that it will be multiplied with.
@@ -128,4 +109,4 @@ double dotProductCycles(const Machine &machine, int64_t rows, int64_t columns,
 
 } // namespace braid::model
 
-#endif // BRAID_MODEL_REGISTERTILE_H
+#endif // BRAID_UKERNELS_REGISTERTILE_H

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "braid/Model/RegisterTile.h"
+#include "braid/Ukernels/RegisterTile.h"
 
 #include "braid/Model/Chain.h"
 
@@ -289,10 +289,11 @@ Split braid::model::splitBlock(const Machine &machine,
   return split;
 }
 
-RegisterTile braid::model::chooseRegisterTile(const Machine &machine,
-                                              const OuterProducts &block) {
+RegisterTile braid::model::findMainTile(const Machine &machine,
+                                        const OuterProducts &block,
+                                        const Split &split) {
   Strip main{1, 0};
-  for (Strip strip : splitBlock(machine, block).strips)
+  for (Strip strip : split.strips)
     if (strip.vectors * strip.count > main.vectors * main.count)
       main = strip;
   return {tallestTile(machine, block, main.vectors), main.vectors};
@@ -301,7 +302,7 @@ RegisterTile braid::model::chooseRegisterTile(const Machine &machine,
 int64_t braid::model::chooseSlab(const Machine &machine, int64_t columns,
                                  int64_t lanes) {
   // A power of two divides the usual sizes, and the threads' shares of them.
-  OuterProducts block{kDynamic, kDynamic, lanes};
+  OuterProducts block({kDynamic, kDynamic, lanes});
   int64_t best = 1;
   for (int64_t width = 2; width <= widestTile(machine); width *= 2)
     if (stripCycles(machine, block, width) * best <
