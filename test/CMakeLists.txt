@@ -39,6 +39,6 @@ add_custom_target(check-braid
 # Only Braid's own programs are traced.
 add_custom_target(check-braid-valgrind
   COMMAND ${Python3_EXECUTABLE} ${LLVM_EXTERNAL_LIT} -sv --param valgrind test/Transforms/Forming
-          test/Conversion/proofs.mlir test/Conversion/refusals.mlir
+          test/Transforms/Graph test/Transforms/Import/check-sizes.mlir test/Conversion/refusals.mlir
   WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
   USES_TERMINAL)

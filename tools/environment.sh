@@ -142,7 +142,7 @@ install_python_packages() {
 
 # Installs what the tests need, and any other packages given.
 install_test_packages() {
-  local packages=(qemu-user "$@")
+  local packages=(qemu-user libomp-22-dev "$@")
   [[ $HOSTTYPE != x86_64 ]] || packages+=(libxsmm-dev)
   install_packages "${packages[@]}"
   install_python_packages "$root/test/requirements.txt"

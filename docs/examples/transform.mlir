@@ -4,7 +4,7 @@
 // RUN: FileCheck %s < %t.mlir
 // CHECK-LABEL: func.func @mlp
 // CHECK: braid.work items(%c4{{.*}})
-// CHECK: braid.provider = #braid.vector<rows = 4, vectors = 2>
+// CHECK: braid.ukernel.gemm {{.*}} provider = #braid.vector<rows = 4, vectors = 2>
 // CHECK-NOT: braid.chain
 //
 // What the script leaves computes what the source does.

@@ -6,6 +6,7 @@
 
 #include "braid/Analysis/Extents.h"
 #include "braid/Analysis/Generics.h"
+#include "braid/Analysis/Sizes.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -42,8 +43,11 @@ static std::string describe(Value value, unsigned dim) {
   if (auto argument = dyn_cast<BlockArgument>(value))
     return llvm::formatv("dimension {0} of argument {1}", dim,
                          argument.getArgNumber());
-  std::string text = llvm::formatv("dimension {0} of the result of {1}", dim,
-                                   value.getDefiningOp()->getName());
+  // Chains and work ops are not in the source.
+  Operation *op = value.getDefiningOp();
+  std::string text = llvm::formatv(
+      "dimension {0} of the result of {1}", dim,
+      isa<ChainOp, WorkOp>(op) ? "the op" : op->getName().getStringRef());
   if (auto at = value.getLoc()->findInstanceOf<FileLineColLoc>())
     text += llvm::formatv(" on line {0}", at.getLine());
   return text;
@@ -83,21 +87,24 @@ private:
   IndexBuilder &b;
   SmallVector<std::string> sources;
   DenseSet<std::pair<Value, Value>> checked;
+  SmallVector<std::pair<Size, Value>> built;
 };
 } // namespace
 
 Value ExtentBuilder::sizeOf(Value tensor, unsigned dim) {
-  auto type = cast<ShapedType>(tensor.getType());
-  if (!type.isDynamicDim(dim))
-    return b.index(type.getDimSize(dim));
   if (auto found = intermediates.find(tensor); found != intermediates.end())
     return extents[found->second[dim]];
-  if (auto producer = tensor.getDefiningOp<DestinationStyleOpInterface>())
-    return sizeOf(producer.getTiedOpOperand(cast<OpResult>(tensor))->get(),
-                  dim);
-  auto pad = tensor.getDefiningOp<tensor::PadOp>();
-  if (!pad)
-    return b.createOrFold<tensor::DimOp>(tensor, dim);
+  Size origin = traceSize(tensor, dim);
+  auto pad =
+      origin.tensor ? origin.tensor.getDefiningOp<tensor::PadOp>() : nullptr;
+  if (!pad) {
+    // Sizes of one origin become one value, and need no check.
+    for (auto [known, value] : built)
+      if (known == origin)
+        return value;
+    return built.emplace_back(origin, origin.build(b, b.getLoc())).second;
+  }
+  dim = origin.dim;
   Value size = sizeOf(pad.getSource(), dim);
   for (OpFoldResult amount :
        {pad.getMixedLowPad()[dim], pad.getMixedHighPad()[dim]})

@@ -1,7 +1,7 @@
 add_braid_library(BraidGpu
   Arrays.cpp
   DeviceBuilder.cpp
-  Frame.cpp
+  KernelScope.cpp
   Kernel.cpp
   Middle.cpp
   Mma.cpp

@@ -42,7 +42,7 @@ Values Fragment::pack(DeviceBuilder &b, Type type) const {
 
 Kernel::Kernel(DeviceBuilder &b, const Roles &roles, ValueRange extents,
                const GpuTiling &tiling, const GpuFootprint &footprint)
-    : Frame(b, roles, extents), tiling(tiling), footprint(footprint),
+    : KernelScope(b, roles, extents), tiling(tiling), footprint(footprint),
       accumulator(roles.analyzed->computeType) {
   bypassScale();
 }
@@ -177,7 +177,7 @@ LogicalResult device::tileChain(RewriterBase &rewriter, ChainOp chain,
   if (!analyzed)
     return emitError(chain.getLoc(), "this chain cannot take a schedule: ")
            << toString(analyzed.takeError());
-  FailureOr<Plan> plan = getSchedule(*analyzed, gpu);
+  FailureOr<GpuPlan> plan = getSchedule(*analyzed, gpu);
   if (failed(plan))
     return failure();
   bool isWgmma = plan->tiling.engine == Engine::Wgmma;

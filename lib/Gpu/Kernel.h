@@ -11,7 +11,7 @@
 // all that happens to a product while it is in registers, is the same for both,
 // as their accumulators have one layout.
 
-#include "Frame.h"
+#include "KernelScope.h"
 #include "braid/Analysis/Masks.h"
 
 namespace braid::device {
@@ -51,7 +51,7 @@ struct Fragment {
 /// softmax.
 using Statistics = Values;
 
-class Kernel : public Frame {
+class Kernel : public KernelScope {
 public:
   Kernel(DeviceBuilder &b, const Roles &roles, mlir::ValueRange extents,
          const model::GpuTiling &tiling, const model::GpuFootprint &footprint);

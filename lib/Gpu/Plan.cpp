@@ -60,15 +60,15 @@ static LoopGroup getVaryingLoops(const Roles &roles) {
 
 static int64_t getFewestItems(const Gpu &gpu) { return gpu.processors / 2; }
 
-static device::Plan price(const GpuProblem &problem, const GpuTiling &tiling,
-                          const Gpu &gpu) {
+static device::GpuPlan price(const GpuProblem &problem, const GpuTiling &tiling,
+                             const Gpu &gpu) {
   return {tiling, getFootprint(problem, tiling, gpu),
           estimateCost(problem, tiling, gpu)};
 }
 
 /// The tiling with the least product of its times on the `problems`, which
 /// weighs them alike. The plan's cost is that of the last.
-static llvm::Expected<device::Plan> choosePlan(
+static llvm::Expected<device::GpuPlan> choosePlan(
     const Roles &roles, const Gpu &gpu, PlanOptions options,
     function_ref<SmallVector<GpuProblem, 2>(const Roles &)> getProblems) {
   SmallVector<std::pair<Roles, Engine>, 2> ways = {
@@ -83,7 +83,7 @@ static llvm::Expected<device::Plan> choosePlan(
   }
 
   std::mt19937_64 random(options.seed);
-  std::optional<device::Plan> best;
+  std::optional<device::GpuPlan> best;
   double least = std::numeric_limits<double>::infinity();
   for (auto &[own, engine] : ways) {
     SmallVector<GpuProblem, 2> problems = getProblems(own);
@@ -108,15 +108,15 @@ static llvm::Expected<device::Plan> choosePlan(
   return *best;
 }
 
-llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed,
-                                               const Gpu &gpu,
-                                               PlanOptions options) {
+llvm::Expected<device::GpuPlan> device::planChain(const AnalyzedChain &analyzed,
+                                                  const Gpu &gpu,
+                                                  PlanOptions options) {
   llvm::Expected<Roles> roles = findRoles(analyzed);
   if (!roles)
     return roles.takeError();
   int64_t copies =
       options.seed || getVaryingLoops(*roles).empty() ? 1 : kLargeBatch;
-  llvm::Expected<Plan> plan =
+  llvm::Expected<GpuPlan> plan =
       choosePlan(*roles, gpu, options, [&](const Roles &own) {
         SmallVector<GpuProblem, 2> problems = {describe(own, Nominal::Short),
                                                describe(own, Nominal::Long)};
@@ -131,8 +131,8 @@ llvm::Expected<device::Plan> device::planChain(const AnalyzedChain &analyzed,
   return plan;
 }
 
-SmallVector<device::Plan, 1>
-device::planSmallerSizes(const AnalyzedChain &analyzed, const Plan &first,
+SmallVector<device::GpuPlan, 1>
+device::planSmallerSizes(const AnalyzedChain &analyzed, const GpuPlan &first,
                          const Gpu &gpu, PlanOptions options) {
   Roles roles = llvm::cantFail(findRoles(analyzed));
   LoopGroup varying = getVaryingLoops(roles);
@@ -144,7 +144,7 @@ device::planSmallerSizes(const AnalyzedChain &analyzed, const Plan &first,
     return problem;
   };
 
-  SmallVector<Plan, 1> plans = {first};
+  SmallVector<GpuPlan, 1> plans = {first};
   while (!varying.empty() && !options.seed && plans.size() < kMostPlans) {
     // Shrink until the last plan has half of the blocks that it needs.
     GpuTiling last = plans.back().tiling;
@@ -158,7 +158,7 @@ device::planSmallerSizes(const AnalyzedChain &analyzed, const Plan &first,
         extent /= 2;
     if (countItems() >= getFewestItems(gpu))
       break;
-    Plan next =
+    GpuPlan next =
         llvm::cantFail(choosePlan(roles, gpu, options, [&](const Roles &each) {
           return SmallVector<GpuProblem, 2>{getProblem(each)};
         }));
@@ -233,8 +233,8 @@ void device::setSchedule(const AnalyzedChain &analyzed, const GpuTiling &t) {
                                        /*serial=*/false, /*lanes=*/{}));
 }
 
-FailureOr<device::Plan> device::getSchedule(const AnalyzedChain &analyzed,
-                                            const Gpu &gpu) {
+FailureOr<device::GpuPlan> device::getSchedule(const AnalyzedChain &analyzed,
+                                               const Gpu &gpu) {
   ChainOp op = analyzed.op;
   auto reject = [&](const Twine &reason) {
     return emitError(op.getLoc(), "this schedule cannot run on ")

@@ -115,14 +115,14 @@ void Kernel::finish(Fragment &sums, const Statistics &given) {
 /// does not depend on which block finished first.
 WorkOp Kernel::merge(WorkOp parts, ValueRange extents) {
   b.setInsertionPointAfter(parts);
-  Frame frame(b, roles, extents);
-  const Array &sums = frame.work.read(parts.getResult(0));
+  KernelScope scope(b, roles, extents);
+  const Array &sums = scope.work.read(parts.getResult(0));
   const Array *statistics =
-      roles.softmax ? &frame.work.read(parts.getResult(1)) : nullptr;
-  frame.addResults();
+      roles.softmax ? &scope.work.read(parts.getResult(1)) : nullptr;
+  scope.addResults();
   Int elements = sums.sizes[1] * sums.sizes[2] * sums.sizes[3];
   WorkOp op =
-      frame.enter(elements.ceilDiv(kMergeThreads),
+      scope.enter(elements.ceilDiv(kMergeThreads),
                   LaunchAttr::get(b.getContext(), kMergeThreads, 0, 1, 0));
 
   Int element = b.of(Value(op.getItem())) * kMergeThreads + b.thread();
@@ -155,18 +155,18 @@ WorkOp Kernel::merge(WorkOp parts, ValueRange extents) {
                                         b.fma(own[1], weight, known[1])};
                               });
 
-    Run run{frame.origin, &frame.n, 1};
-    frame.batch.place(at[0].narrow(), run.point);
-    frame.m.place(at[1].narrow(), run.point);
-    frame.n.place(at[2].narrow(), run.point);
+    Run run{scope.origin, &scope.n, 1};
+    scope.batch.place(at[0].narrow(), run.point);
+    scope.m.place(at[1].narrow(), run.point);
+    scope.n.place(at[2].narrow(), run.point);
     Known known;
     known[roles.getChain().stages[roles.last].result] = {
-        statistics ? b.times(merged[0], invert(merged[1], frame.l.extent))
+        statistics ? b.times(merged[0], invert(merged[1], scope.l.extent))
                    : merged[0]};
-    for (auto [number, array] : llvm::enumerate(frame.results)) {
-      auto [offset, step] = frame.locateResult(number, run);
+    for (auto [number, array] : llvm::enumerate(scope.results)) {
+      auto [offset, step] = scope.locateResult(number, run);
       array->write(b, offset, step,
-                   frame.evaluate(roles.getChain().results[number], run, known),
+                   scope.evaluate(roles.getChain().results[number], run, known),
                    b.truth(true));
     }
   });

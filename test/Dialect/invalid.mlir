@@ -95,3 +95,22 @@ func.func @statistics(%s: memref<4x8xf32>, %r: memref<4xf32>) {
   braid.ukernel.softmax outs(%s, %r, %r, %r : memref<4x8xf32>, memref<4xf32>, memref<4xf32>, memref<4xf32>) dimension = 0
   return
 }
+
+// -----
+
+func.func @reduce_start(%x: memref<4xf32>, %out: memref<f32>, %start: f64, %n: index) {
+  // expected-error @+1 {{a start must be a scalar or a block of its output's type}}
+  braid.ukernel.reduce ins(%x : memref<4xf32>) starts(%start : f64) outs(%out : memref<f32>) sizes(%n) {
+  ^bb0(%i: index, %a: f32, %sofar: f32):
+    braid.yield %a : f32
+  } {indexing_maps = [affine_map<(i) -> (i)>]}
+  return
+}
+
+// -----
+
+func.func @lookup_padding(%table: memref<4xf32>, %i: index, %filler: f32) -> f32 {
+  // expected-error @+1 {{needs a filler just if some of its dimensions are padded}}
+  %0 = braid.lookup %table[%i] padded [1] with %filler : memref<4xf32>
+  return %0 : f32
+}

@@ -17,11 +17,11 @@ using namespace braid;
 
 namespace {
 
-enum class Role : uint8_t { Offsets, Starts, Lengths };
+enum class Table : uint8_t { Offsets, Starts, Lengths };
 
 /// What the users of one vector ask of it.
 struct Demand {
-  Role role;
+  Table table;
   int64_t limit;
 };
 
@@ -35,7 +35,7 @@ public:
 private:
   Array *getInput(Value value);
   int64_t getSize(Value tensor, unsigned dim);
-  void demand(Value vector, Role role, int64_t limit);
+  void demand(Value vector, Table table, int64_t limit);
   void visit(FromPaddedOp op);
   void visit(FromFlatOp op);
 
@@ -62,9 +62,9 @@ int64_t LayoutFinder::getSize(Value tensor, unsigned dim) {
   return size.known ? getConstantIntValue(size.known).value_or(0) : 0;
 }
 
-void LayoutFinder::demand(Value vector, Role role, int64_t limit) {
+void LayoutFinder::demand(Value vector, Table table, int64_t limit) {
   if (Array *input = getInput(vector)) {
-    Demand &known = demands.insert({input, {role, limit}}).first->second;
+    Demand &known = demands.insert({input, {table, limit}}).first->second;
     known.limit = std::min(known.limit, limit);
   }
 }
@@ -74,7 +74,7 @@ void LayoutFinder::visit(FromPaddedOp op) {
   for (int64_t dim : llvm::seq(type.getRank()))
     if (type.isDynamicDim(dim) &&
         type.getDynamicDimIndex(dim) < op.getLengths().size())
-      demand(op.getLengths()[type.getDynamicDimIndex(dim)], Role::Lengths,
+      demand(op.getLengths()[type.getDynamicDimIndex(dim)], Table::Lengths,
              getSize(op.getValues(), dim + 1));
 }
 
@@ -86,18 +86,18 @@ void LayoutFinder::visit(FromFlatOp op) {
   double side = std::pow(static_cast<double>(share),
                          1 / static_cast<double>(op.getLengths().size()));
   for (Value lengths : op.getLengths())
-    demand(lengths, Role::Lengths, static_cast<int64_t>(side));
+    demand(lengths, Table::Lengths, static_cast<int64_t>(side));
 }
 
 llvm::MapVector<Array *, Demand> LayoutFinder::run() {
   function.walk([&](Operation *op) {
     if (auto cut = dyn_cast<FromOffsetsOp>(op)) {
-      demand(cut.getOffsets(), Role::Offsets, getSize(cut.getValues(), 0));
+      demand(cut.getOffsets(), Table::Offsets, getSize(cut.getValues(), 0));
     } else if (auto spans = dyn_cast<FromSpansOp>(op)) {
       int64_t slot = getSize(spans.getValues(), 0) /
                      std::max<int64_t>(getSize(spans.getStarts(), 0), 1);
-      demand(spans.getStarts(), Role::Starts, slot);
-      demand(spans.getLengths(), Role::Lengths, slot);
+      demand(spans.getStarts(), Table::Starts, slot);
+      demand(spans.getLengths(), Table::Lengths, slot);
     } else if (auto padded = dyn_cast<FromPaddedOp>(op)) {
       visit(padded);
     } else if (auto flat = dyn_cast<FromFlatOp>(op)) {
@@ -113,10 +113,10 @@ void braid::drawLayouts(func::FuncOp function, MutableArrayRef<Array> inputs,
   for (auto [input, demand] : LayoutFinder(function, inputs).run()) {
     std::vector<int64_t> values(input->size());
     for (auto [i, value] : llvm::enumerate(values))
-      value = static_cast<int64_t>(demand.role == Role::Starts
+      value = static_cast<int64_t>(demand.table == Table::Starts
                                        ? i * demand.limit
                                        : random.next() % (demand.limit + 1));
-    if (demand.role == Role::Offsets && !values.empty()) {
+    if (demand.table == Table::Offsets && !values.empty()) {
       llvm::sort(values);
       values.back() = demand.limit;
       values.front() = 0;

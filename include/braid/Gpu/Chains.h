@@ -16,7 +16,7 @@ class RewriterBase;
 
 namespace braid::device {
 
-struct Plan {
+struct GpuPlan {
   model::GpuTiling tiling;
   model::GpuFootprint footprint;
   /// At long nominal sizes, if any size is dynamic.
@@ -35,15 +35,15 @@ struct PlanOptions {
 };
 
 /// The kernel that the model expects to be fastest, or why there is none.
-llvm::Expected<Plan> planChain(const AnalyzedChain &analyzed,
-                               const model::Gpu &gpu, PlanOptions options);
+llvm::Expected<GpuPlan> planChain(const AnalyzedChain &analyzed,
+                                  const model::Gpu &gpu, PlanOptions options);
 
 /// `first`, and then a plan for the dynamic sizes at which the one before would
 /// leave much of the chip idle, as long as there are such.
-llvm::SmallVector<Plan, 1> planSmallerSizes(const AnalyzedChain &analyzed,
-                                            const Plan &first,
-                                            const model::Gpu &gpu,
-                                            PlanOptions options);
+llvm::SmallVector<GpuPlan, 1> planSmallerSizes(const AnalyzedChain &analyzed,
+                                               const GpuPlan &first,
+                                               const model::Gpu &gpu,
+                                               PlanOptions options);
 
 /// Whether the chain's actual sizes give `tiling` enough blocks for the chip.
 mlir::Value buildFillsChip(mlir::OpBuilder &builder,
@@ -57,8 +57,8 @@ void setSchedule(const AnalyzedChain &analyzed, const model::GpuTiling &tiling);
 
 /// Reads the op's schedule, which must be present. Emits a diagnostic and fails
 /// if it cannot run.
-mlir::FailureOr<Plan> getSchedule(const AnalyzedChain &analyzed,
-                                  const model::Gpu &gpu);
+mlir::FailureOr<GpuPlan> getSchedule(const AnalyzedChain &analyzed,
+                                     const model::Gpu &gpu);
 
 /// Replaces `chain`, which has a schedule, by work ops of device code.
 llvm::LogicalResult tileChain(mlir::RewriterBase &rewriter, ChainOp chain,

@@ -20,7 +20,7 @@ namespace braid::model {
 constexpr int64_t kMostInterleavedBytes = 32 << 10;
 
 /// `count` equal pieces of `size`.
-struct Run {
+struct Pieces {
   int64_t size;
   int64_t count;
 };
@@ -54,7 +54,7 @@ struct Split {
 
 /// Covers `extent` with the fewest pieces of at most `limit`, as equal as they
 /// can be, so that no thin remainder is left: 7 by 6 is 4 + 3, not 6 + 1.
-llvm::SmallVector<Run, 2> splitEvenly(int64_t extent, int64_t limit);
+llvm::SmallVector<Pieces, 2> splitEvenly(int64_t extent, int64_t limit);
 
 /// The widest tile that the model considers.
 int64_t widestTile(const Machine &machine);

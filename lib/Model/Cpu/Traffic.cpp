@@ -96,7 +96,7 @@ struct Use {
   }
 };
 
-struct Part {
+struct Subtree {
   llvm::SmallVector<Use, 8> uses;
   double bytes = 0;
 };
@@ -116,13 +116,13 @@ private:
   void charge(Use &use, double bytes, double distance,
               llvm::ArrayRef<Use> neighbours = {},
               unsigned coldLevels = 0) const;
-  void repeat(Part &part, Tile tile, const Block &block) const;
+  void repeat(Subtree &part, Tile tile, const Block &block) const;
   bool coincide(const View &a, const View &b, const Block &block) const;
-  void append(Part &sequence, const Part &next, const Block &block) const;
-  Part leaf(const Step &step, const Block &block) const;
-  Part product(const Step &step, const Block &block) const;
-  Part sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
-                int64_t trips) const;
+  void append(Subtree &sequence, const Subtree &next, const Block &block) const;
+  Subtree leaf(const Step &step, const Block &block) const;
+  Subtree product(const Step &step, const Block &block) const;
+  Subtree sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
+                   int64_t trips) const;
 
   const Chain &chain;
   const Schedule &schedule;
@@ -268,7 +268,7 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
 }
 
 /// Turns `part`, a full tile's body, into the loop that covers `block` with it.
-void TrafficModel::repeat(Part &part, Tile tile, const Block &block) const {
+void TrafficModel::repeat(Subtree &part, Tile tile, const Block &block) const {
   int64_t extent = block.extent(tile.loop);
   if (extent <= tile.size)
     return;
@@ -324,7 +324,7 @@ bool TrafficModel::coincide(const View &a, const View &b,
   return true;
 }
 
-void TrafficModel::append(Part &sequence, const Part &next,
+void TrafficModel::append(Subtree &sequence, const Subtree &next,
                           const Block &block) const {
   auto find = [&](const Use &use) {
     return llvm::find_if(sequence.uses, [&](const Use &old) {
@@ -362,8 +362,8 @@ void TrafficModel::append(Part &sequence, const Part &next,
   sequence.bytes = total;
 }
 
-Part TrafficModel::leaf(const Step &step, const Block &block) const {
-  Part part;
+Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
+  Subtree part;
   auto add = [&](const View &view, bool written) {
     Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
     use.written = written;
@@ -387,7 +387,7 @@ Part TrafficModel::leaf(const Step &step, const Block &block) const {
 
 /// A product is itself a nest: other parallel loops, panels of vectors, then
 /// register tiles, each of which runs all the reductions.
-Part TrafficModel::product(const Step &step, const Block &block) const {
+Subtree TrafficModel::product(const Step &step, const Block &block) const {
   ProductShape shape(chain, schedule, nest, step, block, machine);
   const ProductSchedule &own = *shape.schedule;
   RegisterTile registers = shape.kernel->price(shape.block, machine).tile;
@@ -421,7 +421,7 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
   for (Tile tile : tiles)
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, block.extent(tile.loop))));
-  Part part = leaf(step, blocks.back());
+  Subtree part = leaf(step, blocks.back());
   bool hasManyDots =
       shape.block.dot && own.rows && chain.loops[*own.rows].extent > kFewUses;
   for (Use &use : part.uses)
@@ -456,9 +456,9 @@ Part TrafficModel::product(const Step &step, const Block &block) const {
 }
 
 /// One of the `trips` iterations of `level`.
-Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
-                            int64_t trips) const {
-  Part part;
+Subtree TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block,
+                               Tile level, int64_t trips) const {
+  Subtree part;
   for (const Step &step : steps) {
     switch (step.kind) {
     case Step::Kind::Place:
@@ -469,7 +469,7 @@ Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
       break;
     case Step::Kind::Loop: {
       int64_t extent = block.extent(step.tile.loop);
-      Part body =
+      Subtree body =
           sequence(step.body,
                    block.with(step.tile.loop, std::min(extent, step.tile.size)),
                    step.tile, ceilDiv(extent, step.tile.size));
@@ -480,7 +480,7 @@ Part TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
     case Step::Kind::Product:
       append(part, product(step, block), block);
       for (const Step &epilogue : step.body) {
-        Part others = leaf(epilogue, block);
+        Subtree others = leaf(epilogue, block);
         others.bytes -= others.uses.pop_back_val().footprint.bytes;
         append(part, others, block);
       }
@@ -511,7 +511,7 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
   for (Tile tile : phase.parallel)
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, blocks.back().extent(tile.loop))));
-  Part part = sequence(phase.steps, blocks.back(), {0, 0}, 1);
+  Subtree part = sequence(phase.steps, blocks.back(), {0, 0}, 1);
   for (size_t i = phase.parallel.size(); i-- > 0;)
     repeat(part, phase.parallel[i], blocks[i]);
 

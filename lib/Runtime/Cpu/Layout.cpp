@@ -49,10 +49,10 @@ bool isDense(const BraidTensor &tensor) {
 }
 
 namespace {
-struct Span {
+struct AddressRange {
   intptr_t begin, end;
 
-  explicit Span(const BraidTensor &tensor)
+  explicit AddressRange(const BraidTensor &tensor)
       : begin(reinterpret_cast<intptr_t>(tensor.data)),
         end(begin + getDenseBytes(tensor)) {
     if (!tensor.strides || begin == end)
@@ -120,7 +120,7 @@ private:
 } // namespace
 
 bool overlap(const BraidTensor &lhs, const BraidTensor &rhs) {
-  Span a(lhs), b(rhs);
+  AddressRange a(lhs), b(rhs);
   return std::max(a.begin, b.begin) < std::min(a.end, b.end);
 }
 

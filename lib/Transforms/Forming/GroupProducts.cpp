@@ -323,7 +323,8 @@ class GroupProductsPass
         });
     for (auto op : collectFree<linalg::LinalgOp>(getOperation()))
       if (std::string reason = explainSlowProduct(op); !reason.empty())
-        emitRemark(op.getLoc()) << "contraction is not in a chain: " << reason;
+        emitRemark(op.getLoc())
+            << "contraction is not in a chain of products: " << reason;
   }
 
   Simplifier cleanup;

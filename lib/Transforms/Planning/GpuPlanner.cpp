@@ -28,7 +28,7 @@ public:
 
 private:
   llvm::Expected<model::Plan> solve(const AnalyzedChain &analyzed) override {
-    llvm::Expected<device::Plan> found =
+    llvm::Expected<device::GpuPlan> found =
         device::planChain(analyzed, gpu, options);
     if (!found)
       return found.takeError();
@@ -71,7 +71,7 @@ static void hoistPreparations(RewriterBase &rewriter, ChainOp chain) {
 /// first to fill the chip. All compute into the same tensors.
 static SmallVector<ChainOp> branchOnSizes(RewriterBase &rewriter,
                                           const AnalyzedChain &analyzed,
-                                          ArrayRef<device::Plan> plans,
+                                          ArrayRef<device::GpuPlan> plans,
                                           const model::Gpu &gpu) {
   ChainOp chain = analyzed.op;
   if (plans.size() == 1)
@@ -103,7 +103,7 @@ static SmallVector<ChainOp> branchOnSizes(RewriterBase &rewriter,
     scf::YieldOp::create(b, results);
   };
   scf::IfOp outermost;
-  for (const device::Plan &plan : plans.drop_back()) {
+  for (const device::GpuPlan &plan : plans.drop_back()) {
     auto branch = scf::IfOp::create(
         b, chain.getResultTypes(),
         device::buildFillsChip(b, analyzed, extents, plan.tiling, gpu),
@@ -133,7 +133,7 @@ braid::planForGpu(RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu,
     if (!analyzed)
       return emitError(chain.getLoc(), "cannot apply the schedule: ")
              << toString(analyzed.takeError());
-    FailureOr<device::Plan> plan = device::getSchedule(*analyzed, gpu);
+    FailureOr<device::GpuPlan> plan = device::getSchedule(*analyzed, gpu);
     if (failed(plan))
       return failure();
     reporter.planned(*analyzed, *plan, gpu, std::nullopt);
@@ -153,12 +153,12 @@ braid::planForGpu(RewriterBase &rewriter, ChainOp chain, const model::Gpu &gpu,
   SmallVector<ChainOp> planned;
   for (auto [op, part] : llvm::zip_equal(chains, partition.parts)) {
     llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
-    llvm::Expected<device::Plan> plan =
+    llvm::Expected<device::GpuPlan> plan =
         analyzed ? device::planChain(*analyzed, gpu, options)
                  : analyzed.takeError();
     if (!plan)
       return emitError(op.getLoc(), toString(plan.takeError()));
-    SmallVector<device::Plan, 1> plans =
+    SmallVector<device::GpuPlan, 1> plans =
         device::planSmallerSizes(*analyzed, *plan, gpu, options);
     SmallVector<ChainOp> copies =
         branchOnSizes(rewriter, *analyzed, plans, gpu);

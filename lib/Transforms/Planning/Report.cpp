@@ -187,8 +187,9 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
     printLine("unfused", describe(*unfused));
 }
 
-void Reporter::planned(const AnalyzedChain &analyzed, const device::Plan &plan,
-                       const model::Gpu &gpu, std::optional<double> unfused) {
+void Reporter::planned(const AnalyzedChain &analyzed,
+                       const device::GpuPlan &plan, const model::Gpu &gpu,
+                       std::optional<double> unfused) {
   ChainOp op = analyzed.op;
   const model::GpuCost &cost = plan.cost;
   if (auto remark = remark::passed(op.getLoc(), remarkFor(op, "Planned"))) {

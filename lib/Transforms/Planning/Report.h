@@ -30,7 +30,7 @@ public:
                const std::optional<model::Cost> &unfused);
 
   /// The same for a GPU, with `unfused` in cycles.
-  void planned(const AnalyzedChain &analyzed, const device::Plan &plan,
+  void planned(const AnalyzedChain &analyzed, const device::GpuPlan &plan,
                const model::Gpu &gpu, std::optional<double> unfused);
 
   /// Adds to the last plan whether a tuning record gave it.

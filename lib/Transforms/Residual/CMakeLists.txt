@@ -1,6 +1,6 @@
 add_braid_library(BraidResidual
   GpuEmitter.cpp
-  Stage.cpp
+  ResidualOp.cpp
   TileGpuResidual.cpp
   LINK BraidForming BraidGpu
 )

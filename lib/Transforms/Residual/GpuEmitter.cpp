@@ -32,19 +32,20 @@ constexpr int64_t kMostRecomputed = 16;
 
 bool Group::escapes(Value result) const {
   return llvm::any_of(result.getUsers(), [&](Operation *user) {
-    return llvm::none_of(stages,
-                         [&](const Stage &stage) { return stage.op == user; });
+    return llvm::none_of(
+        stages, [&](const ResidualOp &stage) { return stage.op == user; });
   });
 }
 
-static const Stage *findProducer(const Group &group, Value tensor) {
-  const Stage *found = llvm::find_if(group.stages, [&](const Stage &stage) {
-    return tensor && stage.op == tensor.getDefiningOp();
-  });
+static const ResidualOp *findProducer(const Group &group, Value tensor) {
+  const ResidualOp *found =
+      llvm::find_if(group.stages, [&](const ResidualOp &stage) {
+        return tensor && stage.op == tensor.getDefiningOp();
+      });
   return found == group.stages.end() ? nullptr : found;
 }
 
-static bool hasCombiners(const Stage &stage) {
+static bool hasCombiners(const ResidualOp &stage) {
   return llvm::all_of(llvm::seq(stage.op->getNumResults()),
                       [&](unsigned result) {
                         return getCombiner(*stage.op.getBody(), result);
@@ -53,16 +54,16 @@ static bool hasCombiners(const Stage &stage) {
 
 static bool isOneKernel(const Group &group) {
   size_t shared = group.depth;
-  DenseMap<const Stage *, int64_t> costs;
+  DenseMap<const ResidualOp *, int64_t> costs;
   bool reduces = false;
-  for (const Stage &stage : group.stages) {
+  for (const ResidualOp &stage : group.stages) {
     reduces |= !stage.reductionLoops.empty();
     if (!stage.reductionLoops.empty() &&
         (stage.parallelLoops.size() != shared || !hasCombiners(stage)))
       return false;
     int64_t cost = 1;
     for (const Access &read : stage.reads) {
-      const Stage *producer = findProducer(group, read.tensor);
+      const ResidualOp *producer = findProducer(group, read.tensor);
       if (producer &&
           !llvm::all_of(read.subscripts,
                         llvm::IsaPred<AffineDimExpr, AffineConstantExpr>))
@@ -80,7 +81,7 @@ std::vector<Group> residual::splitForGpu(const Group &group) {
   if (isOneKernel(group))
     return {group};
   std::vector<Group> singles;
-  for (const Stage &stage : group.stages) {
+  for (const ResidualOp &stage : group.stages) {
     singles.emplace_back().stages = {stage};
     // All loops of a pointwise stage are spread over the threads alike.
     singles.back().depth =
@@ -107,25 +108,26 @@ public:
             SmallVectorImpl<std::pair<Value, Value>> &replacements);
 
 private:
-  SmallVector<Int> getExtents(const Stage &stage, ArrayRef<unsigned> loops);
-  Int count(const Stage &stage, ArrayRef<unsigned> loops);
-  int64_t getRunLength(const Stage &stage, ArrayRef<unsigned> loops);
+  SmallVector<Int> getExtents(const ResidualOp &stage,
+                              ArrayRef<unsigned> loops);
+  Int count(const ResidualOp &stage, ArrayRef<unsigned> loops);
+  int64_t getRunLength(const ResidualOp &stage, ArrayRef<unsigned> loops);
   int64_t chooseTeam(const model::Gpu &gpu);
 
   Int apply(AffineExpr subscript, ArrayRef<Int> point);
   Values read(const Access &access, const Run &run);
-  void write(const Stage &stage, const Run &run, ArrayRef<Values> results,
+  void write(const ResidualOp &stage, const Run &run, ArrayRef<Values> results,
              Int condition);
-  SmallVector<Values> evaluate(const Stage &stage, const Run &run,
+  SmallVector<Values> evaluate(const ResidualOp &stage, const Run &run,
                                Values carried = {});
-  Run startRow(const Stage &stage);
-  Run locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
+  Run startRow(const ResidualOp &stage);
+  Run locate(const ResidualOp &stage, ArrayRef<unsigned> loops, Int number,
              int64_t length);
-  Values sweep(const Stage &stage, ArrayRef<unsigned> loops, Values carried,
-               function_ref<Values(const Run &, Values)> body);
+  Values sweep(const ResidualOp &stage, ArrayRef<unsigned> loops,
+               Values carried, function_ref<Values(const Run &, Values)> body);
   Value combine(Operation *combiner, Value x, Value y);
   Value combineTeam(Operation *combiner, Value value);
-  void emitRowStage(const Stage &stage);
+  void emitRowStage(const ResidualOp &stage);
 
   const Group &group;
   ArrayRef<Values> extents;
@@ -138,21 +140,22 @@ private:
 };
 } // namespace
 
-SmallVector<Int> GpuEmitter::getExtents(const Stage &stage,
+SmallVector<Int> GpuEmitter::getExtents(const ResidualOp &stage,
                                         ArrayRef<unsigned> loops) {
   return llvm::map_to_vector(loops, [&](unsigned loop) {
     return b.of(extents[&stage - group.stages.begin()][loop]);
   });
 }
 
-Int GpuEmitter::count(const Stage &stage, ArrayRef<unsigned> loops) {
+Int GpuEmitter::count(const ResidualOp &stage, ArrayRef<unsigned> loops) {
   Int total = b.wide(1);
   for (Int extent : getExtents(stage, loops))
     total = total * extent;
   return total;
 }
 
-int64_t GpuEmitter::getRunLength(const Stage &stage, ArrayRef<unsigned> loops) {
+int64_t GpuEmitter::getRunLength(const ResidualOp &stage,
+                                 ArrayRef<unsigned> loops) {
   if (loops.empty())
     return 1;
   int64_t length = kVectorBytes / 2;
@@ -169,7 +172,7 @@ int64_t GpuEmitter::getRunLength(const Stage &stage, ArrayRef<unsigned> loops) {
 int64_t GpuEmitter::chooseTeam(const model::Gpu &gpu) {
   double length = 1, rows = 1;
   bool isContiguous = false;
-  for (const Stage &stage : group.stages) {
+  for (const ResidualOp &stage : group.stages) {
     if (stage.reductionLoops.empty())
       continue;
     if (!hasCombiners(stage))
@@ -232,7 +235,7 @@ Values GpuEmitter::read(const Access &access, const Run &run) {
   auto subscripts = llvm::map_to_vector(
       access.subscripts, [&](AffineExpr x) { return apply(x, run.point); });
 
-  if (const Stage *producer = findProducer(group, access.tensor)) {
+  if (const ResidualOp *producer = findProducer(group, access.tensor)) {
     unsigned number = cast<OpResult>(access.tensor).getResultNumber();
     Run own = startRow(*producer);
     for (auto [written, given, subscript] :
@@ -274,7 +277,7 @@ Values GpuEmitter::read(const Access &access, const Run &run) {
   return elements;
 }
 
-void GpuEmitter::write(const Stage &stage, const Run &run,
+void GpuEmitter::write(const ResidualOp &stage, const Run &run,
                        ArrayRef<Values> results, Int condition) {
   for (auto [access, elements] : llvm::zip_equal(stage.writes, results)) {
     const Array *array = outputs.lookup(access.tensor);
@@ -289,8 +292,8 @@ void GpuEmitter::write(const Stage &stage, const Run &run,
 
 /// The elements of each result in `run`. A reduction is given what is `carried`
 /// in place of its initial values, and passes that from element to element.
-SmallVector<Values> GpuEmitter::evaluate(const Stage &stage, const Run &run,
-                                         Values carried) {
+SmallVector<Values> GpuEmitter::evaluate(const ResidualOp &stage,
+                                         const Run &run, Values carried) {
   SmallVector<Values> operands;
   for (const Access &access : ArrayRef(stage.reads).drop_back(carried.size()))
     operands.push_back(read(access, run));
@@ -324,7 +327,7 @@ SmallVector<Values> GpuEmitter::evaluate(const Stage &stage, const Run &run,
   return results;
 }
 
-Run GpuEmitter::startRow(const Stage &stage) {
+Run GpuEmitter::startRow(const ResidualOp &stage) {
   Run run{SmallVector<Int>(stage.extents.size(), b.small(0))};
   for (auto [loop, coordinate] : llvm::zip(stage.parallelLoops, row))
     run.point[loop] = coordinate;
@@ -338,8 +341,8 @@ static Int narrowBelow(Int number, Int total) {
 }
 
 /// The run of `length` with that `number` among the points of `loops`.
-Run GpuEmitter::locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
-                       int64_t length) {
+Run GpuEmitter::locate(const ResidualOp &stage, ArrayRef<unsigned> loops,
+                       Int number, int64_t length) {
   Run run = startRow(stage);
   if (loops.empty())
     return run;
@@ -358,7 +361,7 @@ Run GpuEmitter::locate(const Stage &stage, ArrayRef<unsigned> loops, Int number,
 }
 
 /// Shares the points of `loops` among the team.
-Values GpuEmitter::sweep(const Stage &stage, ArrayRef<unsigned> loops,
+Values GpuEmitter::sweep(const ResidualOp &stage, ArrayRef<unsigned> loops,
                          Values carried,
                          function_ref<Values(const Run &, Values)> body) {
   int64_t length = getRunLength(stage, loops);
@@ -398,7 +401,7 @@ Value GpuEmitter::combineTeam(Operation *combiner, Value value) {
   return value;
 }
 
-void GpuEmitter::emitRowStage(const Stage &stage) {
+void GpuEmitter::emitRowStage(const ResidualOp &stage) {
   Run run = startRow(stage);
   SmallVector<Values> results;
   if (stage.reductionLoops.empty()) {
@@ -436,9 +439,9 @@ void GpuEmitter::emit(const model::Gpu &gpu,
                       SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   // 1. Gather the operands.
   WorkBuilder operands(b);
-  const Stage &root = group.stages.back();
+  const ResidualOp &root = group.stages.back();
   Values replaced;
-  for (const Stage &stage : group.stages) {
+  for (const ResidualOp &stage : group.stages) {
     for (const Access &read : stage.reads)
       if (read.tensor && !findProducer(group, read.tensor))
         inputs[read.tensor] = &operands.read(read.tensor);
@@ -482,7 +485,7 @@ void GpuEmitter::emit(const model::Gpu &gpu,
       return write(root, run, evaluate(root, run), b.truth(true));
     for (unsigned loop : shared)
       row.push_back(run.point[loop]);
-    for (const Stage &stage : group.stages) {
+    for (const ResidualOp &stage : group.stages) {
       ArrayRef<unsigned> rest =
           ArrayRef(stage.parallelLoops).drop_front(shared.size());
       if (rest.empty())

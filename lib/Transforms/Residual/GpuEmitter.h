@@ -7,7 +7,7 @@
 #ifndef BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
 #define BRAID_LIB_TRANSFORMS_RESIDUAL_GPUEMITTER_H
 
-#include "Stage.h"
+#include "ResidualOp.h"
 #include "braid/Model/Gpu.h"
 
 namespace braid::residual {
@@ -18,7 +18,7 @@ struct Group {
   bool escapes(mlir::Value result) const;
 
   /// In program order. The group takes the place of the last.
-  llvm::SmallVector<Stage, 1> stages;
+  llvm::SmallVector<ResidualOp, 1> stages;
   size_t depth = 0;
 };
 

@@ -39,17 +39,18 @@ static void tileBlock(Block &block, const model::Gpu &gpu) {
   SmallVector<std::pair<Value, Value>> replacements;
   DenseSet<Operation *> replaced;
   for (const RowGroup &rows : groupByRows(
-           block, [](Operation *op) { return Stage::get(op).has_value(); },
+           block, [](Operation *op) { return ResidualOp::get(op).has_value(); },
            [](OpOperand &) { return true; })) {
     Group group{{}, rows.depth};
     for (Operation *op : rows.stages)
-      group.stages.push_back(*Stage::get(op));
+      group.stages.push_back(*ResidualOp::get(op));
     for (const Group &part : splitForGpu(group)) {
       Operation *root = part.stages.back().op;
       IndexBuilder b(root->getLoc(), root);
-      auto extents = llvm::map_to_vector(part.stages, [&](const Stage &stage) {
-        return buildExtents(b, stage.op);
-      });
+      auto extents =
+          llvm::map_to_vector(part.stages, [&](const ResidualOp &stage) {
+            return buildExtents(b, stage.op);
+          });
       emitForGpu(part, extents, gpu, replacements);
     }
     replaced.insert_range(rows.stages);

@@ -209,10 +209,10 @@ void GemmEmitter::coverWithOuterProducts(const Tile &block) {
     known.columns = *columns;
     int64_t begin = 0;
     for (model::Strip strip : model::splitBlock(b.machine, known).strips)
-      begin = b.forEachPanelOfRun(begin, *columns, {strip.vectors, strip.count},
-                                  [&](const Panel &panel) {
-                                    emitStrip(block, known, panel, strip.fold);
-                                  });
+      begin = b.forEachPanelOf(begin, *columns, {strip.vectors, strip.count},
+                               [&](const Panel &panel) {
+                                 emitStrip(block, known, panel, strip.fold);
+                               });
   });
 }
 

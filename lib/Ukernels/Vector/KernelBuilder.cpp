@@ -348,16 +348,16 @@ void KernelBuilder::forEachChoice(
   branchOnSize(*this, size, *choices, [&](int64_t known) { body(known); });
 }
 
-int64_t
-KernelBuilder::forEachPanelOfRun(int64_t begin, int64_t size, model::Run run,
-                                 function_ref<void(const Panel &)> body) {
-  int64_t width = run.size * lanes, end = begin + width * run.count;
+int64_t KernelBuilder::forEachPanelOf(int64_t begin, int64_t size,
+                                      model::Pieces pieces,
+                                      function_ref<void(const Panel &)> body) {
+  int64_t width = pieces.size * lanes, end = begin + width * pieces.count;
   bool ragged = end > size;
   loop(index(begin), index(ragged ? end - width : end), width,
-       [&](Value offset) { body({offset, run.size}); });
+       [&](Value offset) { body({offset, pieces.size}); });
   if (ragged) {
     Value lastLanes = index(size % lanes);
-    body({index(end - width), run.size, lastLanes, maskOfFirst(lastLanes)});
+    body({index(end - width), pieces.size, lastLanes, maskOfFirst(lastLanes)});
   }
   return end;
 }
@@ -368,8 +368,8 @@ void KernelBuilder::forEachPanel(Value size,
   forEachChoice(size, [&](std::optional<int64_t> known) {
     if (known) {
       int64_t vectors = llvm::divideCeilSigned(*known, lanes), begin = 0;
-      for (model::Run run : model::splitEvenly(vectors, widest(vectors)))
-        begin = forEachPanelOfRun(begin, *known, run, body);
+      for (model::Pieces pieces : model::splitEvenly(vectors, widest(vectors)))
+        begin = forEachPanelOf(begin, *known, pieces, body);
       return;
     }
     int64_t bound = getSizeBound(size);
@@ -409,8 +409,8 @@ void KernelBuilder::forEachRowGroup(
     begin = index(0);
     carried = start;
     if (known) {
-      for (model::Run run : model::splitEvenly(*known, tallest))
-        cover(add(begin, index(run.size * run.count)), run.size);
+      for (model::Pieces pieces : model::splitEvenly(*known, tallest))
+        cover(add(begin, index(pieces.size * pieces.count)), pieces.size);
       return;
     }
     int64_t bound = getSizeBound(size), last = 0;

@@ -115,10 +115,10 @@ public:
                     llvm::function_ref<void(const Panel &)> body) {
     forEachPanel(size, [&](int64_t) { return widest; }, body);
   }
-  /// Covers lanes from `begin` with the panels of `run`, of which the last ends
-  /// at `size` if it would pass that. Returns the lane after them.
-  int64_t forEachPanelOfRun(int64_t begin, int64_t size, model::Run run,
-                            llvm::function_ref<void(const Panel &)> body);
+  /// Covers lanes from `begin` with the panels of `pieces`, of which the last
+  /// ends at `size` if it would pass that. Returns the lane after them.
+  int64_t forEachPanelOf(int64_t begin, int64_t size, model::Pieces pieces,
+                         llvm::function_ref<void(const Panel &)> body);
   /// Covers `size` rows with groups of at most `tallest`. If `size` can be
   /// anything, the remainder takes groups of each of `shorter`, ending in 1.
   /// Each group gets what the one before it returned, or `start`.

@@ -40,8 +40,8 @@ constexpr int64_t kLeastFetchingRows = 48;
 /// Beyond this many vectors, a block is more of its best strip.
 constexpr int64_t kSearchedVectors = 64;
 
-llvm::SmallVector<Run, 2> braid::model::splitEvenly(int64_t extent,
-                                                    int64_t limit) {
+llvm::SmallVector<Pieces, 2> braid::model::splitEvenly(int64_t extent,
+                                                       int64_t limit) {
   if (extent <= 0)
     return {};
   int64_t pieces = divideCeilSigned(extent, limit);
@@ -186,9 +186,11 @@ static double stripCycles(const Machine &machine, const OuterProducts &block,
   double total = 0;
   if (interleavesStrips(machine, block, vectors))
     total = static_cast<double>(block.depth * vectors) / machine.storesPerCycle;
-  for (Run run : splitEvenly(block.rows == kDynamic ? kTypicalRows : block.rows,
-                             tallestTile(machine, block, vectors)))
-    total += run.count * tileCycles(machine, block, {run.size, vectors}, fold);
+  for (Pieces pieces :
+       splitEvenly(block.rows == kDynamic ? kTypicalRows : block.rows,
+                   tallestTile(machine, block, vectors)))
+    total +=
+        pieces.count * tileCycles(machine, block, {pieces.size, vectors}, fold);
   return total;
 }
 
@@ -210,12 +212,13 @@ static int64_t longestFold(const Machine &machine, const OuterProducts &block) {
 /// Obeys the user's width.
 static Split splitByLimit(const Machine &machine, const OuterProducts &block) {
   Split split;
-  for (Run run : splitEvenly(block.columns == kDynamic
-                                 ? block.limit.vectors
-                                 : divideCeilSigned(block.columns, block.lanes),
-                             block.limit.vectors)) {
-    split.strips.push_back({run.size, run.count});
-    split.cycles += run.count * stripCycles(machine, block, run.size);
+  for (Pieces pieces :
+       splitEvenly(block.columns == kDynamic
+                       ? block.limit.vectors
+                       : divideCeilSigned(block.columns, block.lanes),
+                   block.limit.vectors)) {
+    split.strips.push_back({pieces.size, pieces.count});
+    split.cycles += pieces.count * stripCycles(machine, block, pieces.size);
   }
   return split;
 }
@@ -329,8 +332,8 @@ double braid::model::dotProductCycles(const Machine &machine, int64_t rows,
                                       int64_t columns, int64_t vectors) {
   RegisterTile limit = chooseDotTile(machine, rows);
   double total = 0;
-  for (Run across : splitEvenly(columns, limit.vectors)) {
-    for (Run down : splitEvenly(rows, limit.rows)) {
+  for (Pieces across : splitEvenly(columns, limit.vectors)) {
+    for (Pieces down : splitEvenly(rows, limit.rows)) {
       double sums = down.size * across.size;
       total += (vectors * stepCycles(machine, sums, down.size + across.size,
                                      machine.fmaLatency) +

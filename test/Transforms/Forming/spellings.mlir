@@ -78,10 +78,10 @@ func.func @gated_mlp(%x: !m, %gate: !m, %up: !m, %down: !m) -> !m {
 // -----
 
 // CHECK-LABEL: func @integers
-// CHECK-NOT: braid.chain
-// CHECK: linalg.matmul
+// CHECK: braid.chain
+// CHECK: arith.muli
 func.func @integers(%a: tensor<8x8xi8>, %c: tensor<8x8xi32>) -> tensor<8x8xi32> {
-  // expected-remark @below {{contraction is not in a chain}}
+  // expected-remark @below {{contraction is not in a chain of products}}
   %r = linalg.matmul ins(%a, %a : tensor<8x8xi8>, tensor<8x8xi8>)
       outs(%c : tensor<8x8xi32>) -> tensor<8x8xi32>
   return %r : tensor<8x8xi32>

@@ -9,6 +9,7 @@
 // CHECK:      chain of product, softmax, product
 // CHECK-NEXT:   loops     m = 2048, n = 64, l = 2048, k = 64
 // CHECK-NEXT:   schedule  #braid.schedule<parallel = [m =
+// CHECK-NEXT:   steps     {{.*}}for l (gemm, softmax, gemm), normalize
 // CHECK-NEXT:   work      {{[0-9]+}} items on 2 threads
 // CHECK-NEXT:   predicted {{.*}} ms; {{.*}} into L1, {{.*}} into L2, {{.*}} into L3
 // CHECK-NEXT:   unfused   {{.*}} ms; {{.*}} into L1,

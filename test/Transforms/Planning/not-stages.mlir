@@ -4,7 +4,7 @@
 // A chain that the model cannot take whole is cut up or inlined, never refused.
 
 // CHECK: not fused: some stages around this contraction stay plain ops: 'linalg.copy' is not a stage
-// CHECK: not fused: it has no contraction
+// CHECK: chain of softmax
 
 #product = {
   indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (k, n)>,
@@ -43,8 +43,8 @@ func.func @foreign_op(%a: tensor<64x16xf32>, %b: tensor<16x96xf32>, %d: tensor<9
 }
 
 // CHECK-LABEL: func @no_product
+// CHECK-NEXT: braid.chain {{.*}}schedule
 // CHECK-NEXT: braid.softmax
-// CHECK-NEXT: return
 func.func @no_product(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
   %r = braid.chain -> tensor<4x8xf32> {
     %p = braid.softmax %x dimension = 1 : tensor<4x8xf32> -> tensor<4x8xf32>

@@ -1,6 +1,6 @@
 // RUN: braid-opt %s --braid-attach-target=target=haswell --braid-fuse-residual \
 // RUN:   --braid-tile-residual -o %t
-// RUN: braid-opt %t --canonicalize | FileCheck %s
+// RUN: braid-opt %t --braid-expand-ukernels --canonicalize | FileCheck %s
 // A second run finds nothing to do.
 // RUN: braid-opt %t --braid-tile-residual | diff %t -
 
@@ -68,7 +68,7 @@ func.func @small_and_constant_work(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
 }
 
 // CHECK-LABEL: @dynamic_sizes_are_checked
-// CHECK:         cf.assert {{.*}}dimension 0 of operand 1
+// CHECK:         cf.assert {{.*}}dimension 0 of argument 1 must equal dimension 0 of argument 0
 // CHECK:         braid.work
 func.func @dynamic_sizes_are_checked(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
   %0 = linalg.add ins(%x, %y : tensor<?xf32>, tensor<?xf32>) outs(%x : tensor<?xf32>) -> tensor<?xf32>

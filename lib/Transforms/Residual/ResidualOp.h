@@ -1,11 +1,11 @@
-//===- Stage.h - One op outside a chain -------------------------*- C++ -*-===//
+//===- ResidualOp.h - One op outside a chain --------------------*- C++ -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef BRAID_LIB_TRANSFORMS_RESIDUAL_STAGE_H
-#define BRAID_LIB_TRANSFORMS_RESIDUAL_STAGE_H
+#ifndef BRAID_LIB_TRANSFORMS_RESIDUAL_RESIDUALOP_H
+#define BRAID_LIB_TRANSFORMS_RESIDUAL_RESIDUALOP_H
 
 #include "braid/Analysis/Stages.h"
 
@@ -39,8 +39,8 @@ std::optional<int64_t> getStep(llvm::ArrayRef<mlir::AffineExpr> subscripts,
                                llvm::ArrayRef<int64_t> shape, unsigned loop);
 
 /// A linalg.generic on tensors that writes each element of its results once.
-struct Stage {
-  static std::optional<Stage> get(mlir::Operation *op);
+struct ResidualOp {
+  static std::optional<ResidualOp> get(mlir::Operation *op);
 
   /// The trip count of `loop`, or a guess at it.
   int64_t estimateExtent(unsigned loop) const;
@@ -60,4 +60,4 @@ struct Stage {
 
 } // namespace braid::residual
 
-#endif // BRAID_LIB_TRANSFORMS_RESIDUAL_STAGE_H
+#endif // BRAID_LIB_TRANSFORMS_RESIDUAL_RESIDUALOP_H

@@ -1,11 +1,11 @@
-//===- Frame.h - A chain's loops and stages in a kernel ---------*- C++ -*-===//
+//===- KernelScope.h - A chain's loops and stages in a kernel ---*- C++ -*-===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef BRAID_LIB_GPU_FRAME_H
-#define BRAID_LIB_GPU_FRAME_H
+#ifndef BRAID_LIB_GPU_KERNELSCOPE_H
+#define BRAID_LIB_GPU_KERNELSCOPE_H
 
 #include "Roles.h"
 
@@ -40,10 +40,10 @@ struct Run {
 
 /// What every kernel of a chain starts from: its operands, the extents of its
 /// loops, and a way to compute its pointwise stages.
-class Frame {
+class KernelScope {
 public:
   /// Builds before the chain. `extents` has a value for each of its loops.
-  Frame(DeviceBuilder &b, const Roles &roles, mlir::ValueRange extents);
+  KernelScope(DeviceBuilder &b, const Roles &roles, mlir::ValueRange extents);
 
   /// Makes the chain's results outputs of `work`.
   void addResults();
@@ -78,4 +78,4 @@ private:
 
 } // namespace braid::device
 
-#endif // BRAID_LIB_GPU_FRAME_H
+#endif // BRAID_LIB_GPU_KERNELSCOPE_H

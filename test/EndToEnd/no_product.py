@@ -1,6 +1,6 @@
 # RUN: %python %s
 # RUN: %on_sm_90a %python %s
-"""The ops outside chains, against NumPy."""
+"""Norms, pooling and the other ops without a product, against NumPy."""
 
 import math
 import unittest

@@ -1,10 +1,10 @@
-//===- Frame.cpp - A chain's loops and stages in a kernel -----------------===//
+//===- KernelScope.cpp - A chain's loops and stages in a kernel -----------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Frame.h"
+#include "KernelScope.h"
 
 using namespace mlir;
 using namespace braid;
@@ -22,7 +22,7 @@ Int Axis::contains(Int index, int64_t tile) const {
   return known && *known % tile == 0 ? extent.equals(extent) : index < extent;
 }
 
-Frame::Frame(DeviceBuilder &b, const Roles &roles, ValueRange given)
+KernelScope::KernelScope(DeviceBuilder &b, const Roles &roles, ValueRange given)
     : b(b), roles(roles), work(b) {
   for (Value extent : given)
     extents.push_back(b.of(extent));
@@ -31,7 +31,7 @@ Frame::Frame(DeviceBuilder &b, const Roles &roles, ValueRange given)
     arrays.push_back(tensor.producer ? nullptr : &work.read(value));
 }
 
-void Frame::addResults() {
+void KernelScope::addResults() {
   const Chain &chain = roles.getChain();
   for (auto [id, result] :
        llvm::zip_equal(chain.results, roles.analyzed->op->getResults())) {
@@ -43,14 +43,14 @@ void Frame::addResults() {
   }
 }
 
-Int Frame::count(const LoopGroup &role) const {
+Int KernelScope::count(const LoopGroup &role) const {
   Int total = b.wide(1);
   for (LoopId loop : role)
     total = total * extents[loop];
   return total;
 }
 
-WorkOp Frame::enter(Int items, LaunchAttr launch) {
+WorkOp KernelScope::enter(Int items, LaunchAttr launch) {
   WorkOp op = work.create(items, launch);
   for (auto [axis, role] : {std::pair(&batch, &roles.batch),
                             {&m, &roles.m},
@@ -82,7 +82,8 @@ static std::pair<Int, Int> locate(const Array &array, ArrayRef<Index> indices,
   return {at, step};
 }
 
-std::pair<Int, Int> Frame::locateResult(size_t number, const Run &run) const {
+std::pair<Int, Int> KernelScope::locateResult(size_t number,
+                                              const Run &run) const {
   const Chain &chain = roles.getChain();
   const Stage &stage =
       chain.stages[*chain.tensors[chain.results[number]].producer];
@@ -90,7 +91,7 @@ std::pair<Int, Int> Frame::locateResult(size_t number, const Run &run) const {
                 run);
 }
 
-Values Frame::read(const Access &access, const Run &run, Known &known) {
+Values KernelScope::read(const Access &access, const Run &run, Known &known) {
   const Array *array = arrays[access.tensor];
   if (!array)
     return evaluate(access.tensor, run, known);
@@ -98,7 +99,7 @@ Values Frame::read(const Access &access, const Run &run, Known &known) {
   return array->read(b, at, step, run.count);
 }
 
-Values Frame::evaluate(TensorId tensor, const Run &run, Known &known) {
+Values KernelScope::evaluate(TensorId tensor, const Run &run, Known &known) {
   if (auto found = known.find(tensor); found != known.end())
     return found->second;
   StageId id = *roles.getChain().tensors[tensor].producer;

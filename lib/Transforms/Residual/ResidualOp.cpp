@@ -1,10 +1,10 @@
-//===- Stage.cpp - One op outside a chain ---------------------------------===//
+//===- ResidualOp.cpp - One op outside a chain ----------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "Stage.h"
+#include "ResidualOp.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
@@ -118,7 +118,7 @@ getWrittenLoops(AffineMap map, ArrayRef<int64_t> shape) {
   return loops;
 }
 
-std::optional<Stage> Stage::get(Operation *op) {
+std::optional<ResidualOp> ResidualOp::get(Operation *op) {
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
   if (!generic || !generic.hasPureTensorSemantics() || !op->getNumResults())
     return std::nullopt;
@@ -132,7 +132,7 @@ std::optional<Stage> Stage::get(Operation *op) {
       return std::nullopt;
   }
 
-  Stage stage;
+  ResidualOp stage;
   stage.op = generic;
   stage.extents = generic.getStaticLoopRanges();
   model::Stage described;
@@ -171,11 +171,11 @@ std::optional<Stage> Stage::get(Operation *op) {
   return stage;
 }
 
-int64_t Stage::estimateExtent(unsigned loop) const {
+int64_t ResidualOp::estimateExtent(unsigned loop) const {
   return ShapedType::isDynamic(extents[loop]) ? kAssumedExtent : extents[loop];
 }
 
-double Stage::estimateIterations() const {
+double ResidualOp::estimateIterations() const {
   double iterations = 1;
   for (unsigned loop = 0; loop < extents.size(); ++loop)
     iterations *= estimateExtent(loop);
