@@ -5,6 +5,7 @@ add_braid_library(BraidConversion
   ToGpu/Statements.cpp
   ToLLVM/CpuGuard.cpp
   ToLLVM/FinishLlvm.cpp
+  ToLLVM/KeepRegisters.cpp
   ToNVVM/Math.cpp
   ToNVVM/ToPtx.cpp
   ToRuntime/Assertions.cpp

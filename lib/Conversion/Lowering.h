@@ -92,6 +92,10 @@ void addDirectCall(RuntimeBuilder &builder, mlir::func::FuncOp entry,
 void addUncheckedCall(RuntimeBuilder &builder, llvm::StringRef name,
                       mlir::func::FuncOp body, const Signature &signature);
 
+/// Marks the LLVM dialect under `root` so that x86's register tiles do not
+/// spill.
+void keepRegisters(mlir::Operation *root);
+
 } // namespace braid
 
 #endif // BRAID_LIB_CONVERSION_LOWERING_H

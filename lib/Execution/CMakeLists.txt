@@ -9,7 +9,6 @@ add_braid_library(BraidExecution
   Npy.cpp
   Optimize.cpp
   OutputFile.cpp
-  Selection.cpp
   Source.cpp
   LINK BraidPipelines
 )

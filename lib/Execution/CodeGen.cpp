@@ -7,7 +7,6 @@
 #include "braid/Execution/CodeGen.h"
 
 #include "Optimize.h"
-#include "Selection.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -157,7 +156,6 @@ LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
     return emitError(UnknownLoc::get(module.getContext()),
                      toString(std::move(error)));
   optimize(*code, target);
-  prepareForSelection(*code);
   if (external)
     *external = std::move(*globals);
   else

@@ -6,8 +6,6 @@
 
 #include "Optimize.h"
 
-#include "llvm/Analysis/VectorUtils.h"
-#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
 
@@ -23,30 +21,6 @@ constexpr StringLiteral kPasses =
     "loop-vectorize,instcombine<no-verify-fixpoint>,"
     "early-cse<memssa>,loop-mssa(licm),adce,simplifycfg,tailcallelim)";
 
-/// Micro kernels use the low lanes of a broadcast for a short vector. The
-/// optimiser makes that a second broadcast, which costs a shuffle and a
-/// register.
-static void shareBroadcasts(BasicBlock &block) {
-  DenseMap<Value *, Value *> first;
-  auto lanes = [](Value *vector) {
-    return cast<FixedVectorType>(vector->getType())->getNumElements();
-  };
-  for (Instruction &op : make_early_inc_range(block)) {
-    if (!isa<ShuffleVectorInst>(op) || !op.getType()->isFPOrFPVectorTy() ||
-        !isa<FixedVectorType>(op.getType()) || !getSplatValue(&op))
-      continue;
-    Value *wide = first.try_emplace(getSplatValue(&op), &op).first->second;
-    if (lanes(wide) <= lanes(&op))
-      continue;
-    // The fence keeps instruction selection from doing the same.
-    IRBuilder<> b(&op);
-    op.replaceAllUsesWith(
-        b.CreateShuffleVector(b.CreateArithmeticFence(wide, wide->getType()),
-                              createSequentialMask(0, lanes(&op), 0)));
-    op.eraseFromParent();
-  }
-}
-
 void braid::optimize(Module &module, TargetMachine &machine) {
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
@@ -61,7 +35,4 @@ void braid::optimize(Module &module, TargetMachine &machine) {
   ModulePassManager passes;
   cantFail(builder.parsePassPipeline(passes, kPasses));
   passes.run(module, modules);
-  for (Function &function : module)
-    if (module.getTargetTriple().isX86())
-      for_each(function, shareBroadcasts);
 }

@@ -121,7 +121,8 @@ def BraidFinishLlvm : Pass<"braid-finish-llvm", "::mlir::ModuleOp"> {
     Reports an op that was not lowered, or that the target cannot run. Gives
     each function the target's CPU and features, and puts a check of the running
     CPU before each entry point. A boolean in memory is true if its byte is not
-    zero.
+    zero. For x86, it marks the loads and broadcasts of register tiles so that
+    LLVM spills none.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }

@@ -133,7 +133,9 @@ struct FinishLlvm : impl::BraidFinishLlvmBase<FinishLlvm> {
     if (failed(target) || failed(checkLowered(module, hasSve)))
       return signalPassFailure();
     loadBooleansAsBytes(module);
-    if (!(*target)->getTargetTriple().isX86())
+    if ((*target)->getTargetTriple().isX86())
+      keepRegisters(module);
+    else
       module.walk(accessAsIntegers);
     describeTarget(module, **target, machine->vectorBytes, hasSve);
     guardEntryPoints(module, **target, hasSve ? machine->vectorBytes : 0);
