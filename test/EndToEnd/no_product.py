@@ -118,6 +118,19 @@ class Movement(unittest.TestCase):
             graph.returns(*(ops.transpose(x, p) for p in ([0, 2, 1], [1, 0, 2], [2, 1, 0])))
             check(graph, random_inputs(graph, [(3, 70, 45)]), tolerance=0)
 
+    def test_rows_shorter_than_a_vector(self) -> None:
+        for width, rows, element in (2, 67, "f64"), (3, 203, "f32"), (4, None, "i8"), (3, 9, "f16"):
+            graph = Graph()
+            planes, pixels = graph.input([width, rows], element), graph.input([rows, width], element)
+            bias, table = graph.input([width], element), graph.input([50, width], element)
+            indices = graph.input([rows], "i32")
+            turned = ops.transpose(planes, [1, 0])
+            graph.returns(turned, ops.add(pixels, bias), ops.gather_rows(table, indices))
+            count = rows or 77
+            shapes = [(width, count), (count, width), (width,), (50, width), (0,)]
+            inputs = random_inputs(graph, shapes)
+            check(graph, [*inputs[:-1], np.arange(count, dtype=np.int32) * 7 % 50])
+
     def test_pads_slices_and_concatenations(self) -> None:
         graph = Graph()
         x = graph.input([33, 50])

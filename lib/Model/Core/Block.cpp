@@ -12,6 +12,8 @@ using namespace braid::model;
 
 /// Instructions that gather the lanes of a vector into one value.
 constexpr double kCombineInstructions = 10;
+/// A core starts on the next fold while it finishes one of this many steps.
+constexpr double kOverlappedSteps = 64;
 
 /// The bytes by which one iteration of `loop` moves `view`, or 0 if unknown.
 static int64_t pitchOf(const Buffer &buffer, const View &view, LoopId loop) {
@@ -135,6 +137,10 @@ double braid::model::reduceCycles(const Chain &chain, const Nest &nest,
   double each = std::max(
       {stage.instructions / machine.fmasPerCycle, loads / machine.loadsPerCycle,
        (stage.instructions + loads) / machine.instructionsPerCycle});
+  // Each step waits for the one before it. Only short folds overlap.
+  if (countSteps(stage.reductions) > kOverlappedSteps)
+    each = std::max(each, machine.fmaLatency /
+                              (lanes && extentOf(*lanes) > width ? 2.0 : 1.0));
   double end = lanes && llvm::is_contained(stage.reductions, *lanes)
                    ? kCombineInstructions / machine.fmasPerCycle
                    : 2 * countAccesses(step.output, 1) / machine.storesPerCycle;

@@ -153,14 +153,12 @@ std::variant<Plan, Illegal> Sweep::solve() const {
   }
   // Code that was planned for one thread may be called with more.
   int64_t threads = std::max<int64_t>(machine.threads, 2);
-  std::variant<Plan, Illegal> serial = price(alone, 1);
   Schedule shared{chooseTiles(machine.threads), {}};
   std::variant<Plan, Illegal> threaded = price(shared, threads);
-  if (!std::holds_alternative<Plan>(serial) ||
-      !std::holds_alternative<Plan>(threaded) ||
-      std::get<Plan>(serial).cost.cycles <=
-          std::get<Plan>(threaded).cost.cycles)
-    return serial;
+  // Threads must save more than it takes to wake them.
+  const auto *plan = std::get_if<Plan>(&threaded);
+  if (!plan || plan->cost.workCycles <= plan->cost.cycles)
+    return price(alone, 1);
   return threads == machine.threads ? threaded : price(shared, machine.threads);
 }
 

@@ -51,6 +51,14 @@ void GemmEmitter::lookAhead(Tile &tile) {
   if (!width)
     return;
 
+  // Each strip of the block takes its own part of the next.
+  int64_t strip = tile.columns.vectors * b.lanes;
+  if (int64_t strips = getSizeBound(extents[laneLoop]) / strip;
+      strips > 1 && ahead.movesWith(laneLoop)) {
+    row = b.add(b.mul(b.div(tile.columns.offset, b.index(strip)), rows), row);
+    rows = b.mul(rows, b.index(strips));
+    mostRows *= strips;
+  }
   rows = b.max(rows, b.index(1));
   ahead.offset = b.add(ahead.length, b.div(b.mul(row, ahead.length), rows));
   Value pace =

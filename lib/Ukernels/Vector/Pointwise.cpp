@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <cmath>
 
@@ -50,12 +51,52 @@ static unsigned findInnermost(Value block) {
   return shape[dim] == 1 ? last : dim;
 }
 
-/// Sets the last of `blocks` to `compute(indices, elements, mask)` of the
-/// others, with vectors along its innermost dimension.
-static LogicalResult
-emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
-              bool usesIndices, bool isShort,
-              function_ref<Value(ValueRange, ValueRange, Value)> compute) {
+/// Whether the rows of the last of `cursors` follow each other, and are so
+/// short that a vector had better hold one element of each of several.
+static bool hasNarrowRows(KernelBuilder &b, ValueRange extents,
+                          ArrayRef<Cursor> cursors, unsigned last) {
+  int64_t width = getConstantIntValue(extents[last]).value_or(0);
+  if (last == 0 || width < 2 || width > model::kLongestLoadStep ||
+      2 * width > b.lanes)
+    return false;
+  int64_t rows = getSizeBound(extents[last - 1]);
+  return (ShapedType::isDynamic(rows) || rows >= b.lanes) &&
+         isOneInteger(cursors.back().strides[last]) &&
+         isConstantIntValue(cursors.back().strides[last - 1], width) &&
+         llvm::all_of(cursors, [&](const Cursor &cursor) {
+           int64_t step =
+               getConstantIntValue(cursor.strides[last - 1]).value_or(-1);
+           return step >= 0 && step <= model::kLongestLoadStep;
+         });
+}
+
+/// Stores the first lane of each of `columns`, then the second, and so on.
+static void storeInterleaved(KernelBuilder &b, ValueRange columns,
+                             const Cursor &at, Value mask) {
+  int64_t lanes = b.lanes, width = columns.size();
+  llvm::SaveAndRestore wider(b.lanes, lanes * width);
+  Value all = b.materialize(
+      b.getZeroAttr(b.vectorOf(getElementTypeOrSelf(columns.front()))));
+  for (auto [column, vector] : llvm::enumerate(columns))
+    all = vector::InsertStridedSliceOp::create(
+        b, vector, all, ArrayRef<int64_t>(column * lanes),
+        ArrayRef<int64_t>(1));
+  SmallVector<int64_t> order, rows;
+  for (int64_t lane = 0; lane < b.lanes; ++lane) {
+    rows.push_back(lane / width);
+    order.push_back(lane % width * lanes + rows.back());
+  }
+  if (mask)
+    mask = vector::ShuffleOp::create(b, mask, mask, rows);
+  b.storeVector(vector::ShuffleOp::create(b, all, all, order), at, mask);
+}
+
+/// Sets the last of `blocks` to `compute(indices, elements, mask, laneLoop)` of
+/// the others, with vectors along its innermost dimension or the one before.
+static LogicalResult emitPointwise(
+    KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
+    bool usesIndices, bool isShort,
+    function_ref<Value(ValueRange, ValueRange, Value, unsigned)> compute) {
   for (auto [block, map] : llvm::zip_equal(blocks, maps))
     if (!KernelBuilder::isAddressable(block, map))
       return failure();
@@ -67,28 +108,48 @@ emitPointwise(KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
   for (unsigned loop : llvm::reverse(llvm::seq(last)))
     if (usesIndices || !merge(b, extents, cursors, loop, last))
       break;
-  b.fitLanes(extents[last]);
+  bool isNarrow = hasNarrowRows(b, extents, cursors, last);
+  unsigned along = isNarrow ? last - 1 : last;
+  b.fitLanes(extents[along]);
 
-  int64_t widest =
-      isShort && getSizeChoices(extents[last]) ? kVectorsAtOnce : 1;
-  b.forEachPoint(
-      llvm::to_vector(llvm::seq(last)), extents, cursors,
-      Values(extents.size(), b.index(0)),
-      [&](ArrayRef<Cursor> row, Values indices) {
-        b.forEachPanel(extents[last], widest, [&](const Panel &panel) {
-          for (int64_t vector = 0; vector < panel.vectors; ++vector) {
-            Value lane = b.add(panel.offset, b.index(vector * b.lanes));
-            Value mask = panel.maskOf(vector);
-            Values elements;
-            for (const Cursor &input : row.drop_back())
-              elements.push_back(
-                  b.load(b.advance(input, last, lane), last, mask));
-            indices[last] = lane;
-            Value result = compute(indices, elements, mask);
-            b.store(result, b.advance(row.back(), last, lane), last, mask);
-          }
-        });
-      });
+  int64_t columns = isNarrow ? *getConstantIntValue(extents[last]) : 1;
+  int64_t widest = isShort && !isNarrow && getSizeChoices(extents[last])
+                       ? kVectorsAtOnce
+                       : 1;
+  auto emitRow = [&](ArrayRef<Cursor> row, Values indices) {
+    // LLVM cannot hoist these loads, since the stores might change their value.
+    Values elements;
+    for (const Cursor &input : row.drop_back())
+      elements.push_back(isNarrow || input.movesWith(along) ||
+                                 !getSizeChoices(extents[along])
+                             ? Value()
+                             : b.loadScalar(input));
+    b.forEachPanel(extents[along], widest, [&](const Panel &panel) {
+      for (int64_t vector = 0; vector < panel.vectors; ++vector) {
+        Value lane = b.add(panel.offset, b.index(vector * b.lanes));
+        Value mask = panel.maskOf(vector);
+        Values results;
+        for (int64_t column = 0; column < columns; ++column) {
+          Values own = elements;
+          for (auto [element, input] : llvm::zip(own, row))
+            if (!element)
+              element =
+                  b.load(b.advance(b.advance(input, along, lane), last, column),
+                         along, mask);
+          indices[last] = b.index(column);
+          indices[along] = lane;
+          results.push_back(b.splat(compute(indices, own, mask, along)));
+        }
+        Cursor out = b.advance(row.back(), along, lane);
+        if (isNarrow)
+          storeInterleaved(b, results, out, mask);
+        else
+          b.store(results.front(), out, along, mask);
+      }
+    });
+  };
+  b.forEachPoint(llvm::to_vector(llvm::seq(along)), extents, cursors,
+                 Values(extents.size(), b.index(0)), emitRow);
   return success();
 }
 
@@ -108,11 +169,10 @@ LogicalResult braid::emitMap(KernelBuilder &b, MapOp op) {
                  });
   return emitPointwise(
       b, op->getOperands(), maps, usesIndices, isShort,
-      [&](ValueRange indices, ValueRange elements, Value mask) {
+      [&](ValueRange indices, ValueRange elements, Value mask, unsigned along) {
         Values arguments = indices;
         llvm::append_range(arguments, elements);
-        return b.evaluate(body, arguments, mask, findInnermost(op.getOut()))
-            .front();
+        return b.evaluate(body, arguments, mask, along).front();
       });
 }
 
@@ -216,8 +276,15 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
       b.getMultiDimIdentityMap(permutation.size())};
   unsigned outLoop = findInnermost(op.getOut());
   unsigned sourceLoop = inverse[findInnermost(op.getSource())];
+  auto copyRows = [&] {
+    return emitPointwise(b, op->getOperands(), maps, /*usesIndices=*/false,
+                         /*isShort=*/true,
+                         [&](ValueRange, ValueRange elements, Value, unsigned) {
+                           return convert(b, b.splat(elements[0]), element);
+                         });
+  };
   // Squares are turned where both sides are contiguous, and rows too far apart
-  // for a wide load.
+  // for a wide load or store.
   int64_t step = op.getSource()
                      .getType()
                      .getStridesAndOffset()
@@ -226,15 +293,13 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
       !llvm::isPowerOf2_64(b.lanes) ||
       !KernelBuilder::isVectorizable(op.getSource(), maps[0], sourceLoop) ||
       !KernelBuilder::isVectorizable(op.getOut(), maps[1], outLoop))
-    return emitPointwise(b, op->getOperands(), maps, /*usesIndices=*/false,
-                         /*isShort=*/true,
-                         [&](ValueRange, ValueRange elements, Value) {
-                           return convert(b, b.splat(elements[0]), element);
-                         });
+    return copyRows();
 
   Values extents = b.extentsOf(op->getOperands(), maps);
   Cursor source = b.cursorAt(op.getSource(), maps[0]);
   Cursor out = b.cursorAt(op.getOut(), maps[1]);
+  if (hasNarrowRows(b, extents, {source, out}, outLoop))
+    return copyRows();
   for (unsigned loop :
        llvm::reverse(ArrayRef(inverse).take_front(permutation[sourceLoop])))
     if (loop == outLoop || !merge(b, extents, {source, out}, loop, sourceLoop))

@@ -150,18 +150,19 @@ Value Evaluator::lookUp(LookupOp lookup) {
     auto load = [&] { return b.loadScalar(at); };
     return inside ? b.choose(inside, load, filler) : load();
   }
-  Value active = inside ? b.splat(inside) : mask;
-  if (inside && mask)
-    active = arith::AndIOp::create(b, active, mask);
   at.strides = {step};
-  Value elements;
-  if (offsets || isZeroInteger(step)) {
+  auto load = [&](Value active) {
+    if (!offsets && !isZeroInteger(step))
+      return b.load(at, 0, active);
     Value even = b.ramp(b.index(0), step);
-    elements = b.gather(at, offsets ? b.add(offsets, even) : even, active);
-  } else {
-    elements = b.load(at, 0, active);
-  }
-  return inside ? b.select(inside, elements, b.splat(filler)) : elements;
+    return b.gather(at, offsets ? b.add(offsets, even) : even, active);
+  };
+  if (!inside)
+    return load(mask);
+  if (!isa<VectorType>(inside.getType()))
+    return b.choose(inside, [&] { return load(mask); }, b.splat(filler));
+  Value active = mask ? arith::AndIOp::create(b, inside, mask) : inside;
+  return b.select(inside, load(active), b.splat(filler));
 }
 
 void Evaluator::emitOnVectors(Operation &op) {
