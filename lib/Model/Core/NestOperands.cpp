@@ -291,7 +291,7 @@ bool NestBuilder::canStream(const Stage &product, const View &view) const {
     bytes *= size;
   }
   // No block follows the only one.
-  if (whole)
+  if (whole && !buffer.slabs)
     return false;
   // With so little arithmetic to hide them, only small blocks keep the fetches
   // flowing evenly.
