@@ -121,7 +121,10 @@ class Movement(unittest.TestCase):
     def test_rows_shorter_than_a_vector(self) -> None:
         for width, rows, element in (2, 67, "f64"), (3, 203, "f32"), (4, None, "i8"), (3, 9, "f16"):
             graph = Graph()
-            planes, pixels = graph.input([width, rows], element), graph.input([rows, width], element)
+            planes, pixels = (
+                graph.input([width, rows], element),
+                graph.input([rows, width], element),
+            )
             bias, table = graph.input([width], element), graph.input([50, width], element)
             indices = graph.input([rows], "i32")
             turned = ops.transpose(planes, [1, 0])

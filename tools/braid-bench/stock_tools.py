@@ -21,7 +21,8 @@ from braid_testing.stock import StockCall
 
 def attention() -> Graph:
     graph = Graph()
-    return graph.returns(ops.attention(*(graph.input([12, 512, 64]) for _ in range(3))))
+    q, k, v = (graph.input([12, 512, 64]) for _ in range(3))
+    return graph.returns(ops.attention(q, k, v))
 
 
 def mlp() -> Graph:

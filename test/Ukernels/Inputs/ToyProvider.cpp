@@ -36,8 +36,8 @@ static LogicalResult buildContract(OpBuilder &builder, Operation *ukernel) {
 
 namespace {
 
-/// What a provider tells the planner. This one wants its second operand in slabs
-/// of 24 columns, and is slow on blocks of more than `deepest` steps.
+/// What a provider tells the planner. This one wants its second operand in
+/// slabs of 24 columns, and is slow on blocks of more than `deepest` steps.
 struct SlabKernel : model::ProductKernel {
   static constexpr int64_t kSlab = 24;
   explicit SlabKernel(int64_t deepest) : deepest(deepest) {}
@@ -46,14 +46,16 @@ struct SlabKernel : model::ProductKernel {
              const model::Machine &) const override {
     return !form.givesVectors(0) && form.givesVectors(1);
   }
-  model::OperandLayout layoutOf(const model::ProductForm &form, unsigned operand,
+  model::OperandLayout layoutOf(const model::ProductForm &form,
+                                unsigned operand,
                                 const model::Machine &) const override {
     return {form.chain.element, form.schedule.lanes, operand == 1 ? kSlab : 0};
   }
   model::BlockPrice price(const model::ProductBlock &block,
                           const model::Machine &) const override {
     constexpr double kCallCycles = 200;
-    double cycles = double(block.rows * block.columns * block.depth) / block.lanes;
+    double cycles =
+        double(block.rows * block.columns * block.depth) / block.lanes;
     return {kCallCycles + cycles * (block.depth > deepest ? 4 : 1),
             {4, std::max<int64_t>(kSlab / block.lanes, 1)}};
   }
@@ -118,7 +120,8 @@ struct ToyDialect : Dialect {
     return parser.parseKeyword("contract") ? Attribute()
                                            : ContractAttr::get(getContext());
   }
-  void printAttribute(Attribute attr, DialectAsmPrinter &printer) const override {
+  void printAttribute(Attribute attr,
+                      DialectAsmPrinter &printer) const override {
     printer << attr.getAbstractAttribute().getName().split('.').second;
   }
 };
