@@ -31,9 +31,9 @@ STEPS = [
 SOURCES = [
     "docs/examples/ragged_attention.mlir",
     "docs/examples/triangular.mlir",
-    "test/Conversion/proofs.mlir",
-    "test/Conversion/sizes.mlir",
-    "test/Transforms/Residual/tile.mlir",
+    "test/Transforms/Import/check-sizes.mlir",
+    "test/Transforms/Import/sizes.mlir",
+    "test/Transforms/Tiling/residual.mlir",
     "test/Host/Inputs/toy/test/layer.mlir",
 ]
 PRINTING = ["--mlir-print-debuginfo", "--mlir-print-local-scope", "--mlir-disable-threading"]
