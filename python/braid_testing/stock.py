@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -34,10 +35,11 @@ class StockCall:
             source, library = Path(folder, "f.mlir"), Path(folder, "f.so")
             source.write_text(text)
             mode = "openmp" if threads > 1 else "serial"
+            compiler = shlex.split(os.environ.get("BRAID_CC", "cc"))
             subprocess.run(
                 ["sh", _RECIPE, mode, target, str(threads), source, library],
                 check=True,
-                env={**os.environ, "CC": os.environ.get("BRAID_CC", "cc")},
+                env={**os.environ, "CC": " ".join(compiler)},
             )
             self._function = ctypes.CDLL(str(library))._mlir_ciface_main
         self._inputs, self._rank = inputs, rank

@@ -21,7 +21,8 @@ func.func @softmax(%x: tensor<512x1000xf32>) -> tensor<512x1000xf32> {
 // CHECK-LABEL: @pooling_reads_its_padding_in_place
 // CHECK-NOT:     tensor.pad
 // CHECK:         braid.work items({{.*}}) ins(%arg0 :
-// CHECK:           vector.maskedload
+// CHECK:           scf.if
+// CHECK:             vector.load
 // CHECK:           arith.maximumf {{.*}} : vector<16xf32>
 func.func @pooling_reads_its_padding_in_place(%x: tensor<1x112x112x64xf32>) -> tensor<1x56x56x64xf32> {
   %low = arith.constant 0xFF800000 : f32
