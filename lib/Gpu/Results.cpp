@@ -98,11 +98,11 @@ void Kernel::storePart(Fragment &sums, const Statistics &statistics) {
 }
 
 void Kernel::finish(Fragment &sums, const Statistics &given) {
-  Statistics statistics = given;
-  MutableArrayRef<Value> totals =
-      MutableArrayRef<Value>(statistics).drop_front(statistics.size() / 2);
-  for (Value &total : totals)
-    total = acrossRow(total, &DeviceBuilder::plus);
+  size_t rows = given.size() / 2;
+  Statistics statistics(ArrayRef(given).take_front(rows));
+  for (Value total : ArrayRef(given).drop_front(rows))
+    statistics.push_back(acrossRow(total, &DeviceBuilder::plus));
+  ArrayRef<Value> totals = ArrayRef(statistics).drop_front(rows);
   if (tiling.part)
     return storePart(sums, statistics);
   sums.scale(b, llvm::map_to_vector(totals, [&](Value total) {

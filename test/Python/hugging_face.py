@@ -43,7 +43,7 @@ class Models(unittest.TestCase):
         for inputs in calls:
             assert_close(compiled(**inputs)[0], model(**inputs)[0], 1e-4)
         (plan,) = (x for x in self.messages if x.startswith("packing"))
-        self.assertEqual(plan.count("softmax"), attentions)
+        self.assertEqual(plan.count("softmax, product"), attentions)
         self.assertEqual(count(self.messages, "PyTorch repeats"), 0)
 
     def test_bert(self):
