@@ -117,28 +117,20 @@ static LogicalResult emitPointwise(
                        ? kVectorsAtOnce
                        : 1;
   auto emitRow = [&](ArrayRef<Cursor> row, Values indices) {
-    // LLVM cannot hoist these loads, since the stores might change their value.
-    Values elements;
-    for (const Cursor &input : row.drop_back())
-      elements.push_back(isNarrow || input.movesWith(along) ||
-                                 !getSizeChoices(extents[along])
-                             ? Value()
-                             : b.loadScalar(input));
     b.forEachPanel(extents[along], widest, [&](const Panel &panel) {
       for (int64_t vector = 0; vector < panel.vectors; ++vector) {
         Value lane = b.add(panel.offset, b.index(vector * b.lanes));
         Value mask = panel.maskOf(vector);
         Values results;
         for (int64_t column = 0; column < columns; ++column) {
-          Values own = elements;
-          for (auto [element, input] : llvm::zip(own, row))
-            if (!element)
-              element =
-                  b.load(b.advance(b.advance(input, along, lane), last, column),
-                         along, mask);
+          Values elements;
+          for (const Cursor &input : row.drop_back())
+            elements.push_back(
+                b.load(b.advance(b.advance(input, along, lane), last, column),
+                       along, mask));
           indices[last] = b.index(column);
           indices[along] = lane;
-          results.push_back(b.splat(compute(indices, own, mask, along)));
+          results.push_back(b.splat(compute(indices, elements, mask, along)));
         }
         Cursor out = b.advance(row.back(), along, lane);
         if (isNarrow)
