@@ -304,17 +304,8 @@ static void groupProducts(RewriterBase &rewriter, Operation *root) {
 
 namespace {
 class GroupProductsPass
-    : public braid::impl::BraidGroupProductsBase<GroupProductsPass> {
-  void getDependentDialects(DialectRegistry &registry) const override {
-    Base::getDependentDialects(registry);
-    Simplifier::addDependencies(registry);
-  }
-
-  LogicalResult initialize(MLIRContext *context) override {
-    cleanup = Simplifier(context);
-    return success();
-  }
-
+    : public SimplifyingPass<
+          braid::impl::BraidGroupProductsBase<GroupProductsPass>> {
   void runOnOperation() override {
     forEachFunctionWithProducts(
         getOperation(), [&](RewriterBase &rewriter, Operation *function) {
@@ -326,7 +317,5 @@ class GroupProductsPass
         emitRemark(op.getLoc())
             << "contraction is not in a chain of products: " << reason;
   }
-
-  Simplifier cleanup;
 };
 } // namespace

@@ -108,17 +108,8 @@ static void chooseLayouts(RewriterBase &rewriter, Operation *root) {
 
 namespace {
 class ChooseLayoutsPass
-    : public braid::impl::BraidChooseLayoutsBase<ChooseLayoutsPass> {
-  void getDependentDialects(DialectRegistry &registry) const override {
-    Base::getDependentDialects(registry);
-    Simplifier::addDependencies(registry);
-  }
-
-  LogicalResult initialize(MLIRContext *context) override {
-    cleanup = Simplifier(context);
-    return success();
-  }
-
+    : public SimplifyingPass<
+          braid::impl::BraidChooseLayoutsBase<ChooseLayoutsPass>> {
   void runOnOperation() override {
     forEachFunctionWithProducts(
         getOperation(), [&](RewriterBase &rewriter, Operation *function) {
@@ -127,7 +118,5 @@ class ChooseLayoutsPass
           cleanup.run(rewriter, function);
         });
   }
-
-  Simplifier cleanup;
 };
 } // namespace

@@ -450,17 +450,8 @@ void generics::recognizeSoftmax(RewriterBase &rewriter, Operation *root) {
 
 namespace {
 class RecognizeSoftmaxPass
-    : public braid::impl::BraidRecognizeSoftmaxBase<RecognizeSoftmaxPass> {
-  void getDependentDialects(DialectRegistry &registry) const override {
-    Base::getDependentDialects(registry);
-    Simplifier::addDependencies(registry);
-  }
-
-  LogicalResult initialize(MLIRContext *context) override {
-    cleanup = Simplifier(context);
-    return success();
-  }
-
+    : public SimplifyingPass<
+          braid::impl::BraidRecognizeSoftmaxBase<RecognizeSoftmaxPass>> {
   void runOnOperation() override {
     forEachFunctionWithProducts(
         getOperation(), [&](RewriterBase &rewriter, Operation *function) {
@@ -471,7 +462,5 @@ class RecognizeSoftmaxPass
           fusePointwise(rewriter, function);
         });
   }
-
-  Simplifier cleanup;
 };
 } // namespace

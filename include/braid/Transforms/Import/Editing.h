@@ -81,6 +81,23 @@ private:
   FrozenRewritePatternSet patterns;
 };
 
+/// Gives the pass whose generated base is `PassBase` a simplifier.
+template <typename PassBase>
+class SimplifyingPass : public PassBase {
+protected:
+  void getDependentDialects(mlir::DialectRegistry &registry) const override {
+    PassBase::getDependentDialects(registry);
+    Simplifier::addDependencies(registry);
+  }
+
+  llvm::LogicalResult initialize(mlir::MLIRContext *context) override {
+    cleanup = Simplifier(context);
+    return llvm::success();
+  }
+
+  Simplifier cleanup;
+};
+
 /// Calls `rewrite` on each function under `root` that has a contraction for a
 /// chain to take.
 void forEachFunctionWithProducts(
