@@ -137,17 +137,28 @@ def launch(
     call("cuCtxSynchronize")
 
 
-def tensor_map(array: DeviceArray, box: Sequence[int], swizzle_bytes: int = 128) -> Array:
-    """A CUtensorMap of an array of 16-bit elements. `box` is in the order of the array's axes."""
+def tensor_map(
+    array: DeviceArray,
+    box: Sequence[int],
+    swizzle_bytes: int = 128,
+    steps: Sequence[int] | None = None,
+    shape: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """A CUtensorMap of an array of 16-bit elements. Sequences are in the order of its axes.
+
+    `shape` and `strides`, which are in bytes, stand in for the array's own.
+    """
+    shape, strides = shape or array.host.shape, strides or array.host.strides
     memory = np.zeros(192, np.uint8)
     encoded = memory[-memory.ctypes.data % 64 :][:128]
-    rank = array.host.ndim
+    rank = len(shape)
     wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
     call(
         "cuTensorMapEncodeTiled",
         *(encoded.ctypes.data, 1, rank, array.address),
-        *(wide(*array.host.shape[::-1]), wide(*array.host.strides[-2::-1])),
-        *(narrow(*box[::-1]), narrow(*[1] * rank)),
+        *(wide(*shape[::-1]), wide(*strides[-2::-1])),
+        *(narrow(*box[::-1]), narrow(*(steps or [1] * rank)[::-1])),
         *(0, [0, 32, 64, 128].index(swizzle_bytes), 0, 0),
     )
     return encoded

@@ -72,7 +72,7 @@ static void landCopies(Warp &warp, int agent, uint32_t time, F isDone) {
 
 static Action decodeThreadCopyWait(Decoder &d, bool all) {
   return [=, allowed = all ? 0 : d.immediate()](Warp &warp, Mask active) {
-    landCopies(warp, warp.index, warp.clock[warp.index], [&](PendingCopy copy) {
+    landCopies(warp, warp.agent, warp.clock[warp.agent], [&](PendingCopy copy) {
       return (active >> copy.lane & 1) &&
              (all || copy.group + allowed < warp.copyGroups[copy.lane]);
     });
@@ -104,6 +104,7 @@ static Action decodeThreadCopyArrive(Decoder &d) {
 namespace {
 /// Moves chunks between global and shared memory for one bulk copy.
 struct Mover {
+  /// Whose shared memory it uses.
   Block &block;
   Access access;
   bool loading;
@@ -145,6 +146,15 @@ static TensorMap readTensorMap(Warp &warp, int lane, uint64_t address) {
   // The copy engine is reported to fault on it, whatever the box.
   if (!warp.block->global.contains(map.base))
     fail("out of bounds: the base of the tensor map is in no allocation");
+  __uint128_t span = __uint128_t{map.sizes[0]} * map.elementBytes;
+  for (int i = 1; i < map.rank; ++i)
+    span += __uint128_t{map.sizes[i] - 1} * map.strides[i];
+  // A longer one is taken to wrap around at 2^64 on purpose.
+  constexpr uint64_t kLongestSpan = uint64_t{1} << 40;
+  if (map.exact && span <= kLongestSpan &&
+      !warp.block->global.contains(map.base, span))
+    fail("out of bounds: the tensor map spans ", static_cast<uint64_t>(span),
+         " bytes, which pass the end of its allocation");
   return map;
 }
 
@@ -175,6 +185,10 @@ static void moveBox(Mover &mover, const TensorMap &map, const int32_t *corner,
       inside &= index < map.sizes[i];
       start += index * map.strides[i];
     }
+    if (inside && first < limit && first + rowBytes > 0 &&
+        !DeviceMemory::shareSlot(map.base, start + std::max<int64_t>(first, 0)))
+      fail("out of bounds: a row of the box is outside the allocation of the "
+           "tensor map's base");
     for (int64_t at = first; at < first + rowBytes;
          at += kChunk, shared += kChunk)
       mover.move(swizzle(shared, map.swizzleBytes), start + at,
@@ -183,79 +197,148 @@ static void moveBox(Mover &mover, const TensorMap &map, const int32_t *corner,
   }
 }
 
+namespace {
+struct BulkCopy {
+  bool loading;
+  Space space;
+  Address shared, global, signal;
+  /// Empty for a copy of `size` bytes with no tensor map.
+  std::vector<Value> coordinates;
+  Value size;
+  /// A bit for each rank that a multicast reaches.
+  std::optional<Value> receivers;
+
+  void operator()(Warp &warp, Mask active) const;
+
+private:
+  void move(Warp &warp, int lane, Mover &mover, uint64_t inner) const;
+  void load(Warp &warp, int lane, uint64_t inner, uint64_t signalled) const;
+  void multicast(Warp &warp, int lane) const;
+  void store(Warp &warp, int lane) const;
+};
+} // namespace
+
+void BulkCopy::move(Warp &warp, int lane, Mover &mover, uint64_t inner) const {
+  uint64_t outer = global.of(warp, lane);
+  if (coordinates.empty()) {
+    uint64_t bytes = warp.get(size, lane);
+    if ((outer | bytes) % kChunk)
+      fail("misaligned: a bulk copy moves aligned multiples of 16 bytes");
+    for (uint64_t at = 0; at < bytes; at += kChunk)
+      mover.move(inner + at, outer + at, 0, kChunk);
+    return;
+  }
+  TensorMap map = readTensorMap(warp, lane, outer);
+  if (map.rank != coordinates.size())
+    fail("the tensor map has ", +map.rank, " dimensions, not ",
+         coordinates.size());
+  int32_t corner[TensorMap::kMaxRank];
+  for (int i = 0; i < map.rank; ++i)
+    corner[i] = static_cast<int32_t>(warp.get(coordinates[i], lane));
+  moveBox(mover, map, corner, inner);
+}
+
+void BulkCopy::load(Warp &warp, int lane, uint64_t inner,
+                    uint64_t signalled) const {
+  Block &owner = warp.block->getOwner(space, inner);
+  if (&owner != &warp.block->getOwner(space, signalled))
+    fail("a copy must signal an mbarrier in the block that it writes to");
+  Mbarrier &barrier = owner.getMbarrier(warp, space, signalled);
+  int line = warp.instruction->line;
+  Mover mover{
+      owner,
+      {warp.clock, warp.block->rank, barrier.agent, barrier.now(), line},
+      /*loading=*/true};
+  move(warp, lane, mover, inner);
+  if (&owner != warp.block && warp.clock[barrier.agent] < barrier.phases)
+    fail("race: the copy may count towards phase ", barrier.phases - 1,
+         " of the other block's mbarrier, whose end nothing orders before it");
+  barrier.lastCopy = barrier.now();
+  barrier.lastCopyLine = line;
+  barrier.addBytes(-mover.moved);
+}
+
+void BulkCopy::multicast(Warp &warp, int lane) const {
+  Mask ranks = static_cast<uint16_t>(warp.get(*receivers, lane));
+  size_t blocks = warp.block->cluster.blocks.size();
+  if (!ranks || ranks >> blocks)
+    fail("the mask of a multicast is ", ranks, " in a cluster of ", blocks);
+  for (int rank : Lanes{ranks})
+    load(warp, lane, mapToRank(shared.of(warp, lane), rank),
+         mapToRank(signal.of(warp, lane), rank));
+}
+
+void BulkCopy::store(Warp &warp, int lane) const {
+  warp.stores.push_back({++warp.numStores, warp.storeGroups[lane], lane});
+  Mover mover{*warp.block,
+              {warp.clock, warp.block->rank, warp.getStoreAgent(),
+               warp.numStores, warp.instruction->line},
+              /*loading=*/false};
+  move(warp, lane, mover, shared.of(warp, lane));
+}
+
+void BulkCopy::operator()(Warp &warp, Mask active) const {
+  warp.block->progressed = true;
+  warp.requireEarlierKernels("copies");
+  for (int lane : Lanes{active}) {
+    if (receivers)
+      multicast(warp, lane);
+    else if (loading)
+      load(warp, lane, shared.of(warp, lane), signal.of(warp, lane));
+    else
+      store(warp, lane);
+  }
+}
+
 static Action decodeBulkCopy(Decoder &d) {
-  int rank =
+  size_t rank =
       d.take("tensor") ? d.takeOneOf({"1d", "2d", "3d", "4d", "5d"}) + 1 : 0;
   d.take("tile");
   d.takeCacheHints();
-  bool loading = d.takeSpace() == Space::Shared;
+  BulkCopy copy{};
+  copy.space = d.takeSpace();
+  bool loading = copy.loading = isShared(copy.space);
   if (d.takeSpace() != (loading ? Space::Global : Space::Shared) ||
       !d.take(loading ? "mbarrier::complete_tx::bytes" : "bulk_group"))
     d.unsupported();
   const Operand &to = d.next(), &from = d.next(), &far = loading ? from : to;
-  Address shared = d.address(loading ? to : from), global = d.address(far);
-  std::vector<Value> coordinates;
+  copy.shared = d.address(loading ? to : from);
+  copy.global = d.address(far);
   if (far.items.size() > 1)
     for (const Operand &item : far.items[1].items)
-      coordinates.push_back(d.source(item, kB32));
-  if (coordinates.size() != static_cast<size_t>(rank))
+      copy.coordinates.push_back(d.source(item, kB32));
+  if (copy.coordinates.size() != rank)
     d.unsupported();
-  Value size = rank ? Value{} : d.source(kB32);
-  Address signal = loading ? d.address() : Address{};
-
-  return [=](Warp &warp, Mask active) {
-    Block &block = *warp.block;
-    block.progressed = true;
-    warp.requireEarlierKernels("copies");
-    int line = warp.instruction->line;
-    for (int lane : Lanes{active}) {
-      Mbarrier *barrier = nullptr;
-      Mover mover{
-          block,
-          {warp.clock, kStoreAgents + warp.index, warp.storeGroups + 1, line},
-          loading};
-      if (loading) {
-        barrier =
-            &block.getMbarrier(warp, Space::Shared, signal.of(warp, lane));
-        mover.access.agent = barrier->agent;
-        mover.access.time = barrier->lastCopy = barrier->now();
-        barrier->lastCopyLine = line;
-      } else {
-        warp.lastStoreGroup = mover.access.time;
-      }
-
-      uint64_t inner = shared.of(warp, lane), outer = global.of(warp, lane);
-      if (rank) {
-        TensorMap map = readTensorMap(warp, lane, outer);
-        if (map.rank != rank)
-          fail("the tensor map has ", +map.rank, " dimensions, not ", rank);
-        int32_t corner[TensorMap::kMaxRank];
-        for (int i = 0; i < rank; ++i)
-          corner[i] = static_cast<int32_t>(warp.get(coordinates[i], lane));
-        moveBox(mover, map, corner, inner);
-      } else {
-        uint64_t bytes = warp.get(size, lane);
-        if ((outer | bytes) % kChunk)
-          fail("misaligned: a bulk copy moves aligned multiples of 16 bytes");
-        for (uint64_t at = 0; at < bytes; at += kChunk)
-          mover.move(inner + at, outer + at, 0, kChunk);
-      }
-      if (barrier)
-        barrier->addBytes(-mover.moved);
-    }
-  };
+  if (!rank)
+    copy.size = d.source(kB32);
+  if (loading)
+    copy.signal = d.address();
+  if (copy.space == Space::Cluster && d.take("multicast::cluster"))
+    copy.receivers = d.source({Type::Bits, 16});
+  return copy;
 }
 
+/// Each thread has groups of its own, and waits only for those.
 static Action decodeBulk(Decoder &d) {
   d.require(90);
   if (d.take("commit_group"))
-    return [](Warp &warp, Mask) { ++warp.storeGroups; };
+    return [](Warp &warp, Mask active) {
+      for (int lane : Lanes{active})
+        ++warp.storeGroups[lane];
+    };
   if (!d.take("wait_group"))
     return decodeBulkCopy(d);
   d.take("read");
-  return [allowed = d.immediate()](Warp &warp, Mask) {
-    uint32_t &done = warp.clock[kStoreAgents + warp.index];
-    done = std::max<int64_t>(done, warp.storeGroups - allowed);
+  return [allowed = d.immediate()](Warp &warp, Mask active) {
+    auto isDone = [&](PendingStore store) {
+      return (active >> store.lane & 1) &&
+             store.group + allowed < warp.storeGroups[store.lane];
+    };
+    std::vector<PendingStore> &stores = warp.stores;
+    stores.erase(std::remove_if(stores.begin(), stores.end(), isDone),
+                 stores.end());
+    warp.clock[warp.getStoreAgent()] =
+        stores.empty() ? warp.numStores : stores.front().time - 1;
   };
 }
 

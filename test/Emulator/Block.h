@@ -15,6 +15,7 @@
 namespace braid::emulator {
 
 struct Block;
+struct Cluster;
 
 /// Iterates over the lanes of a mask.
 struct Lanes {
@@ -39,6 +40,12 @@ struct Path {
 struct PendingCopy {
   uint32_t address, group;
   uint8_t bytes, lane;
+};
+
+/// A bulk store of one lane.
+struct PendingStore {
+  uint32_t time, group;
+  int lane;
 };
 
 /// What the wgmma rules ask about a register.
@@ -84,22 +91,31 @@ struct Warp {
   }
 
   Access access(bool atomic = false) const {
-    return {clock, index, clock[index], instruction->line, atomic};
+    return {clock,        agent / kBlockAgents, agent,
+            clock[agent], instruction->line,    atomic};
   }
-  /// Orders all that it has done before whoever joins `other`.
-  void release(Clock &other) {
-    other.join(clock);
-    ++clock[index];
+  /// Orders all that it has done before whoever joins `other`. If `relaxed`,
+  /// that holds only for what a fence has covered.
+  void release(Clock &other, bool relaxed = false) {
+    other.join(relaxed ? fenced : clock);
+    ++clock[agent];
+  }
+  int getStoreAgent() const { return agent + kStoreAgents; }
+  int getWgmmaAgent() const {
+    return agent - index + kWgmmaAgents + index / kWarpsPerGroup;
   }
 
   Block *block = nullptr;
-  int index = 0;
+  int index = 0, agent = 0;
   uint32_t *registers = nullptr;
   Mask alive = 0, carries = 0;
   std::vector<Path> paths;
   const Instruction *instruction = nullptr;
-  Clock clock;
+  Clock clock, fenced;
   Meeting meeting = kAway;
+  /// The lanes that have arrived in the current phase of the cluster's barrier,
+  /// and those that have yet to wait after an arrival.
+  Mask arrivedInCluster = 0, owingClusterWait = 0;
   bool isEarly = false;
   /// What a bar.red hands back.
   uint32_t votesFor = 0, votesAgainst = 0;
@@ -107,7 +123,9 @@ struct Warp {
 
   std::vector<PendingCopy> copies;
   std::array<uint32_t, kLanes> copyGroups{};
-  uint32_t storeGroups = 0, lastStoreGroup = 0;
+  std::vector<PendingStore> stores;
+  std::array<uint32_t, kLanes> storeGroups{};
+  uint32_t numStores = 0;
 
   uint32_t wgmmas = 0, wgmmasDone = 0, wgmmaFences = 0;
   /// The value of `wgmmas` at each commit that has not been waited for.
@@ -151,12 +169,30 @@ struct Launch {
   std::vector<uint8_t> parameters;
   /// Whether the kernel before may still run, until `griddepcontrol.wait`.
   bool startsEarly = false;
+  int clusterBlocks = 1;
 };
 
 /// Where the other spaces appear among generic addresses.
 constexpr uint64_t getWindow(Space space) {
-  return space <= Space::Global ? 0 : uint64_t(space) << 56;
+  return space <= Space::Global
+             ? 0
+             : uint64_t(isShared(space) ? Space::Shared : space) << 56;
 }
+
+/// The same place in the shared memory of the block of `rank`. The address may
+/// be a generic one.
+constexpr uint64_t mapToRank(uint64_t address, uint64_t rank) {
+  return (address & ~(uint64_t{kMaxClusterBlocks - 1} << kRankShift)) |
+         rank << kRankShift;
+}
+
+/// The last use of a block's shared memory by a warp of another block.
+struct Visit {
+  uint32_t time;
+  int line;
+  /// For a use of an mbarrier, the phases that a wait must see to cover it.
+  uint32_t phases;
+};
 
 struct Block {
   /// Turns a generic address into one in the space that it returns.
@@ -168,6 +204,15 @@ struct Block {
   uint8_t *write(const Warp &warp, int lane, Space space, uint64_t address,
                  unsigned bytes, bool atomic = false);
 
+  /// The block that an address in a shared space names. Faults if it has
+  /// exited.
+  Block &getOwner(Space space, uint64_t address);
+  /// The memory that holds `address`, with a note of the visit if it is another
+  /// block's.
+  SharedMemory &visit(const Warp &warp, Space space, uint64_t address);
+  bool hasExited() const;
+
+  /// One of its own. `warp` may be of another block.
   Mbarrier &getMbarrier(const Warp &warp, Space space, uint64_t address);
   /// Lets the waiting warps go if all have arrived.
   void releaseIfDue(Barrier &barrier);
@@ -175,18 +220,34 @@ struct Block {
   const Launch &launch;
   DeviceMemory &global;
   SharedMemory &shared;
+  Cluster &cluster;
+  int rank;
   std::vector<Warp> warps{};
   std::vector<uint8_t> local{};
   std::array<Barrier, 16> barriers{};
   std::map<uint32_t, Mbarrier> mbarriers{};
   int numMbarriers = 0;
+  /// By the visitor's agent and the mbarrier's address, or else zero.
+  std::map<std::pair<int, uint32_t>, Visit> visits{};
   /// What setmaxnreg has given up, in registers for each thread of a warp.
   uint32_t spareRegisters = 0;
   /// Set by whatever could end another warp's wait.
   bool progressed = false;
 };
 
-/// Runs the blocks one after another. A fault names the kernel and the line.
+/// Blocks that run together. A launch without clusters has one in each.
+struct Cluster {
+  /// Completes the phase of barrier.cluster if all threads have arrived.
+  void releaseIfDue();
+
+  std::vector<Block> blocks;
+  Clock arriving, completed;
+};
+
+/// Faults unless `block` has waited for all that other blocks did to it.
+void checkVisitsAreOver(const Block &block);
+
+/// Runs the clusters one after another. A fault names the kernel and the line.
 void runKernel(const Launch &launch, DeviceMemory &global);
 
 /// Faults if `instruction` touches a register that a wgmma is using.

@@ -1,6 +1,8 @@
 # Stands in for the CUDA driver where LD_LIBRARY_PATH names this folder.
 add_library(BraidEmulator SHARED
   AsyncCopy.cpp
+  Call.cpp
+  Cluster.cpp
   Conversion.cpp
   Decoder.cpp
   Device.cpp

@@ -6,7 +6,7 @@
 
 #include "Decoder.h"
 
-#include <set>
+#include <numeric>
 
 namespace braid::emulator {
 
@@ -52,6 +52,8 @@ Type Decoder::takeType() {
 
 Space Decoder::takeSpace() {
   for (std::string_view modifier : modifiers) {
+    if (modifier == "shared::cluster")
+      return require(90), take(modifier), Space::Cluster;
     std::string_view word = modifier.substr(0, modifier.find(':'));
     Space space = word == "global" || word == "const" ? Space::Global
                   : word == "shared"                  ? Space::Shared
@@ -138,11 +140,12 @@ std::optional<Value> Decoder::getRegister(const Operand &operand, Type type,
   return Value{entry->second, wide};
 }
 
-Value Decoder::constant(uint64_t bits, bool wide) {
-  auto [entry, fresh] = constants.insert({{bits, wide}, kernel.numRows});
+Value Decoder::constant(uint64_t bits, bool wide, bool shared) {
+  auto [entry, fresh] =
+      constants.insert({{bits, wide, shared}, kernel.numRows});
   if (fresh) {
     kernel.numRows += 1 + wide;
-    kernel.constants.push_back({{entry->second, wide}, bits});
+    kernel.constants.push_back({{entry->second, wide}, bits, shared});
   }
   return {entry->second, wide};
 }
@@ -153,6 +156,12 @@ static std::optional<Row> findSpecialRegister(std::string_view name) {
       {"%ntid", kNtid},
       {"%ctaid", kCtaid},
       {"%nctaid", kNctaid},
+      {"%clusterid", kClusterId},
+      {"%nclusterid", kNclusterId},
+      {"%cluster_ctaid", kClusterCtaid},
+      {"%cluster_ctarank", kClusterCtaid},
+      {"%cluster_nctaid", kClusterNctaid},
+      {"%cluster_nctarank", kClusterNctaid},
       {"%laneid", kLaneId},
       {"%warpid", kWarpId},
       {"%lanemask_eq", kLaneMaskEq},
@@ -204,7 +213,7 @@ Value Decoder::source(const Operand &operand, Type type, bool loose) {
   default:
     fail("'", statement->opcode, "' has an operand of the wrong form");
   }
-  return constant(bits, type.bits == 64);
+  return constant(bits, type.bits == 64, sharedVariables.count(operand.name));
 }
 
 Value Decoder::destination(const Operand &operand, Type type, bool loose) {
@@ -242,6 +251,8 @@ void Decoder::placeVariables() {
           variable.alignment;
     addresses[variable.name] = end;
     end += variable.bytes;
+    if (variable.space == Space::Shared)
+      sharedVariables.insert(variable.name);
   };
   for (const auto *list : {&syntax.variables, &module.variables}) {
     for (const Variable &variable : *list) {
@@ -294,8 +305,9 @@ void Decoder::decode() {
     instruction->kind = Instruction::Exit;
   } else {
     Action &action = instruction->action;
-    for (auto *family : {decodeMove, decodeConversion, decodeLoadStore,
-                         decodeSync, decodeAsyncCopy, decodeMatrix})
+    for (auto *family :
+         {decodeMove, decodeConversion, decodeCall, decodeCluster,
+          decodeLoadStore, decodeSync, decodeAsyncCopy, decodeMatrix})
       if (!action)
         action = family(*this);
     if (!action) {
@@ -346,8 +358,18 @@ Kernel Decoder::decodeAll() {
   constexpr uint32_t kDefaultSharedBytes = 48 << 10;
   auto directive = [&](std::string_view word) -> uint32_t {
     auto found = syntax.directives.find(word);
-    return found == syntax.directives.end() ? 0 : found->second;
+    if (found == syntax.directives.end())
+      return 0;
+    return std::accumulate(found->second.begin(), found->second.end(), 1u,
+                           std::multiplies<>());
   };
+  kernel.needsCluster = directive(".explicitcluster");
+  if (auto found = syntax.directives.find(".reqnctapercluster");
+      found != syntax.directives.end()) {
+    std::vector<uint32_t> sides = found->second;
+    sides.resize(3, 1);
+    kernel.requiredCluster = {sides[0], sides[1], sides[2]};
+  }
   kernel.maxThreads = directive(".maxntid");
   kernel.requiredThreads = directive(".reqntid");
   kernel.registersPerThread = directive(".maxnreg");

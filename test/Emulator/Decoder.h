@@ -10,6 +10,9 @@
 #include "Block.h"
 #include "Numbers.h"
 
+#include <set>
+#include <tuple>
+
 namespace braid::emulator {
 
 /// An address in a register, and a distance from it.
@@ -70,7 +73,7 @@ public:
   Address address(const Operand &operand);
   Address address() { return address(next()); }
   int64_t immediate();
-  Value constant(uint64_t bits, bool wide = false);
+  Value constant(uint64_t bits, bool wide = false, bool shared = false);
 
   /// Makes the instruction wait for the whole warp.
   void converge() { instruction->members = constant(kAllLanes).row; }
@@ -98,7 +101,8 @@ private:
   const KernelSyntax &syntax;
   Addresses addresses;
   std::map<std::pair<int, std::string_view>, Row> rows;
-  std::map<std::pair<uint64_t, bool>, Row> constants;
+  std::set<std::string_view> sharedVariables;
+  std::map<std::tuple<uint64_t, bool, bool>, Row> constants;
 
   const Statement *statement = nullptr;
   std::vector<std::string_view> modifiers;
@@ -107,6 +111,8 @@ private:
 
 /// Each returns no action if the statement is of another family.
 Action decodeAsyncCopy(Decoder &decoder);
+Action decodeCall(Decoder &decoder);
+Action decodeCluster(Decoder &decoder);
 Action decodeConversion(Decoder &decoder);
 Action decodeFloat(Decoder &decoder, Type type);
 Action decodeInteger(Decoder &decoder, Type type);

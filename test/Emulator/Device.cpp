@@ -77,11 +77,13 @@ DRIVER_API cuGetErrorName(Result result, const char **name) {
       {kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
       {kIllegalState, "CUDA_ERROR_ILLEGAL_STATE"},
       {kNotFound, "CUDA_ERROR_NOT_FOUND"},
+      {kAssert, "CUDA_ERROR_ASSERT"},
       {kLaunchFailed, "CUDA_ERROR_LAUNCH_FAILED"},
       {kNotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
       {kCaptureUnsupported, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
       {kCaptureInvalidated, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
-      {kCaptureImplicit, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"}};
+      {kCaptureImplicit, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"},
+      {kInvalidClusterSize, "CUDA_ERROR_INVALID_CLUSTER_SIZE"}};
   auto found = names.find(result);
   *name = found == names.end() ? nullptr : found->second;
   return *name ? kSuccess : kInvalidValue;

@@ -28,11 +28,13 @@ enum Result : int {
   kInvalidHandle = 400,
   kIllegalState = 401,
   kNotFound = 500,
+  kAssert = 710,
   kLaunchFailed = 719,
   kNotSupported = 801,
   kCaptureUnsupported = 900,
   kCaptureInvalidated = 901,
-  kCaptureImplicit = 906
+  kCaptureImplicit = 906,
+  kInvalidClusterSize = 912
 };
 
 /// The values of CUstreamCaptureMode.

@@ -25,6 +25,13 @@ public:
   /// Returns false if no allocation starts there.
   bool release(uint64_t address);
   bool contains(uint64_t address, uint64_t bytes = 1) const;
+  /// Whether it has the form of an address here, allocated or not.
+  static bool isDeviceAddress(uint64_t address) {
+    return address >> kSlotBits >= kFirstSlot;
+  }
+  static bool shareSlot(uint64_t a, uint64_t b) {
+    return getSlot(a) == getSlot(b);
+  }
 
   /// Faults unless the range is within one allocation.
   uint8_t *at(uint64_t address, uint64_t bytes) const {

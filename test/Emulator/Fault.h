@@ -14,6 +14,8 @@ namespace braid::emulator {
 
 struct Fault {
   std::string cause;
+  /// The driver has a code of its own for a failed assertion.
+  bool isAssertion = false;
 };
 
 template <typename... Parts>

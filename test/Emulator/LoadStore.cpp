@@ -11,7 +11,7 @@ namespace braid::emulator {
 Space Block::resolve(Space space, uint64_t &address) {
   if (space != Space::Generic)
     return space;
-  for (Space inner : {Space::Shared, Space::Local, Space::Param}) {
+  for (Space inner : {Space::Cluster, Space::Local, Space::Param}) {
     if (address - getWindow(inner) <= UINT32_MAX) {
       address -= getWindow(inner);
       return inner;
@@ -50,8 +50,9 @@ static uint8_t *locate(const Warp &warp, int lane, Space space,
 const uint8_t *Block::read(const Warp &warp, int lane, Space space,
                            uint64_t address, unsigned bytes, bool atomic) {
   space = resolve(space, address);
-  if (space == Space::Shared)
-    return shared.read(address, bytes, warp.access(atomic));
+  if (isShared(space))
+    return visit(warp, space, address)
+        .read(address, bytes, warp.access(atomic));
   if (space != Space::Param)
     return locate(warp, lane, space, address, bytes);
   checkAligned(address, bytes);
@@ -63,8 +64,9 @@ uint8_t *Block::write(const Warp &warp, int lane, Space space, uint64_t address,
                       unsigned bytes, bool atomic) {
   progressed = true;
   space = resolve(space, address);
-  if (space == Space::Shared)
-    return shared.write(address, bytes, warp.access(atomic));
+  if (isShared(space))
+    return visit(warp, space, address)
+        .write(address, bytes, warp.access(atomic));
   if (space == Space::Param)
     fail("writes to a kernel's parameter");
   return locate(warp, lane, space, address, bytes);

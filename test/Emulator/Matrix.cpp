@@ -46,7 +46,7 @@ static Action decodeMatrixMove(Decoder &d) {
     uint16_t *lines[kLanes];
     for (size_t lane = 0; lane < 8 * rows.size(); ++lane) {
       uint64_t at = address.of(warp, lane);
-      if (Block::resolve(space, at) != Space::Shared)
+      if (!isShared(Block::resolve(space, at)))
         fail("a matrix must be in shared memory");
       SharedMemory &shared = warp.block->shared;
       lines[lane] = reinterpret_cast<uint16_t *>(
@@ -195,7 +195,8 @@ static void readDescribed(SharedMemory &shared, const Access &access,
                           uint64_t descriptor, bool transposed, int extent,
                           Type type, float (*matrix)[kMaxColumns]) {
   auto field = [&](int bit) { return (descriptor >> bit & 0x3fff) << 4; };
-  uint64_t start = field(0), leading = field(16), stride = field(32);
+  uint64_t start = shared.getBase() + field(0);
+  uint64_t leading = field(16), stride = field(32);
   unsigned span = std::array{16, 128, 64, 32}[descriptor >> 62];
   if (descriptor >> 49 & 7)
     fail("a descriptor with a base offset is not emulated");
@@ -280,7 +281,7 @@ void Wgmma::run(Warp *group) const {
       fail("the warps of a warpgroup disagree on a descriptor");
   }
 
-  Access access{after, kWgmmaAgents + group->index / kWarpsPerGroup,
+  Access access{after, group->block->rank, group->getWgmmaAgent(),
                 group->wgmmas, group->instruction->line};
   SharedMemory &shared = group->block->shared;
   int columns = 2 * result.size(), depth = 32 / type.bytes();
@@ -376,7 +377,7 @@ static Action decodeWgmma(Decoder &d) {
     std::vector<uint32_t> &groups = warp.wgmmaGroups;
     for (; groups.size() > allowed; groups.erase(groups.begin()))
       warp.wgmmasDone = groups.front();
-    uint32_t &known = warp.clock[kWgmmaAgents + warp.index / kWarpsPerGroup];
+    uint32_t &known = warp.clock[warp.getWgmmaAgent()];
     known = std::max(known, warp.wgmmasDone);
   };
 }

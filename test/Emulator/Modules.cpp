@@ -137,10 +137,34 @@ static std::string checkLaunch(const Launch &launch) {
   return {};
 }
 
+/// Sets the size of the clusters from the kernel and from what the launch has
+/// `asked` for. Returns what is wrong with it, if anything.
+static std::string chooseCluster(Launch &launch,
+                                 std::optional<std::array<uint32_t, 3>> asked) {
+  const Kernel &kernel = *launch.kernel;
+  if (asked && kernel.requiredCluster && asked != kernel.requiredCluster)
+    return "the launch and the kernel disagree on the size of a cluster";
+  if (!asked)
+    asked = kernel.requiredCluster;
+  if (!asked)
+    return kernel.needsCluster ? "it needs the size of a cluster" : "";
+  auto [x, y, z] = *asked;
+  if (Device::get().capability < 90)
+    return "clusters need compute capability 9.0";
+  if (!x || x > kMaxClusterBlocks || y != 1 || z != 1)
+    return concat("clusters of ", x, " x ", y, " x ", z,
+                  " blocks are not emulated, only of one or two along x");
+  if (launch.grid[0] % x)
+    return concat("a grid of ", launch.grid[0],
+                  " blocks along x is no multiple of a cluster of ", x);
+  launch.clusterBlocks = x;
+  return {};
+}
+
 namespace {
 struct LaunchAttribute {
   int id;
-  alignas(8) int values[16];
+  alignas(8) uint32_t values[16];
 };
 
 struct LaunchConfiguration {
@@ -155,20 +179,28 @@ struct LaunchConfiguration {
 DRIVER_API cuLaunchKernelEx(const LaunchConfiguration *given,
                             Function *function, void **parameters,
                             void **extra) {
-  constexpr int kProgrammaticSerialization = 6;
+  enum : uint8_t { kClusterSize = 4, kProgrammaticSerialization = 6 };
   return inContext([&](Device &device) {
     if (!function || function->context != getContexts().back())
       return complain(kInvalidHandle,
                       "the kernel is not of the current context");
     const Kernel &kernel = function->kernel;
     Launch launch{&kernel, given->grid, given->block, given->sharedBytes, {}};
+    std::optional<std::array<uint32_t, 3>> cluster;
     for (unsigned i = 0; i < given->numAttributes; ++i) {
-      if (given->attributes[i].id != kProgrammaticSerialization)
+      const auto &[id, values] = given->attributes[i];
+      if (id == kClusterSize)
+        cluster = {values[0], values[1], values[2]};
+      else if (id == kProgrammaticSerialization)
+        launch.startsEarly = values[0];
+      else
         return complain(kInvalidValue, "this launch attribute is not emulated");
-      launch.startsEarly = given->attributes[i].values[0];
     }
     if (std::string problem = checkLaunch(launch); !problem.empty())
       return complain(kInvalidValue,
+                      concat("kernel ", kernel.name, ": ", problem));
+    if (std::string problem = chooseCluster(launch, cluster); !problem.empty())
+      return complain(kInvalidClusterSize,
                       concat("kernel ", kernel.name, ": ", problem));
     launch.parameters.resize(kernel.parameterBytes);
     for (const Kernel::Parameter &parameter : kernel.parameters)
@@ -209,6 +241,8 @@ DRIVER_API cuTensorMapEncodeTiled(void *result, unsigned type, unsigned rank,
     map.rank = rank;
     map.elementBytes = kElementBytes[type];
     map.swizzleBytes = 16 << swizzle;
+    const char *exact = getenv("BRAID_EMULATOR_EXACT_MAPS");
+    map.exact = !exact || strcmp(exact, "0") != 0;
     for (unsigned i = 0; i < rank; ++i) {
       map.sizes[i] = sizes[i];
       map.strides[i] = i ? strides[i - 1] : 0;

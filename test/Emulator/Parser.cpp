@@ -135,13 +135,18 @@ Operand Parser::parseNumber() {
 
 Operand Parser::parseOperand() {
   Operand operand;
-  if (token == "{" || token == "[") {
-    bool list = advance() == "{";
-    operand.kind = list ? Operand::List : Operand::Address;
+  if (token == "{" || token == "(" || token == "[") {
+    std::string_view opening = advance();
+    std::string_view closing = opening == "{"   ? "}"
+                               : opening == "(" ? ")"
+                                                : "]";
+    operand.kind = opening == "[" ? Operand::Address : Operand::List;
+    if (opening == "(" && accept(closing))
+      return operand;
     do
       operand.items.push_back(parseOperand());
     while (accept(","));
-    expect(list ? "}" : "]");
+    expect(closing);
     return operand;
   }
   if (atNumber())
@@ -238,10 +243,15 @@ void Parser::parseBody(KernelSyntax &kernel, int parent) {
     } else if (token == ".local" || token == ".shared") {
       kernel.variables.push_back(parseVariable(/*external=*/false));
       expect(";");
+    } else if (token == ".param") {
+      Variable argument = parseVariable(/*external=*/false);
+      kernel.scopes[scope].registers[argument.name] = {
+          Type::Bits, static_cast<uint8_t>(argument.bytes > 4 ? 64 : 32)};
+      expect(";");
     } else if (token == ".loc" || token == ".pragma") {
       skipLine();
     } else if (atDirective()) {
-      fail("'", token, "' is not emulated in a kernel; nor are calls");
+      fail("'", token, "' is not emulated in a kernel");
     } else if (!accept(";")) {
       Statement statement{line, scope, {}, {}, {}};
       if (accept("@"))
@@ -273,9 +283,9 @@ KernelSyntax Parser::parseKernel() {
     }
   }
   while (atDirective()) {
-    uint64_t &product = kernel.directives[advance()] = 1;
+    std::vector<uint32_t> &values = kernel.directives[advance()];
     while (atNumber()) {
-      product *= parseNumber().value;
+      values.push_back(parseNumber().value);
       accept(",");
     }
   }
@@ -305,7 +315,10 @@ ModuleSyntax Parser::parseModule() {
       while (advance() != "}")
         ;
     } else if (token == ".func") {
-      fail("device functions are not emulated");
+      if (!external)
+        fail("device functions are not emulated");
+      while (advance() != ";")
+        ;
     } else if (!accept(".visible") && !accept(".weak")) {
       fail("unexpected '", token, "'");
     }

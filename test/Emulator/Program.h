@@ -9,6 +9,7 @@
 
 #include "Syntax.h"
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -95,7 +96,12 @@ enum Special : uint8_t {
   kNtid = kTid + 3,
   kCtaid = kNtid + 3,
   kNctaid = kCtaid + 3,
-  kLaneId = kNctaid + 3,
+  kClusterId = kNctaid + 3,
+  kNclusterId = kClusterId + 3,
+  /// A cluster lies along x, so the first of each is also the rank's.
+  kClusterCtaid = kNclusterId + 3,
+  kClusterNctaid = kClusterCtaid + 3,
+  kLaneId = kClusterNctaid + 3,
   kWarpId,
   kLaneMaskEq,
   kLaneMaskLt,
@@ -108,6 +114,10 @@ enum Special : uint8_t {
 
 /// As on the hardware, the system keeps the start of shared memory.
 constexpr uint32_t kSharedStart = 1024;
+/// As on the hardware, the bits of a shared address from this one up hold the
+/// rank of its block in the cluster.
+constexpr int kRankShift = 24;
+constexpr int kMaxClusterBlocks = 2;
 
 struct Kernel {
   struct Parameter {
@@ -116,6 +126,8 @@ struct Kernel {
   struct Constant {
     Value value;
     uint64_t bits;
+    /// Whether it is an address in shared memory, which lacks the rank.
+    bool shared;
   };
 
   std::string name;
@@ -128,7 +140,8 @@ struct Kernel {
   /// Zero where the kernel does not say.
   uint32_t maxThreads = 0, requiredThreads = 0, registersPerThread = 0;
   uint32_t maxDynamicSharedBytes = 0;
-  bool usesWgmma = false;
+  std::optional<std::array<uint32_t, 3>> requiredCluster;
+  bool needsCluster = false, usesWgmma = false;
 };
 
 using Addresses = std::map<std::string_view, uint64_t>;

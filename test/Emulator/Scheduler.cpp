@@ -1,4 +1,4 @@
-//===- Scheduler.cpp - Runs the warps of each block -----------------------===//
+//===- Scheduler.cpp - Runs the warps of each cluster ---------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -72,6 +72,7 @@ static void runPath(Warp &warp, Path &path, uint32_t limit) {
       if (!warp.alive)
         for (Barrier &barrier : block.barriers)
           block.releaseIfDue(barrier);
+      block.cluster.releaseIfDue();
       return;
     } else {
       Step step = Step::Stall;
@@ -116,16 +117,21 @@ static void runWarp(Warp &warp) {
   }
 }
 
-[[noreturn]] static void failDeadlock(const Block &block) {
+[[noreturn]] static void failDeadlock(const Cluster &cluster) {
   std::string places;
-  for (const Warp &warp : block.warps)
-    for (const Path &path : warp.paths)
-      places += concat("\n  warp ", warp.index, ", lanes 0x", std::hex,
-                       path.lanes, std::dec, ": PTX line ", path.heldAt);
-  for (const auto &[address, barrier] : block.mbarriers)
-    places += concat("\n  mbarrier at offset ", address - kSharedStart,
-                     ": phase ", barrier.phases, " lacks ", barrier.pending,
-                     " arrivals and ", barrier.bytes, " bytes");
+  for (const Block &block : cluster.blocks) {
+    std::string start = cluster.blocks.size() > 1
+                            ? concat("\n  rank ", block.rank, ", ")
+                            : "\n  ";
+    for (const Warp &warp : block.warps)
+      for (const Path &path : warp.paths)
+        places += concat(start, "warp ", warp.index, ", lanes 0x", std::hex,
+                         path.lanes, std::dec, ": PTX line ", path.heldAt);
+    for (const auto &[address, barrier] : block.mbarriers)
+      places += concat(start, "mbarrier at offset ", getSharedOffset(address),
+                       ": phase ", barrier.phases, " lacks ", barrier.pending,
+                       " arrivals and ", barrier.bytes, " bytes");
+  }
   fail("deadlock: every thread waits", places);
 }
 
@@ -136,43 +142,62 @@ static void checkNothingInFlight(const Block &block) {
       fail("the block exits before the wait for the asynchronous copy of line ",
            barrier.lastCopyLine);
   for (const Warp &warp : block.warps) {
-    if (warp.lastStoreGroup > warp.clock[kStoreAgents + warp.index])
+    if (!warp.stores.empty())
       fail("warp ", warp.index, " exits before the wait for its bulk store");
     if (warp.wgmmas > warp.wgmmasDone)
       fail("warp ", warp.index, " exits before the wait for its wgmma");
   }
 }
 
-/// Leaves in `current` the warp that faults.
-static void runBlock(Block &block, const Warp *&current) {
-  for (int idle = 0;; ++idle) {
-    bool running = false;
-    for (Warp &warp : block.warps) {
-      current = &warp;
-      runWarp(warp);
-      running |= warp.alive != 0;
-    }
-    current = nullptr;
-    if (!running)
-      return checkNothingInFlight(block);
-    if (std::exchange(block.progressed, false))
-      idle = 0;
+namespace {
+/// Where a fault is.
+struct Culprit {
+  int rank = 0;
+  const Warp *warp = nullptr;
+};
+} // namespace
+
+static void runCluster(Cluster &cluster, Culprit &culprit) {
+  auto isRunning = [](const Block &block) { return !block.hasExited(); };
+  for (int idle = 0;
+       std::any_of(cluster.blocks.begin(), cluster.blocks.end(), isRunning);
+       ++idle) {
+    culprit = {};
     if (idle == kIdleTurns)
-      failDeadlock(block);
+      failDeadlock(cluster);
+    for (Block &block : cluster.blocks) {
+      for (Warp &warp : block.warps) {
+        culprit = {block.rank, &warp};
+        runWarp(warp);
+      }
+      if (std::exchange(block.progressed, false))
+        idle = 0;
+    }
+  }
+  for (const Block &block : cluster.blocks) {
+    culprit = {block.rank, nullptr};
+    checkNothingInFlight(block);
+    checkVisitsAreOver(block);
   }
 }
 
-/// Fills the rows that are the same for all blocks.
+/// Fills the rows that are the same for all clusters.
 static void fillConstants(const Warp &warp, const Launch &launch) {
+  const Block &block = *warp.block;
   for (int lane = 0; lane < kLanes; ++lane) {
     auto set = [&](Row row, uint32_t value) { warp.row(row)[lane] = value; };
     for (const Kernel::Constant &constant : launch.kernel->constants)
-      warp.set(constant.value, lane, constant.bits);
+      warp.set(constant.value, lane,
+               constant.bits + (constant.shared ? block.shared.getBase() : 0));
     uint32_t thread = warp.index * kLanes + lane;
     for (int d = 0; d < 3; thread /= launch.threads[d++]) {
       set(kTid + d, thread % launch.threads[d]);
       set(kNtid + d, launch.threads[d]);
       set(kNctaid + d, launch.grid[d]);
+      uint32_t side = d ? 1 : launch.clusterBlocks;
+      set(kNclusterId + d, launch.grid[d] / side);
+      set(kClusterCtaid + d, d ? 0 : block.rank);
+      set(kClusterNctaid + d, side);
     }
     Mask own = Mask{1} << lane, below = own - 1;
     set(kLaneId, lane);
@@ -186,50 +211,73 @@ static void fillConstants(const Warp &warp, const Launch &launch) {
   }
 }
 
-void runKernel(const Launch &launch, DeviceMemory &global) {
+/// `id` counts the blocks of the grid. `registers` still holds the constants of
+/// the last block of this rank.
+static void startBlock(Block &block, uint64_t id,
+                       std::vector<uint32_t> &registers) {
+  const Launch &launch = block.launch;
   const Kernel &kernel = *launch.kernel;
   int threads = launch.threads[0] * launch.threads[1] * launch.threads[2];
   int numWarps = (threads + kLanes - 1) / kLanes;
   size_t words = size_t{kernel.numRows} * kLanes;
+  bool isFirst = id == static_cast<uint64_t>(block.rank);
+  if (isFirst)
+    registers.assign(words * numWarps, UINT32_MAX);
 
+  block.shared.reset(block.rank,
+                     kernel.dynamicSharedStart + launch.dynamicSharedBytes);
+  block.local.assign(size_t{kernel.localBytes} * threads, kPoison);
+  block.warps.resize(numWarps);
+  for (int i = 0; i < numWarps; ++i) {
+    Warp &warp = block.warps[i];
+    warp.block = &block;
+    warp.index = i;
+    warp.agent = block.rank * kBlockAgents + kWarpAgents + i;
+    warp.isEarly = launch.startsEarly;
+    warp.registers = &registers[words * i];
+    warp.alive = kAllLanes >> std::max(0, (i + 1) * kLanes - threads);
+    warp.paths = {{0, warp.alive, 0}};
+    warp.clock[warp.agent] = 1;
+    warp.registersPerThread = kernel.registersPerThread;
+    warp.uses.resize(kernel.usesWgmma ? kernel.numRows : 0);
+    if (isFirst)
+      fillConstants(warp, launch);
+    uint64_t rest = id;
+    for (int d = 0; d < 3; rest /= launch.grid[d++]) {
+      uint32_t index = rest % launch.grid[d];
+      std::fill_n(warp.row(kCtaid + d), kLanes, index);
+      std::fill_n(warp.row(kClusterId + d), kLanes,
+                  d ? index : index / launch.clusterBlocks);
+    }
+  }
+}
+
+void runKernel(const Launch &launch, DeviceMemory &global) {
   // These are large, so they are kept from launch to launch.
-  static SharedMemory shared;
-  static std::vector<uint32_t> registers;
-  registers.assign(words * numWarps, UINT32_MAX);
+  static SharedMemory shared[kMaxClusterBlocks];
+  static std::vector<uint32_t> registers[kMaxClusterBlocks];
 
   uint64_t blocks = uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
-  for (uint64_t id = 0; id < blocks; ++id) {
-    shared.reset(kernel.dynamicSharedStart + launch.dynamicSharedBytes);
-    Block block{launch, global, shared};
-    block.local.assign(size_t{kernel.localBytes} * threads, kPoison);
-    block.warps.resize(numWarps);
-    for (int i = 0; i < numWarps; ++i) {
-      Warp &warp = block.warps[i];
-      warp.block = &block;
-      warp.index = i;
-      warp.isEarly = launch.startsEarly;
-      warp.registers = &registers[words * i];
-      warp.alive = kAllLanes >> std::max(0, (i + 1) * kLanes - threads);
-      warp.paths = {{0, warp.alive, 0}};
-      warp.clock[i] = 1;
-      warp.registersPerThread = kernel.registersPerThread;
-      warp.uses.resize(kernel.usesWgmma ? kernel.numRows : 0);
-      if (id == 0)
-        fillConstants(warp, launch);
-      uint64_t rest = id;
-      for (int d = 0; d < 3; rest /= launch.grid[d++])
-        std::fill_n(warp.row(kCtaid + d), kLanes, rest % launch.grid[d]);
+  for (uint64_t first = 0; first < blocks; first += launch.clusterBlocks) {
+    Cluster cluster;
+    cluster.blocks.reserve(launch.clusterBlocks);
+    for (int rank = 0; rank < launch.clusterBlocks; ++rank) {
+      cluster.blocks.push_back({launch, global, shared[rank], cluster, rank});
+      startBlock(cluster.blocks.back(), first + rank, registers[rank]);
     }
 
-    const Warp *current = nullptr;
+    Culprit culprit;
     try {
-      runBlock(block, current);
-    } catch (const Fault &fault) {
-      fail("kernel ", kernel.name, ", block ", id,
-           current ? concat(", warp ", current->index, ", PTX line ",
-                            current->instruction->line)
-                   : "",
-           ": ", fault.cause);
+      runCluster(cluster, culprit);
+    } catch (Fault &fault) {
+      const Warp *warp = culprit.warp;
+      fault.cause = concat("kernel ", launch.kernel->name, ", block ",
+                           first + culprit.rank,
+                           warp ? concat(", warp ", warp->index, ", PTX line ",
+                                         warp->instruction->line)
+                                : "",
+                           ": ", fault.cause);
+      throw;
     }
   }
 }

@@ -7,11 +7,11 @@
 #include "SharedMemory.h"
 #include "DeviceMemory.h"
 #include "Fault.h"
-#include "Program.h"
 
 namespace braid::emulator {
 
-void SharedMemory::reset(uint32_t end) {
+void SharedMemory::reset(int rank, uint32_t end) {
+  this->rank = rank;
   data.assign(end, kPoison);
   size_t used = end / kChunk + 1;
   chunks.resize(std::max(chunks.size(), used));
@@ -20,6 +20,11 @@ void SharedMemory::reset(uint32_t end) {
 }
 
 SharedMemory::Cells SharedMemory::getCells(uint64_t address, unsigned bytes) {
+  if (uint64_t owner = address >> kRankShift;
+      owner < kMaxClusterBlocks && owner != static_cast<uint64_t>(rank))
+    fail("out of bounds: an address in the block of rank ", owner,
+         " where only the block's own shared memory will do");
+  address -= getBase();
   if (address < kSharedStart || address > data.size() - bytes)
     fail("out of bounds: ", bytes, " bytes at offset ",
          static_cast<int64_t>(address - kSharedStart), " of ",
@@ -33,7 +38,11 @@ SharedMemory::Cells SharedMemory::getCells(uint64_t address, unsigned bytes) {
   if (!chunk.cellBytes) {
     chunk.cellBytes = kChunk;
     cells.resize(1);
-    cells[0] = {};
+    // A cell is large, and mostly zero already.
+    Cell &cell = cells[0];
+    while (cell.numReads)
+      cell.reads[cell.readers[--cell.numReads]].time = 0;
+    cell.write.time = 0;
   }
   if (bytes < chunk.cellBytes) {
     unsigned parts = chunk.cellBytes / bytes;
@@ -47,39 +56,58 @@ SharedMemory::Cells SharedMemory::getCells(uint64_t address, unsigned bytes) {
   return {first, first + (bytes >> shift)};
 }
 
+std::string SharedMemory::describePlace(uint64_t address,
+                                        const Access &access) const {
+  return concat("shared offset ", getSharedOffset(address),
+                access.rank == rank ? "" : " of the other block");
+}
+
+std::string SharedMemory::describeWarp(int agent, const Access &access) {
+  return concat("warp ", agent % kBlockAgents,
+                agent / kBlockAgents == access.rank ? ""
+                                                    : " of the other block");
+}
+
 void SharedMemory::checkWrite(const Cell &cell, uint64_t address,
                               const Access &access, const char *verb) const {
   const Stamp &write = cell.write;
-  bool byWarp = cell.writer < kWgmmaAgents;
-  uint64_t offset = address - kSharedStart;
+  bool byWarp = cell.writer % kBlockAgents < kWgmmaAgents;
   if (write.time > access.after[cell.writer]) {
     if (cell.atomic && access.atomic)
       return;
     if (!byWarp || write.time == kInFlight)
-      fail(verb, " shared offset ", offset,
+      fail(verb, " ", describePlace(address, access),
            " before the wait for the asynchronous copy of line ", write.line);
-    fail("race: ", verb, " shared offset ", offset, ", which warp ",
-         cell.writer, " wrote at line ", write.line,
-         ", with no barrier between");
+    if (!access.ofMbarrier)
+      fail("race: ", verb, " ", describePlace(address, access), ", which ",
+           describeWarp(cell.writer, access), " wrote at line ", write.line,
+           ", with no barrier between");
+    if (write.time > access.after[kInitialisingWarps + cell.writer])
+      fail("race: uses the mbarrier at ", describePlace(address, access),
+           ", which ", describeWarp(cell.writer, access),
+           " initialised at line ", write.line, ", with no barrier between");
   }
-  if (byWarp && access.agent >= kWgmmaAgents &&
+  if (byWarp && access.agent % kBlockAgents >= kWgmmaAgents &&
       write.time > access.after[kFencedWarps + cell.writer])
-    fail(verb, " shared offset ", offset, ", which warp ", cell.writer,
-         " wrote at line ", write.line, ", with no fence.proxy.async between");
+    fail(verb, " ", describePlace(address, access), ", which ",
+         describeWarp(cell.writer, access), " wrote at line ", write.line,
+         ", with no fence.proxy.async between");
 }
 
 const uint8_t *SharedMemory::read(uint64_t address, unsigned bytes,
                                   const Access &access) {
+  int reader =
+      access.agent % kBlockAgents + (access.rank == rank ? 0 : kMbarrierAgents);
   for (Cell &cell : getCells(address, bytes)) {
     checkWrite(cell, address, access, "reads");
     if (access.atomic)
       continue;
-    Stamp &stamp = cell.reads[access.agent];
+    Stamp &stamp = cell.reads[reader];
     if (!stamp.time)
-      cell.readers[cell.numReads++] = access.agent;
+      cell.readers[cell.numReads++] = reader;
     stamp = {access.time, access.line};
   }
-  return &data[address];
+  return &data[address - getBase()];
 }
 
 uint8_t *SharedMemory::write(uint64_t address, unsigned bytes,
@@ -89,14 +117,16 @@ uint8_t *SharedMemory::write(uint64_t address, unsigned bytes,
     for (; cell.numReads; --cell.numReads) {
       int reader = cell.readers[cell.numReads - 1];
       Stamp &read = cell.reads[reader];
-      if (read.time > access.after[reader]) {
-        if (reader >= kWgmmaAgents)
-          fail("overwrites shared offset ", address - kSharedStart,
+      int kind = reader % kMbarrierAgents;
+      int agent = (reader == kind ? rank : 1 - rank) * kBlockAgents + kind;
+      if (read.time > access.after[agent]) {
+        if (kind >= kWgmmaAgents)
+          fail("overwrites ", describePlace(address, access),
                " before the wait for the ",
-               reader < kStoreAgents ? "wgmma" : "bulk store", " of line ",
+               kind < kStoreAgents ? "wgmma" : "bulk store", " of line ",
                read.line, ", which reads it");
-        fail("race: overwrites shared offset ", address - kSharedStart,
-             ", which warp ", reader, " read at line ", read.line,
+        fail("race: overwrites ", describePlace(address, access), ", which ",
+             describeWarp(agent, access), " read at line ", read.line,
              ", with no barrier between");
       }
       read.time = 0;
@@ -105,7 +135,7 @@ uint8_t *SharedMemory::write(uint64_t address, unsigned bytes,
     cell.writer = access.agent;
     cell.atomic = access.atomic;
   }
-  return &data[address];
+  return &data[address - getBase()];
 }
 
 void SharedMemory::land(uint32_t address, unsigned bytes, int agent,

@@ -12,7 +12,10 @@
 // agent. Barriers merge clocks. An access conflicts with an earlier one that
 // its clock does not cover, so a race is found whichever way the warps were
 // scheduled. An asynchronous operation is an access by an agent whose time a
-// warp learns only by waiting, and so its data can move at once.
+// warp learns only by waiting, and so its data can move at once. A clock covers
+// the agents of every block of the cluster.
+
+#include "Program.h"
 
 #include <algorithm>
 #include <array>
@@ -21,7 +24,7 @@
 
 namespace braid::emulator {
 
-/// The first of each kind.
+/// The first of each kind, counted from the first agent of its block.
 enum Agent : uint16_t {
   kWarpAgents = 0,
   /// For each warpgroup; its time counts wgmmas.
@@ -32,8 +35,16 @@ enum Agent : uint16_t {
   kMbarrierAgents = 72,
   /// No agents: up to when each warp's writes are behind a proxy fence.
   kFencedWarps = 224,
-  kClockSize = 256
+  /// No agents: up to when each warp's mbarriers are known to be initialised.
+  kInitialisingWarps = 256,
+  kBlockAgents = 288,
+  kClockSize = kBlockAgents * kMaxClusterBlocks
 };
+
+/// For a message.
+inline int64_t getSharedOffset(uint64_t address) {
+  return static_cast<int64_t>(address % (1 << kRankShift)) - kSharedStart;
+}
 
 struct Clock : std::array<uint32_t, kClockSize> {
   Clock() : array() {}
@@ -49,17 +60,23 @@ constexpr uint32_t kInFlight = UINT32_MAX;
 struct Access {
   /// What it comes after.
   const Clock &after;
+  /// Of the block whose instruction it is.
+  int rank;
   int agent;
   uint32_t time;
   int line;
   /// Atomic accesses do not conflict with each other.
   bool atomic = false;
+  /// Whether it uses an mbarrier, for which fence.mbarrier_init is enough.
+  bool ofMbarrier = false;
 };
 
 class SharedMemory {
 public:
-  /// Starts a block whose shared memory ends at address `end`.
-  void reset(uint32_t end);
+  /// Starts a block whose shared memory ends `end` bytes into its addresses.
+  void reset(int rank, uint32_t end);
+  /// The lowest address that names this block.
+  uint32_t getBase() const { return rank << kRankShift; }
 
   /// `bytes` is a power of two up to 16, to which the address must be aligned.
   const uint8_t *read(uint64_t address, unsigned bytes, const Access &access);
@@ -70,6 +87,9 @@ public:
 
 private:
   static constexpr unsigned kChunk = 16;
+  /// The block's own agents that read, and then the other block's warps.
+  static constexpr unsigned kReaders = kMbarrierAgents + kWgmmaAgents;
+  static_assert(kMaxClusterBlocks == 2);
 
   struct Stamp {
     uint32_t time;
@@ -82,8 +102,8 @@ private:
     bool atomic;
     uint8_t numReads;
     /// Indices into `reads`, which is read only for these.
-    std::array<uint8_t, kMbarrierAgents> readers;
-    std::array<Stamp, kMbarrierAgents> reads;
+    std::array<uint8_t, kReaders> readers;
+    std::array<Stamp, kReaders> reads;
   };
   /// A chunk has one cell until an access to a part of it splits it.
   struct Chunk {
@@ -99,7 +119,11 @@ private:
   Cells getCells(uint64_t address, unsigned bytes);
   void checkWrite(const Cell &cell, uint64_t address, const Access &access,
                   const char *verb) const;
+  /// These name the block too where `access` is not of the same one.
+  std::string describePlace(uint64_t address, const Access &access) const;
+  static std::string describeWarp(int agent, const Access &access);
 
+  int rank = 0;
   std::vector<uint8_t> data;
   std::vector<Chunk> chunks;
 };

@@ -49,7 +49,7 @@ Result Device::enqueue(Stream *handle, Work work) {
   try {
     work();
   } catch (const Fault &cause) {
-    fault = complain(kLaunchFailed, cause.cause);
+    fault = complain(cause.isAssertion ? kAssert : kLaunchFailed, cause.cause);
   }
   fesetenv(&callers);
   return kSuccess;
@@ -71,7 +71,7 @@ Result Device::checkUnsafeCall() {
 }
 
 //===----------------------------------------------------------------------===//
-// Streams and graphs
+// Streams, events and graphs
 //===----------------------------------------------------------------------===//
 
 DRIVER_API cuStreamCreate(Stream **stream, unsigned nonBlocking) {
@@ -98,6 +98,34 @@ DRIVER_API cuCtxSynchronize() {
                           "a wait for the device during a capture")
                : kSuccess;
   });
+}
+
+/// Work has run by the time that it is queued, so an event holds nothing.
+struct Event {};
+
+DRIVER_API cuEventCreate(Event **event, unsigned flags) {
+  return inContext([&](Device &) {
+    *event = new Event;
+    return kSuccess;
+  });
+}
+
+DRIVER_API cuEventSynchronize(Event *event) {
+  return inContext([&](Device &) { return event ? kSuccess : kInvalidHandle; });
+}
+
+DRIVER_API cuEventRecord(Event *event, Stream *stream) {
+  return cuEventSynchronize(event);
+}
+
+DRIVER_API cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
+  return cuEventSynchronize(event);
+}
+
+DRIVER_API cuEventDestroy_v2(Event *event) {
+  Result result = cuEventSynchronize(event);
+  delete event;
+  return result;
 }
 
 DRIVER_API cuThreadExchangeStreamCaptureMode(CaptureMode *mode) {
@@ -281,10 +309,44 @@ DRIVER_API cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes,
   });
 }
 
-DRIVER_API cuMemsetD8Async(uint64_t to, uint8_t value, size_t bytes,
+/// Tells the direction from the addresses.
+DRIVER_API cuMemcpyAsync(void *to, const void *from, size_t bytes,
+                         Stream *stream) {
+  auto target = reinterpret_cast<uint64_t>(to);
+  auto source = reinterpret_cast<uint64_t>(from);
+  if (DeviceMemory::isDeviceAddress(target))
+    return DeviceMemory::isDeviceAddress(source)
+               ? cuMemcpyDtoDAsync_v2(target, source, bytes, stream)
+               : cuMemcpyHtoDAsync_v2(target, from, bytes, stream);
+  if (DeviceMemory::isDeviceAddress(source))
+    return cuMemcpyDtoHAsync_v2(to, source, bytes, stream);
+  return inContext([&](Device &device) {
+    return device.enqueue(stream, [=] { memmove(to, from, bytes); });
+  });
+}
+
+template <typename T>
+static Result fill(uint64_t to, T value, size_t count, Stream *stream) {
+  if (to % sizeof(T))
+    return complain(kInvalidValue, "a fill is misaligned");
+  return enqueueOn(to, count * sizeof(T), stream, [=](uint8_t *data) {
+    std::fill_n(reinterpret_cast<T *>(data), count, value);
+  });
+}
+
+DRIVER_API cuMemsetD8Async(uint64_t to, uint8_t value, size_t count,
                            Stream *stream) {
-  return enqueueOn(to, bytes, stream,
-                   [=](uint8_t *data) { memset(data, value, bytes); });
+  return fill(to, value, count, stream);
+}
+
+DRIVER_API cuMemsetD16Async(uint64_t to, uint16_t value, size_t count,
+                            Stream *stream) {
+  return fill(to, value, count, stream);
+}
+
+DRIVER_API cuMemsetD32Async(uint64_t to, uint32_t value, size_t count,
+                            Stream *stream) {
+  return fill(to, value, count, stream);
 }
 
 DRIVER_API cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t bytes) {

@@ -222,12 +222,18 @@ void Mbarrier::addBytes(int64_t count) {
 
 Mbarrier &Block::getMbarrier(const Warp &warp, Space space, uint64_t address) {
   space = resolve(space, address);
+  if (isShared(space) && &getOwner(Space::Cluster, address) != this)
+    fail("the mbarrier is in another block, which this instruction cannot "
+         "reach");
   auto found = mbarriers.find(address);
-  if (space != Space::Shared || found == mbarriers.end())
+  if (!isShared(space) || found == mbarriers.end())
     fail("no mbarrier has been initialised at shared offset ",
-         static_cast<int64_t>(address - kSharedStart));
+         getSharedOffset(address),
+         warp.block == this ? "" : " of the other block");
   // Its initialisation must be ordered before this, and nothing written since.
-  const uint8_t *word = shared.read(address, 8, warp.access());
+  Access access = warp.access();
+  access.ofMbarrier = true;
+  const uint8_t *word = shared.read(address, 8, access);
   if (*reinterpret_cast<const uint64_t *>(word) != address)
     fail("the mbarrier has been overwritten");
   return found->second;
@@ -240,14 +246,15 @@ static Action decodeMbarrierInit(Decoder &d, Space space) {
     for (int lane : Lanes{active}) {
       uint64_t at = address.of(warp, lane);
       auto expected = static_cast<int64_t>(warp.get(count, lane));
-      if (Block::resolve(space, at) != Space::Shared || expected < 1 ||
+      if (!isShared(Block::resolve(space, at)) || expected < 1 ||
           expected > kMaxMbarrierCount)
         fail("an mbarrier needs shared memory, and a count from 1 to 2^20 - 1");
       memcpy(block.shared.write(at, 8, warp.access()), &at, 8);
       Mbarrier &barrier = block.mbarriers[at] = {};
-      barrier.agent = kMbarrierAgents + block.numMbarriers++;
+      barrier.agent =
+          block.rank * kBlockAgents + kMbarrierAgents + block.numMbarriers++;
       barrier.expected = barrier.pending = expected;
-      if (barrier.agent == kFencedWarps)
+      if (barrier.agent % kBlockAgents == kFencedWarps)
         fail("the emulator cannot follow so many mbarriers in one block");
     }
   };
@@ -311,16 +318,23 @@ static Action decodeMbarrier(Decoder &d) {
   return [=](Warp &warp, Mask active) {
     warp.block->progressed = true;
     for (int lane : Lanes{active}) {
-      Mbarrier &barrier =
-          warp.block->getMbarrier(warp, space, address.of(warp, lane));
+      uint64_t at = address.of(warp, lane);
+      Space resolved = Block::resolve(space, at);
+      Block &owner = warp.block->getOwner(resolved, at);
+      Mbarrier &barrier = owner.getMbarrier(warp, resolved, at);
+      if (&owner != warp.block) {
+        if (state.row != kSink)
+          fail("an arrival in another block cannot return a state");
+        owner.visits[{warp.agent, at}] = {
+            warp.clock[warp.agent], warp.instruction->line, barrier.now()};
+      }
       auto amount = static_cast<int64_t>(warp.get(count, lane));
       if (expects)
         barrier.addBytes(amount);
       if (!arrives)
         continue;
       warp.set(state, lane, barrier.phases);
-      if (!relaxed)
-        warp.release(barrier.arriving);
+      warp.release(barrier.arriving, relaxed);
       barrier.arrive(expects ? 1 : amount);
     }
   };
@@ -331,18 +345,28 @@ static Action decodeMbarrier(Decoder &d) {
 //===----------------------------------------------------------------------===//
 
 static Action decodeFence(Decoder &d) {
+  bool releases = !d.take("acquire");
   d.takeOrdering();
-  d.take("mbarrier_init");
+  // It covers only the mbarriers that this very thread has initialised.
+  if (d.take("mbarrier_init")) {
+    d.require(90);
+    return [](Warp &warp, Mask) {
+      warp.fenced[kInitialisingWarps + warp.agent] = warp.clock[warp.agent]++;
+    };
+  }
   if (d.take("proxy")) {
     if (!d.take("async"))
       d.unsupported();
     d.require(90);
     if (d.takeSpace() != Space::Global)
       return [](Warp &warp, Mask) {
-        std::copy_n(&warp.clock[kWarpAgents], kWgmmaAgents,
-                    &warp.clock[kFencedWarps]);
-        ++warp.clock[warp.index];
+        for (int first = 0; first < kClockSize; first += kBlockAgents)
+          std::copy_n(&warp.clock[first + kWarpAgents], kWgmmaAgents,
+                      &warp.clock[first + kFencedWarps]);
+        ++warp.clock[warp.agent];
       };
+  } else if (releases) {
+    return [](Warp &warp, Mask) { warp.release(warp.fenced); };
   }
   return [](Warp &, Mask) {};
 }

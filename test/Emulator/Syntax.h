@@ -30,7 +30,7 @@ struct Type {
 };
 
 struct Operand {
-  /// A list is `{a, b}` or `a|b`. An address is `[base+offset]`, or
+  /// A list is `{a, b}`, `(a, b)` or `a|b`. An address is `[base+offset]`, or
   /// `[base, {coordinates}]`.
   enum Kind : uint8_t { Name, Integer, Single, Double, List, Address };
   Kind kind = Name;
@@ -49,7 +49,12 @@ struct Statement {
   std::vector<Operand> operands;
 };
 
-enum class Space : uint8_t { Generic, Global, Shared, Local, Param };
+/// `Cluster` is the shared memory of any block of the cluster.
+enum class Space : uint8_t { Generic, Global, Shared, Local, Param, Cluster };
+
+constexpr bool isShared(Space space) {
+  return space == Space::Shared || space == Space::Cluster;
+}
 
 struct Variable {
   std::string_view name;
@@ -63,7 +68,7 @@ struct Variable {
 /// What one pair of braces declares.
 struct Scope {
   int parent;
-  /// `%r<9>` is under `%r`.
+  /// `%r<9>` is under `%r`. The arguments of a call count as registers.
   std::map<std::string_view, Type> registers, registerRanges;
   std::map<std::string_view, uint32_t> labels;
 };
@@ -72,8 +77,8 @@ struct KernelSyntax {
   std::string_view name;
   /// Parameters among them, in order.
   std::vector<Variable> variables;
-  /// The product of the values of `.maxntid` and its like.
-  std::map<std::string_view, uint64_t> directives;
+  /// The values of `.maxntid` and its like.
+  std::map<std::string_view, std::vector<uint32_t>> directives;
   std::vector<Scope> scopes;
   std::vector<Statement> statements;
 };

@@ -25,6 +25,8 @@ struct TensorMap {
   uint8_t rank, elementBytes;
   /// The span of the swizzle; 16 is none.
   uint8_t swizzleBytes;
+  /// Whether its last element must be allocated even if no copy touches it.
+  bool exact;
 };
 static_assert(sizeof(TensorMap) <= TensorMap::kBytes);
 

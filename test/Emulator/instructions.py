@@ -44,6 +44,12 @@ VALUES = {
     "ex2.approx.ftz.f32 %r0, 0fC3020000": 0,
     "ex2.approx.f32 %r0, 0fC3020000": 0x80000,
     "div.approx.f32 %r0, 0f7F000000, 0f7F000000": 0,
+    "div.full.f32 %r0, 0f7F000000, 0f7F000000": ONE,
+    "rcp.approx.ftz.f32 %r0, 0f40800000": 0x3E800000,
+    "rcp.approx.ftz.f32 %r0, 0f7F000000": 0,
+    "tanh.approx.f32 %r0, 0fFF800000": 0xBF800000,
+    "cvt.rn.relu.bf16x2.f32 %r0, 0f3F818000, 0fBF800000": 0x3F820000,
+    "atom.global.add.u32 %r1, [%in], 3; ld.global.u32 %r0, [%in]": 96,
     "mov.b32 %r1, 0x3C004000; fma.rn.f16x2 %r0, %r1, %r1, %r1": 0x40004600,
     "mov.b32 %r1, 0x3F804000; mul.rn.bf16x2 %r0, %r1, %r1": 0x3F804080,
     "setp.ltu.f32 %p0|%p1, 0f7FC00000, 0f00000000; selp.b32 %r0, 1, 2, %p1": 2,
@@ -54,13 +60,26 @@ VALUES = {
 }
 
 
-def each_thread(body, source=None, threads=32, words=1, box=None):
-    """The registers from %r0 on, as each thread leaves them."""
-    body += f"\nmad.wide.u32 %d3, %t, {4 * words}, %out;"
+CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
+MBARRIER = "@%first mbarrier.init.shared.b64 [%smem+8192], 1; fence.proxy.async; bar.sync 0;"
+AWAIT = "again: mbarrier.try_wait.parity.shared.b64 %p0, [%smem+8192], 0, 1000; @!%p0 bra again;"
+LOAD_BOX = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+READ_WORDS = "mad.lo.u32 %r8, %t, 4, %smem; ld.shared.u32 %r0, [%r8];"
+
+
+def each_thread(body, source=None, threads=32, words=1, box=None, cluster=False, **layout):
+    """The registers from %r0 on, as each thread of the grid leaves them."""
+    body += f"\nmov.u32 %r15, %ctaid.x; mad.lo.u32 %r15, %r15, {threads}, %t;"
+    body += f"mad.wide.u32 %d3, %r15, {4 * words}, %out;"
     body += "".join(f"st.global.b32 [%d3+{4 * i}], %r{i};" for i in range(words))
-    check_syntax(body, threads)
+    check_syntax(body, threads, cluster)
     source = np.zeros(1) if source is None else source
-    return run(body, source, np.zeros((threads, words), np.uint32), threads, box)
+    result = np.zeros(((4 if cluster else 1) * threads, words), np.uint32)
+    return run(body, source, result, threads, box, cluster=cluster, **layout)
+
+
+def numbered(*shape):
+    return np.arange(1, np.prod(shape) + 1, dtype=np.uint16).reshape(shape)
 
 
 def gather_accumulators(words):
@@ -150,6 +169,94 @@ class Products(unittest.TestCase):
                 wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
             words = each_thread(body, x.astype(np.float16), 128, 8, box=(64, 64))
             np.testing.assert_array_equal(gather_accumulators(words), -a @ b)
+
+
+class Copies(unittest.TestCase):
+    def load(self, source, box, corner, size, **layout):
+        """The first `size` bytes of shared memory after a copy of as many."""
+        body = f"""{MBARRIER} @%first mbarrier.arrive.expect_tx.shared.b64 _, [%smem+8192], {size};
+            @%first {LOAD_BOX} [%smem], [%map, {{{corner}}}], [%smem+8192]; {AWAIT} {READ_WORDS}"""
+        return each_thread(body, source, size // 4, box=box, **layout).view(np.uint16)
+
+    def test_swizzles(self):
+        # The order of the 16-byte chunks in successive lines of 128 bytes.
+        patterns = {
+            32: ["01234567", "10325476"] * 2,
+            64: ["01234567", "10325476", "23016745", "32107654"],
+        }
+        for span, lines in patterns.items():
+            x = numbered(1024 // span, span // 2)
+            chunks = x.reshape(8, 8, 8)
+            expected = [chunks[i, list(map(int, line))] for i, line in enumerate(lines * 2)]
+            found = self.load(x, x.shape, "0, 0", 1024, swizzle_bytes=span)
+            np.testing.assert_array_equal(found.reshape(8, 8, 8), expected)
+
+    def test_element_strides(self):
+        # A side of 10 in steps of 3 is four rows. The innermost step is ignored.
+        x = numbered(8, 16)
+        for start, rows in (-2, [0 * x[0], *x[1::3]]), (3, [*x[3::3], *0 * x[:2]]):
+            found = self.load(x, (10, 16), f"0, {start}", 128, swizzle_bytes=0, steps=(3, 2))
+            np.testing.assert_array_equal(found.reshape(4, 16), rows)
+
+    def test_a_store_of_matrices_is_clipped(self):
+        # Four 8 x 8 matrices lie side by side in a box with a swizzle of 64 bytes.
+        body = """mad.lo.u32 %r0, %t, 0x20002, 0x10000; add.u32 %r1, %r0, 0x400040;
+            add.u32 %r2, %r1, 0x400040; add.u32 %r3, %r2, 0x400040;
+            and.b32 %r8, %t, 7; shr.u32 %r9, %t, 3; shr.u32 %r10, %r8, 1; xor.b32 %r9, %r9, %r10;
+            mad.lo.u32 %r8, %r8, 64, %smem; mad.lo.u32 %r8, %r9, 16, %r8;
+            stmatrix.sync.aligned.m8n8.x4TRANS.shared.b16 [%r8], {%r0, %r1, %r2, %r3};
+            fence.proxy.async.shared::cta; bar.warp.sync -1;
+            @%first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {8, 2}], [%smem];
+            @%first cp.async.bulk.commit_group; @%first cp.async.bulk.wait_group 0;"""
+        for modifier, axes in ("", (1, 0, 2)), (".trans", (2, 0, 1)):
+            whole = np.full((9, 40), 999, np.uint16)
+            expected = whole.copy()
+            box = np.arange(256).reshape(4, 8, 8).transpose(axes).reshape(8, 32)
+            expected[2:7, 8:35] = box[:5, :27]
+            layout = {"swizzle_bytes": 64, "shape": (7, 35)}
+            each_thread(body.replace("TRANS", modifier), whole, box=(8, 32), **layout)
+            np.testing.assert_array_equal(whole, expected)
+
+
+class Clusters(unittest.TestCase):
+    def test_special_registers(self):
+        names = ["cluster_ctarank", "cluster_nctarank", "clusterid.x", "nclusterid.x"]
+        names += ["cluster_ctaid.x", "cluster_nctaid.y"]
+        body = "".join(f"mov.u32 %r{i}, %{name};" for i, name in enumerate(names))
+        expected = [[block % 2, 2, block // 2, 2, block % 2, 1] for block in range(4)]
+        self.assertEqual(each_thread(body, words=6, cluster=True)[::32].tolist(), expected)
+
+    def test_each_form_of_an_address_reaches_the_other_block(self):
+        body = f"""mov.u32 %r8, %ctaid.x; @%first st.shared.u32 [%smem], %r8; {CLUSTER_SYNC}
+            ld.shared::cluster.u32 %r0, [%peer];
+            xor.b32 %r9, %rank, 1; mov.b64 %d0, memory; mapa.shared::cluster.u64 %d1, %d0, %r9;
+            ld.shared::cluster.u32 %r1, [%d1];
+            cvta.shared::cluster.u64 %d1, %d1; ld.u32 %r2, [%d1];
+            cvta.shared.u64 %d0, %d0; mapa.u64 %d1, %d0, %r9; cvta.to.shared::cluster.u64 %d1, %d1;
+            ld.shared::cluster.u32 %r3, [%d1];
+            cvta.to.shared::cluster.u64 %d1, %d0; ld.shared::cluster.u32 %r4, [%d1];
+            mapa.shared::cluster.u32 %r8, %peer, %rank; ld.shared.u32 %r5, [%r8];
+            barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;"""
+        expected = [[block ^ 1] * 4 + [block] * 2 for block in range(4)]
+        self.assertEqual(each_thread(body, words=6, cluster=True)[::32].tolist(), expected)
+
+    def test_the_barrier_counts_threads_that_have_not_exited(self):
+        body = f"""setp.ge.u32 %p0, %t, 40; @%p0 ret;
+            @%first bra apart; {CLUSTER_SYNC} bra end;
+            apart: st.shared.u32 [%smem], %rank; {CLUSTER_SYNC}
+            end: ld.shared::cluster.u32 %r0, [%peer]; {CLUSTER_SYNC}"""
+        found = each_thread(body, threads=96, cluster=True).reshape(4, 96)
+        np.testing.assert_array_equal(found[:, :40].T, [[1, 0, 1, 0]] * 40)
+
+    def test_each_block_multicasts_half_of_a_tile(self):
+        x = numbered(8, 16)
+        body = f"""{MBARRIER} {CLUSTER_SYNC}
+            @%first mbarrier.arrive.expect_tx.shared.b64 _, [%smem+8192], 256;
+            mad.lo.u32 %r8, %rank, 128, %smem; shl.b32 %r9, %rank, 2; mov.b16 %h0, 3;
+            @%first {LOAD_BOX}.multicast::cluster [%r8], [%map, {{0, %r9}}], [%smem+8192], %h0;
+            {AWAIT} {READ_WORDS}"""
+        found = each_thread(body, x, 64, box=(4, 16), cluster=True, swizzle_bytes=0)
+        np.testing.assert_array_equal(found.view(np.uint16).reshape(4, 8, 16), [x] * 4)
 
 
 if __name__ == "__main__":
