@@ -2,19 +2,21 @@
 
 import argparse
 import ast
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from braid_bench.gpu import jobs, scaling
-from braid_bench.gpu.plan import GPU_TARGETS, ROOT, Plan
-from braid_bench.gpu.suites import SMALL, make_suites
+from braid_bench.gpu import jobs, models, package, scaling, tuning
+from braid_bench.gpu.plan import GPU_TARGETS, ROOT, Plan, is_small
+from braid_bench.gpu.suites import make_suites
 from braid_bench.lengths import read_batches
-from braid_testing.kernel import Kernel
+from braid_testing.kernel import BraidError, Kernel
 
 _MOST_BYTES = 48 * 2**20
 _TEST_SECONDS = 600
@@ -37,20 +39,61 @@ def _list_tests() -> Iterator[str]:
                         yield f"{path.name}/{group.name}.{method.name}"
 
 
-def _make_plan(batches: dict[str, list[int]], small: bool) -> Plan:
+def _make_plan(batches: dict[str, list[int]], small: bool, only: str) -> Plan:
     hopper, portable = GPU_TARGETS
     suites = make_suites(batches).items()
-    cases = [f"{target}/{name}/{SMALL}" for target in GPU_TARGETS for name, _ in suites]
+    shapes = [f"{name}/{x}" for name, suite in suites for x in suite.shapes]
+    cases = [f"{target}/{x}" for target in GPU_TARGETS for x in shapes if is_small(x)]
     if not small:
-        cases += [f"{hopper}/{name}/{x}" for name, s in suites for x in s.shapes if x != SMALL]
+        cases += [f"{hopper}/{x}" for x in shapes if not is_small(x)]
         cases += [f"{portable}/{name}/{x}" for name, s in suites for x in s.portable]
     tests = [] if small else [f"{target}/{x}" for target in GPU_TARGETS for x in _list_tests()]
     command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
     revision = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
-    return Plan(revision, cases, tests, scaling.CASES[: 1 if small else None], batches)
+
+    def chosen(names: Iterable[str]) -> list[str]:
+        return [name for name in names if only in name]
+
+    return Plan(
+        revision,
+        chosen(cases),
+        chosen(tests),
+        chosen(scaling.CASES[: 1 if small else None]),
+        chosen(list(models.MODELS)[: 1 if small else None]),
+        chosen(tuning.SMALL_CASES if small else tuning.CASES),
+        batches,
+    )
 
 
-def _compile(plan: Plan, emulator: Path) -> list[str]:
+def _build_module(bundle: Path, python: str) -> None:
+    outcome = jobs.run([python, package.__file__, str(bundle)], _TEST_SECONDS)
+    if outcome.status != 0:
+        raise RuntimeError(outcome.cause)
+
+
+def _add_package(plan: Plan, bundle: Path, arguments: argparse.Namespace) -> list[str]:
+    """Returns what failed."""
+    if not plan.models:
+        return []
+    if not importlib.util.find_spec("torch"):
+        # So that a small bundle needs no more than the tests do.
+        return [] if arguments.small else ["torch: there is no PyTorch to trace the models with"]
+    package.copy_sources(ROOT, arguments.nanobind, bundle)
+    texts, problems = [], []
+    for name in plan.models:
+        try:
+            texts += models.trace(name)
+        except Exception as error:
+            problems.append(f"torch {name}: {error}")
+    # Beside the emulator, PyTorch has only the CPU.
+    work = {x: partial(package.keep_graphs, bundle, x, texts) for x in (*GPU_TARGETS, "host")}
+    work |= {x: partial(_build_module, bundle, x) for x in arguments.python}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        done = {name: pool.submit(job) for name, job in work.items()}
+    return problems + [f"torch for {n}: {x.exception()}" for n, x in done.items() if x.exception()]
+
+
+def _compile(plan: Plan, bundle: Path, emulator: Path, candidates: int) -> list[str]:
     """Returns what failed. The rest of the bundle is of use without it."""
 
     def compile_source(key: tuple[str, str]) -> None:
@@ -58,7 +101,12 @@ def _compile(plan: Plan, emulator: Path) -> list[str]:
 
     def compile_scaling(case: str, target: str) -> None:
         workload, names = scaling.make_case(case, target)
-        workload.contender(names[0], 1)
+        try:
+            workload.contender(names[0], 1)
+        except BraidError as error:
+            # Its library is kept by then, and is for the other machine.
+            if "cannot run on this CPU" not in str(error):
+                raise
 
     def rehearse(test: str) -> None:
         """A test shows which kernels it needs by running."""
@@ -71,6 +119,9 @@ def _compile(plan: Plan, emulator: Path) -> list[str]:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         work = {name: pool.submit(compile_source, key) for key, name in sources.items()}
         work |= {name: pool.submit(rehearse, name) for name in plan.tests}
+        for case in plan.tuned:
+            keep = partial(tuning.keep_candidates, plan, case, candidates, bundle)
+            work[f"tune {case}"] = pool.submit(keep)
         for case in plan.scaling:
             work |= {
                 f"{target}/{case}": pool.submit(compile_scaling, case, target)
@@ -84,12 +135,21 @@ def main() -> None:
     add = parser.add_argument
     add("bundle", type=Path, metavar="FOLDER")
     add("--emulator", type=Path, required=True, metavar="FOLDER", help=argparse.SUPPRESS)
+    add("--nanobind", type=Path, required=True, metavar="FOLDER", help=argparse.SUPPRESS)
     add("--lengths", nargs="+", type=Path, default=[], metavar="FILE", help="ragged data sets")
-    add("--small", action="store_true", help="only one small shape of each suite")
+    add("--small", action="store_true", help="only the small shapes, and one model")
+    add("--only", default="", metavar="TEXT", help="only what has this in its name")
+    add(
+        "--python",
+        nargs="+",
+        default=[sys.executable],
+        metavar="PROGRAM",
+        help="interpreters of the GPU machine's version, for which to build the package's module",
+    )
     arguments = parser.parse_args()
     bundle = arguments.bundle.absolute()
     try:
-        plan = _make_plan(read_batches(arguments.lengths), arguments.small)
+        plan = _make_plan(read_batches(arguments.lengths), arguments.small, arguments.only)
     except (ValueError, OSError) as error:
         parser.error(str(error))
     if bundle.exists():
@@ -104,7 +164,9 @@ def main() -> None:
     (bundle / "run").write_text(_LAUNCHER)
     (bundle / "run").chmod(0o755)
     os.environ["BRAID_TEST_KERNELS"] = str(bundle / "kernels")
-    problems = _compile(plan, arguments.emulator.absolute())
+    candidates = tuning.SMALL_COUNT if arguments.small else tuning.COUNT
+    problems = _compile(plan, bundle, arguments.emulator.absolute(), candidates)
+    problems += _add_package(plan, bundle, arguments)
 
     size = sum(path.stat().st_size for path in bundle.rglob("*"))
     if size > _MOST_BYTES:

@@ -21,6 +21,9 @@ class Plan:
     tests: list[str]
     # Each is SUITE/SHAPE, of braid-bench's suites for a CPU.
     scaling: list[str]
+    # The models for torch.compile, and the cases whose candidates are timed.
+    models: list[str]
+    tuned: list[str]
     batches: dict[str, list[int]]
 
     @staticmethod
@@ -37,4 +40,4 @@ class Plan:
 
 
 def is_small(case: str) -> bool:
-    return case.endswith(f"/{SMALL}")
+    return case.rsplit("/", 1)[-1].startswith(SMALL)

@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from braid_bench.gpu import tuning
 from braid_bench.gpu.plan import GPU_TARGETS, Plan, is_small
 from braid_bench.gpu.suites import Comparison, make_suites
 
 # By the name of a phase, and then of what it ran.
 Results = dict[str, dict[str, Any]]
-PHASES = ("check", "test", "sanitize", "time", "scale")
+PHASES = ("check", "test", "sanitize", "time", "torch", "tune", "scale")
 
 
 def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -37,6 +38,36 @@ def failures(results: Results) -> dict[str, str]:
     }
 
 
+def _candidates(results: Results) -> Iterable[list[str]]:
+    for name, result in results.get("tune", {}).items():
+        if predicted := result.get("predicted"):
+            measured = result.get("measured")
+            times = (
+                _number(predicted, 1e6),
+                _number(measured, 1e6),
+                _number(measured, 1 / predicted),
+            )
+            yield [name, *times, f"`{result['schedule']}`"]
+
+
+def _tuned(results: Results) -> Iterable[list[str]]:
+    for case, seconds in tuning.measured_times(results.get("tune", {})).items():
+        best = min(seconds, key=seconds.__getitem__)
+        own = seconds.get("0")
+        times = _number(own, 1e6), _number(seconds[best], 1e6), _number(own, 1 / seconds[best])
+        yield [case, str(len(seconds)), best, *times]
+
+
+def _models(results: Results) -> Iterable[list[str]]:
+    for name, result in results.get("torch", {}).items():
+        if seconds := result.get("seconds"):
+            row = [name, result["package"], str(result["kernels"])]
+            for suffix in "", "-graph":
+                ours, theirs = (seconds.get(x + suffix) for x in ("braid", "eager"))
+                row += [_number(ours, 1e6), _number(theirs, 1e6), _number(ours and theirs / ours)]
+            yield row
+
+
 def details(plan: Plan, results: Results) -> str:
     text = ""
     for name, suite in make_suites(plan.batches).items():
@@ -55,6 +86,8 @@ def details(plan: Plan, results: Results) -> str:
         text += _table(
             name, heads + [f"over {', '.join(x.peers)}" for x in suite.comparisons], rows
         )
+    heads = ["candidate", "predicted us", "measured us", "measured over predicted", "schedule"]
+    text += _table("Candidates", heads, _candidates(results))
     causes = [f"### {name}\n\n```\n{cause}\n```\n\n" for name, cause in failures(results).items()]
     return text + "".join(["## Failures\n\n", *causes] if causes else [])
 
@@ -90,7 +123,7 @@ def _scaling(results: Results) -> Iterable[list[str]]:
 
 
 def summary(plan: Plan, results: Results) -> str:
-    timed = results.get("time", {}).values()
+    timed = [*results.get("time", {}).values(), *results.get("torch", {}).values()]
     facts = [f"{key} {value}" for key, value in results["device"].items()]
     facts += sorted({x["versions"] for x in timed if "versions" in x})
     text = f"# Braid {plan.revision} on a GPU\n\n{'; '.join(facts)}\n\n"
@@ -104,13 +137,20 @@ def summary(plan: Plan, results: Results) -> str:
     text += _table("Phases", heads, (count(x) for x in PHASES if x in results))
     heads = ["suite", "over the fastest of", "shapes", "geometric mean", "slowest", "goal"]
     text += _table("Speedups", heads, _means(plan, results))
+    heads = ["model", "package", "kernels", "braid us", "eager us", "speedup"]
+    heads += ["braid us in a graph", "eager us in a graph", "speedup in a graph"]
+    text += _table("torch.compile", heads, _models(results))
+    heads = ["case", "candidates timed", "fastest", "planner's us", "fastest us", "gain"]
+    text += _table("Tuning", heads, _tuned(results))
     heads = ["case", "threads", "ms on one", "speed over one thread", "speed over PyTorch"]
     text += _table("CPU kernels", heads, _scaling(results))
     notes = {name: cause for x in timed for name, cause in x.get("absent", {}).items()}
     for phase in PHASES:
-        notes.update(
-            (phase, x["skipped"]) for x in results.get(phase, {}).values() if "skipped" in x
-        )
+        for name, result in results.get(phase, {}).items():
+            if "skipped" in result:
+                notes[f"{phase} {name}" if phase in ("torch", "tune") else phase] = result[
+                    "skipped"
+                ]
     rows = ([name, " ".join(cause.split())[:160]] for name, cause in notes.items())
     text += _table("Not run everywhere", ["what", "why"], rows)
     last_lines = ([name, x.splitlines()[-1][:120]] for name, x in failures(results).items())

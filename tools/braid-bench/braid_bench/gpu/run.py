@@ -13,11 +13,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from braid_bench.gpu import jobs, report
+from braid_bench.gpu import jobs, report, tuning
 from braid_bench.gpu.plan import Plan, is_small
 
 # When each phase must end, as a share of the whole time. What one leaves goes to the next.
-_DEADLINES = {"check": 0.25, "time": 0.66, "test": 0.78, "sanitize": 0.88, "scale": 1.0}
+_DEADLINES = {
+    "check": 0.22,
+    "time": 0.6,
+    "torch": 0.71,
+    "tune": 0.78,
+    "test": 0.87,
+    "sanitize": 0.94,
+    "scale": 1.0,
+}
 _JOB_SECONDS = 60
 _MOST_PROCESSES = 12
 _SANITIZERS = ("memcheck", "racecheck", "synccheck")
@@ -59,6 +67,19 @@ def _side_by_side(
 
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool:
         return dict(zip(names, pool.map(run, names), strict=True))
+
+
+def _tune(cases: Sequence[str], deadline: float) -> dict[str, Result]:
+    candidates = {case: tuning.list_candidates(case) for case in cases}
+    names = [name for names in candidates.values() for name in names]
+    # A candidate that hangs must leave time for the others to race.
+    checked = _side_by_side(_check, names, (time.monotonic() + deadline) / 2)
+    results = tuning.measure(checked, deadline)
+    for case in (x for x in cases if not candidates[x]):
+        results[case] = {"skipped": "the bundle has no candidates for it"}
+    for case in cases[:1]:
+        results[f"braid-tune on {case}"] = tuning.run_tuner(case, deadline - time.monotonic())
+    return results
 
 
 def _interleave(cases: Sequence[str]) -> list[str]:
@@ -103,6 +124,8 @@ def main() -> None:
     phases: dict[str, Callable[[float], dict[str, Result]]] = {
         "check": partial(_side_by_side, _check, chosen(plan.cases)),
         "time": time_cases,
+        "torch": partial(jobs.run_in_turn, "torch", chosen(plan.models)),
+        "tune": partial(_tune, chosen(plan.tuned)),
         "test": partial(_side_by_side, _test, chosen(plan.tests)),
         "sanitize": partial(
             _side_by_side, _sanitize, [f"{tool}/{x}" for tool in _SANITIZERS for x in small]
@@ -118,6 +141,8 @@ def main() -> None:
         (arguments.output / "gpu.json").write_text(json.dumps(results, indent=1))
         text = report.summary(plan, results) + report.details(plan, results)
         (arguments.output / "gpu.md").write_text(text)
+        if phase == "tune" and (records := tuning.winners(results[phase])):
+            (arguments.output / "gpu-records.json").write_text(json.dumps(records, indent=2))
     print(f"\n{report.summary(plan, results)}Each case is in {arguments.output / 'gpu.md'}.")
     sys.exit(bool(report.failures(results)))
 

@@ -1,13 +1,15 @@
 """What is measured, and against what."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from braid_bench.gpu import workloads
 from braid_bench.lengths import draw_lengths
 from braid_bench.suites import load_suites
 
-# A shape of each suite that the emulator and compute-sanitizer can afford. It is no part of a mean.
+# Starts the names of shapes that the emulator and compute-sanitizer can afford. No mean has them.
 # Most are just large enough to be planned as the timed ones are, with wgmma on several warpgroups.
 SMALL = "small"
 _TOKENS, _HIDDEN = 16384, 2048
@@ -18,13 +20,13 @@ class Comparison:
     """Braid's speed over the fastest of `peers`, and what it is meant to reach."""
 
     peers: tuple[str, ...]
-    goal: float
+    goal: float | None
 
 
 @dataclass(frozen=True)
 class Suite:
     workload: Callable[..., workloads.Workload]
-    shapes: Mapping[str, Sequence[int]]
+    shapes: Mapping[str, Sequence[Any]]
     comparisons: tuple[Comparison, ...]
     # The shapes that are also timed as compiled for sm_80.
     portable: tuple[str, ...]
@@ -93,5 +95,22 @@ def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
                 Comparison(("pytorch-packed", "pytorch-nested"), 1.1),
             ),
             first_batch,
+        ),
+        # Each shape starts with its own workload.
+        "fused": Suite(
+            operator.call,
+            {
+                "gated-mlp-128": [workloads.GatedMlp, _TOKENS, 128, 512],
+                "gated-mlp-256": [workloads.GatedMlp, _TOKENS, 256, 1024],
+                "three-products-64": [workloads.Products, _TOKENS, 64, 64, 64, 64],
+                "three-products-128": [workloads.Products, _TOKENS, 128, 128, 512, 128],
+                "gemm-bias-gelu": [workloads.GemmBiasGelu, 4096, 4096, 4096],
+                "attention-head-80": [workloads.Attention, 128, 2048, 80, 80, 2048],
+                "attention-head-96": [workloads.Attention, 128, 2048, 96, 96, 2048],
+                SMALL: [workloads.GatedMlp, 200, 64, 208],
+                f"{SMALL}-three-products": [workloads.Products, 200, 64, 64, 208, 64],
+            },
+            (Comparison(("cublas", "cublas-fused", "cudnn", "flash"), None),),
+            ("gated-mlp-128",),
         ),
     }

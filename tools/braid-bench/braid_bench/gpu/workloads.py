@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,10 @@ class Workload(ABC):
         """The part of a result that `expected` gives."""
         return result
 
+    def has_peer(self, name: str) -> bool:
+        """Which of its suite's peers apply, where a suite has several kinds of workload."""
+        return True
+
     @abstractmethod
     def peer(self, torch: Any, name: str, inputs: list[Any]) -> Peer: ...
 
@@ -70,21 +74,73 @@ def _product(equation: str, a: Tensor, b: Tensor) -> Tensor:
     return ops.cast(ops.einsum(equation, a, b), "f16")
 
 
-class Gemm(Workload):
-    def __init__(self, m: int, n: int, k: int):
+class _Rows(Workload):
+    """Each row of the first input meets each matrix among the others once."""
+
+    def __init__(self, *shapes: Sequence[int]):
         super().__init__()
-        self.flops, self.rows, self.graph = 2 * m * n * k, _spread(m), Graph()
-        a, b = self.graph.input([m, k], "f16"), self.graph.input([k, n], "f16")
-        self.graph.returns(_product("mk,kn->mn", a, b))
+        rows, self.graph = shapes[0][0], Graph()
+        self.flops = 2 * rows * sum(math.prod(x) for x in shapes[1:] if len(x) == 2)
+        self.rows, self.operands = _spread(rows), [self.graph.input(x, "f16") for x in shapes]
+
+    def make_inputs(self) -> list[Array]:
+        x, *weights = super().make_inputs()
+        return [x, *(w * len(w) ** -0.5 if w.ndim == 2 else w for w in weights)]
 
     def expected(self) -> Array:
-        return self.graph.evaluate([self.inputs[0][self.rows], self.inputs[1]])[0]
+        return self.graph.evaluate([self.inputs[0][self.rows], *self.inputs[1:]])[0]
 
     def sample(self, result: Array) -> Array:
         return result[self.rows]
 
+    def has_peer(self, name: str) -> bool:
+        return name == "cublas"
+
+
+class Products(_Rows):
+    def __init__(self, m: int, *widths: int):
+        super().__init__([m, widths[0]], *itertools.pairwise(widths))
+        self.graph.returns(reduce(partial(_product, "mk,kn->mn"), self.operands))
+
     def peer(self, torch: Any, name: str, inputs: list[Any]) -> Peer:
-        return Peer(lambda: torch.mm(*inputs))
+        return Peer(lambda: reduce(torch.mm, inputs))
+
+
+class Gemm(Products):
+    def __init__(self, m: int, n: int, k: int):
+        super().__init__(m, k, n)
+
+
+class GemmBiasGelu(_Rows):
+    def __init__(self, m: int, n: int, k: int):
+        super().__init__([m, k], [k, n], [n])
+        a, b, bias = self.operands
+        sums = ops.add(ops.einsum("mk,kn->mn", a, b), ops.cast(bias, "f32"))
+        self.graph.returns(ops.cast(ops.gelu(sums), "f16"))
+
+    def has_peer(self, name: str) -> bool:
+        return name in ("cublas", "cublas-fused")
+
+    def peer(self, torch: Any, name: str, inputs: list[Any]) -> Peer:
+        a, b, bias = inputs
+        if name == "cublas-fused":
+            # Its epilogue is the approximation with tanh.
+            return Peer(lambda: torch._addmm_activation(bias, a, b, use_gelu=True))
+        return Peer(lambda: torch.nn.functional.gelu(torch.addmm(bias, a, b)))
+
+
+class GatedMlp(_Rows):
+    def __init__(self, m: int, width: int, inner: int):
+        super().__init__([m, width], [width, inner], [width, inner], [inner, width])
+        x, *weights, down = self.operands
+        gate, up = (ops.einsum("mk,kl->ml", x, w) for w in weights)
+        hidden = ops.cast(ops.multiply(ops.silu(gate), up), "f16")
+        self.graph.returns(_product("ml,ln->mn", hidden, down))
+
+    def peer(self, torch: Any, name: str, inputs: list[Any]) -> Peer:
+        x, gate, up, down = inputs
+        silu = torch.nn.functional.silu
+        return Peer(lambda: silu(x @ gate, inplace=True).mul_(x @ up) @ down)
 
 
 class GemmChain(Workload):
@@ -122,6 +178,9 @@ class Attention(Workload):
 
     def sample(self, result: Array) -> Array:
         return result[self.heads][:, self.rows]
+
+    def has_peer(self, name: str) -> bool:
+        return name in ("cudnn", "flash")
 
     def peer(self, torch: Any, name: str, inputs: list[Any]) -> Peer:
         from torch.nn.attention import SDPBackend, sdpa_kernel
