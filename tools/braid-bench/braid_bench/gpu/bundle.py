@@ -25,7 +25,7 @@ _LAUNCHER = """#!/bin/sh
 # Checks and times the kernels beside this file. See --help.
 here=$(cd "$(dirname "$0")" && pwd)
 export PYTHONPATH="$here/python:$here/tools/braid-bench${PYTHONPATH:+:$PYTHONPATH}"
-export BRAID_TEST_KERNELS="$here/kernels" PYTHONDONTWRITEBYTECODE=1 OPENBLAS_NUM_THREADS=1
+export PYTHONDONTWRITEBYTECODE=1 OPENBLAS_NUM_THREADS=1
 exec "${BRAID_PYTHON:-python3}" -m braid_bench.gpu.run "$@"
 """
 
@@ -167,6 +167,9 @@ def main() -> None:
     candidates = tuning.SMALL_COUNT if arguments.small else tuning.COUNT
     problems = _compile(plan, bundle, arguments.emulator.absolute(), candidates)
     problems += _add_package(plan, bundle, arguments)
+    # As they are, they alone would nearly fill a bundle.
+    shutil.make_archive(str(bundle / "kernels"), "zip", bundle / "kernels")
+    shutil.rmtree(bundle / "kernels")
 
     size = sum(path.stat().st_size for path in bundle.rglob("*"))
     if size > _MOST_BYTES:

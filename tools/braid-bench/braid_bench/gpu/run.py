@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from braid_bench.gpu import jobs, report, tuning
-from braid_bench.gpu.plan import Plan, is_small
+from braid_bench.gpu.plan import ROOT, Plan, is_small
 
 # When each phase must end, as a share of the whole time. What one leaves goes to the next.
 _DEADLINES = {
@@ -100,8 +101,8 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    arguments, start, plan = parse_arguments(), time.monotonic(), Plan.load()
+def _run_phases(arguments: argparse.Namespace, start: float) -> None:
+    plan = Plan.load()
     probe = jobs.run(jobs.worker("device"), _JOB_SECONDS)
     if not probe.results:
         sys.exit(f"error: there is no GPU to use: {probe.cause.splitlines()[-1]}")
@@ -145,6 +146,14 @@ def main() -> None:
             (arguments.output / "gpu-records.json").write_text(json.dumps(records, indent=2))
     print(f"\n{report.summary(plan, results)}Each case is in {arguments.output / 'gpu.md'}.")
     sys.exit(bool(report.failures(results)))
+
+
+def main() -> None:
+    arguments, start = parse_arguments(), time.monotonic()
+    with tempfile.TemporaryDirectory() as kernels:
+        shutil.unpack_archive(ROOT / "kernels.zip", kernels)
+        os.environ["BRAID_TEST_KERNELS"] = kernels
+        _run_phases(arguments, start)
 
 
 if __name__ == "__main__":
