@@ -132,7 +132,8 @@ namespace {
 class Analyzer {
 public:
   Analyzer(ArrayRef<Operation *> ops, const AnalysisOptions &options)
-      : ops(ops), options(options), onGpu(getGpu(ops.back()).has_value()) {}
+      : ops(ops), options(options),
+        onGpu(llvm::any_of(ops, isProductStage) && getGpu(ops.back())) {}
   /// `given` is the chain whose attributes and results apply, if any.
   llvm::Expected<AnalyzedChain> run(ChainOp given);
 
@@ -155,7 +156,8 @@ private:
 
   ArrayRef<Operation *> ops;
   const AnalysisOptions &options;
-  /// The kernels of a GPU take products, and the plainest stages around them.
+  /// Around its products, a GPU takes only the plainest stages, as it computes
+  /// them for the padding of a tile too.
   bool onGpu;
   ConstantAnalysis ownConstants;
   AnalyzedChain result;
@@ -173,9 +175,8 @@ private:
 
 Error Analyzer::collectStages(ScheduleAttr schedule) {
   // A schedule may treat a sum without reuse as a product, too.
-  bool takesAll =
-      onGpu || (schedule && schedule.getProducts().size() ==
-                                size_t(llvm::count_if(ops, isMultiplyAdd)));
+  bool takesAll = schedule && schedule.getProducts().size() ==
+                                  size_t(llvm::count_if(ops, isMultiplyAdd));
   bool hasDoubles = false;
   for (Operation *op : ops) {
     if (isa<tensor::PadOp>(op))
@@ -211,7 +212,7 @@ Error Analyzer::collectStages(ScheduleAttr schedule) {
         return refuse("a reduction accumulates in f16 or bf16");
     }
   }
-  if (result.stages.empty() || (onGpu && !result.computeType))
+  if (result.stages.empty())
     return refuse("it has no contraction");
   if (!result.computeType) {
     Builder builder(ops.back());
@@ -237,6 +238,8 @@ void Analyzer::findProviders(ScheduleAttr schedule) {
     Attribute chosen = result.stages[id]->getAttr(kProviderName);
     if (!chosen && schedule && number < schedule.getProducts().size())
       chosen = schedule.getProducts()[number].getProvider();
+    if (!chosen && onGpu && schedule && !schedule.getProducts().empty())
+      chosen = schedule.getProducts().back().getProvider();
     if (!chosen)
       chosen = options.provider;
     if (chosen != byDefault)

@@ -5,12 +5,102 @@
 //===----------------------------------------------------------------------===//
 
 #include "braid/Analysis/ChainAnalysis.h"
+#include "braid/Model/Solver.h"
 
 using namespace mlir;
 using namespace braid;
 
 static_assert(int(Packing::Block) == int(model::Packing::Block) &&
               int(Packing::Whole) == int(model::Packing::Whole));
+
+/// The provider by which a GPU's schedule tells its block.
+static Attribute describeBlock(MLIRContext *context,
+                               const model::BlockSchedule &block) {
+  if (block.engine == model::Engine::Wgmma)
+    return WgmmaProviderAttr::get(context, block.stages,
+                                  block.rowWarps / model::kGroupWarps,
+                                  block.cluster, block.alternates);
+  if (block.engine == model::Engine::Fma)
+    return FmaProviderAttr::get(context, block.rowWarps, block.columnWarps,
+                                block.stages);
+  return MmaProviderAttr::get(context, block.rowWarps, block.columnWarps,
+                              block.stages,
+                              block.engine == model::Engine::Tf32);
+}
+
+/// The reverse. Any other provider leaves all but its engine to the planner.
+static std::optional<model::BlockSchedule> readBlock(Attribute attribute) {
+  auto provider = dyn_cast_if_present<Provider>(attribute);
+  std::optional<model::Engine> engine =
+      provider ? provider.getEngine() : std::nullopt;
+  if (!engine)
+    return std::nullopt;
+  if (auto own = dyn_cast<WgmmaProviderAttr>(attribute))
+    return {{*engine, own.getGroups() * model::kGroupWarps, 1, own.getStages(),
+             own.getCluster(), own.getAlternate()}};
+  if (auto own = dyn_cast<MmaProviderAttr>(attribute))
+    return {
+        {*engine, own.getRowWarps(), own.getColumnWarps(), own.getStages()}};
+  if (auto own = dyn_cast<FmaProviderAttr>(attribute))
+    return {
+        {*engine, own.getRowWarps(), own.getColumnWarps(), own.getStages()}};
+  return {{*engine}};
+}
+
+/// Whether some loop of a product that has several trips is in no level.
+static bool leavesLoopsOut(const model::Chain &chain,
+                           const model::Schedule &schedule) {
+  llvm::SmallBitVector named(chain.loops.size());
+  for (model::Tile tile : schedule.parallel)
+    named.set(tile.loop);
+  for (const model::ProductSchedule &product : schedule.products)
+    for (model::Tile tile : product.nest)
+      named.set(tile.loop);
+  return llvm::any_of(llvm::enumerate(chain.loops), [&](auto loop) {
+    return !named[loop.index()] && loop.value().extent != 1 &&
+           !loop.value().window;
+  });
+}
+
+/// Fills in the block of `schedule`. One of version 1 may tile several loops
+/// under one name, or name no columns; its provider then gets a new plan.
+static LogicalResult completeForGpu(const AnalyzedChain &analyzed,
+                                    model::Machine machine,
+                                    model::Schedule &schedule) {
+  ChainOp op = analyzed.op;
+  auto reject = [&](const Twine &reason) {
+    return emitError(op.getLoc(), "this schedule cannot run on ")
+           << machine.gpu->chip << ": " << reason;
+  };
+  if (schedule.products.empty())
+    return success();
+  Attribute provider = op.getScheduleAttr().getProducts().back().getProvider();
+  std::optional<model::BlockSchedule> block = readBlock(provider);
+  if (!block)
+    return reject("the last product's provider must be #braid.wgmma, "
+                  "#braid.mma or another for a GPU; "
+                  "remove the schedule to have the chain planned again");
+  schedule.block = *block;
+  auto completed = model::completeSchedule(analyzed.chain, schedule, machine);
+  const auto *illegal = std::get_if<model::Illegal>(&completed);
+  if (!illegal) {
+    schedule = std::get<model::Schedule>(completed);
+    return success();
+  }
+  machine.gpu->engine = block->engine;
+  if (leavesLoopsOut(analyzed.chain, schedule) &&
+      (block->engine != model::Engine::Wgmma || machine.gpu->hasWgmma()))
+    if (auto plan = model::solve(analyzed.chain, machine);
+        std::holds_alternative<model::Plan>(plan)) {
+      emitRemark(op.getLoc()) << "planned again, as the schedule leaves loops "
+                                 "out and cannot run as it is: "
+                              << illegal->message;
+      schedule = std::get<model::Plan>(plan).schedule;
+      setSchedule(analyzed, schedule, provider);
+      return success();
+    }
+  return reject(illegal->message);
+}
 
 void braid::setSchedule(const AnalyzedChain &analyzed,
                         const model::Schedule &schedule, Attribute provider) {
@@ -38,6 +128,11 @@ void braid::setSchedule(const AnalyzedChain &analyzed,
             return name(loop);
           })));
   SmallVector<ProductAttr> products;
+  bool onGpu = schedule.block.stages != 0;
+  if (onGpu &&
+      (!provider ||
+       isa<WgmmaProviderAttr, MmaProviderAttr, FmaProviderAttr>(provider)))
+    provider = describeBlock(context, schedule.block);
   for (const model::ProductSchedule &product : schedule.products) {
     products.push_back(ProductAttr::get(
         context, tiles(product.nest), name(product.lanes),
@@ -47,7 +142,8 @@ void braid::setSchedule(const AnalyzedChain &analyzed,
         product.mostRows || product.mostVectors
             ? VectorProviderAttr::get(context, product.mostRows,
                                       product.mostVectors)
-            : provider));
+        : onGpu && &product != &schedule.products.back() ? Attribute()
+                                                         : provider));
   }
   op.setLoopsAttr(builder.getArrayAttr(loops));
   op.setScheduleAttr(ScheduleAttr::get(
@@ -108,11 +204,14 @@ braid::getSchedule(const AnalyzedChain &analyzed,
     return error;
   }
 
+  if (machine.gpu && failed(completeForGpu(analyzed, machine, schedule)))
+    return failure();
   auto nest = model::buildNest(analyzed.chain, schedule, machine);
   if (const auto *illegal = std::get_if<model::Illegal>(&nest)) {
     InFlightDiagnostic error = emitError(op.getLoc(), illegal->message);
-    error.attachNote(analyzed.stages[illegal->stage]->getLoc())
-        << illegal->advice;
+    if (!illegal->advice.empty())
+      error.attachNote(analyzed.stages[illegal->stage]->getLoc())
+          << illegal->advice;
     return error;
   }
   return std::pair(std::move(schedule), std::get<model::Nest>(std::move(nest)));

@@ -8,6 +8,7 @@
 
 #include "braid/Analysis/Contractions.h"
 #include "braid/Analysis/Generics.h"
+#include "braid/Target/Gpu.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -46,12 +47,35 @@ static bool takesLanes(GenericOp op, unsigned loop) {
   });
 }
 
+/// Whether `op` multiplies matrices, or a matrix and a vector: some loop of its
+/// result is a subscript of one input alone, and the inputs do not both run
+/// along its last.
+static bool multipliesMatrices(GenericOp op) {
+  AffineMap lhs = op.getIndexingMapsArray()[0],
+            rhs = op.getIndexingMapsArray()[1];
+  ArrayRef<AffineExpr> loops = generics::getResultMap(op).getResults();
+  auto isOwn = [&](AffineMap one, AffineMap other) {
+    return llvm::any_of(loops, [&](AffineExpr loop) {
+      return llvm::is_contained(one.getResults(), loop) &&
+             !other.isFunctionOfDim(cast<AffineDimExpr>(loop).getPosition());
+    });
+  };
+  auto runsAlongLast = [&](AffineMap map) {
+    return map.getNumResults() && map.getResults().back() == loops.back();
+  };
+  return isOwn(lhs, rhs) != isOwn(rhs, lhs)
+             ? !runsAlongLast(lhs) || !runsAlongLast(rhs)
+             : isOwn(lhs, rhs);
+}
+
 bool braid::isProductStage(Operation *op) {
   if (!isMultiplyAdd(op) || !isChainable(op))
     return false;
   auto generic = cast<GenericOp>(op);
-  return llvm::any_of(llvm::seq(generic.getNumLoops()),
-                      [&](unsigned loop) { return takesLanes(generic, loop); });
+  return llvm::any_of(
+             llvm::seq(generic.getNumLoops()),
+             [&](unsigned loop) { return takesLanes(generic, loop); }) &&
+         (multipliesMatrices(generic) || !getGpu(op));
 }
 
 Operation *braid::getCombiner(Block &body, unsigned result) {

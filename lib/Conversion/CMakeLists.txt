@@ -1,11 +1,17 @@
 add_braid_library(BraidConversion
+  ToGpu/Dealing.cpp
+  ToGpu/Host.cpp
   ToGpu/Offload.cpp
   ToGpu/Outline.cpp
   ToGpu/Parameters.cpp
+  ToGpu/RuntimeHost.cpp
   ToGpu/Statements.cpp
+  ToGpu/ToGpuDialect.cpp
+  ToGpu/Upgrade.cpp
   ToLLVM/CpuGuard.cpp
   ToLLVM/FinishLlvm.cpp
   ToLLVM/KeepRegisters.cpp
+  ToNVVM/Activations.cpp
   ToNVVM/Math.cpp
   ToNVVM/ToPtx.cpp
   ToRuntime/Assertions.cpp

@@ -63,6 +63,10 @@ void guardEntryPoints(mlir::ModuleOp module, const llvm::TargetMachine &machine,
 void spellOutExpansion(mlir::memref::ExpandShapeOp expand);
 void spellOutExpansion(mlir::tensor::ExpandShapeOp expand);
 
+/// Leaves nothing under `root` of Braid's assertions and attributes, which an
+/// upstream tool could not parse.
+void lowerHints(mlir::Operation *root);
+
 /// Keeps LLVM from reading under the false lanes of a wide masked load on AVX2.
 void hideMasks(mlir::func::FuncOp function);
 

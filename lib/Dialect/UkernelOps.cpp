@@ -23,7 +23,8 @@ void BraidDialect::registerUkernelOps() {
 }
 
 bool braid::isUkernel(Operation *op) {
-  return isa<GemmOp, MapOp, ReduceOp, PackOp, SoftmaxStepOp>(op);
+  return isa<GemmOp, MapOp, ReduceOp, PackOp, FetchOp, StoreOp, SoftmaxStepOp>(
+      op);
 }
 
 static ArrayRef<int64_t> shapeOf(Value block) {
@@ -189,7 +190,49 @@ LogicalResult PackOp::verify() {
   return success();
 }
 
+template <typename Op>
+static LogicalResult verifyBox(Op op, Value memory) {
+  size_t rank = shapeOf(op.getTile()).size();
+  if (shapeOf(memory).size() != rank || op.getOffsets().size() != rank ||
+      op.getPermutation().size() != rank ||
+      !isPermutationVector(op.getPermutation()))
+    return op.emitOpError(
+        "needs an offset for each dimension, and a permutation of them");
+  if (llvm::any_of(op.getOverhangs(), [&](size_t dim) { return dim >= rank; }))
+    return op.emitOpError("'overhangs' must list dimensions of the tile");
+  Type from = getElementTypeOrSelf(memory),
+       to = getElementTypeOrSelf(op.getTile());
+  if (from != to && !(isa<FloatType>(from) && isa<FloatType>(to)))
+    return op.emitOpError("converts between float types only");
+  if (cast<MemRefType>(memory.getType()).getMemorySpace())
+    return op.emitOpError("needs its other side in the default memory space");
+  return success();
+}
+
+LogicalResult FetchOp::verify() {
+  if (!isa_and_present<SharedAttr>(getTile().getType().getMemorySpace()))
+    return emitOpError("needs a tile in #braid.shared");
+  if ((!getSteps().empty() && getSteps().size() != getPermutation().size()) ||
+      llvm::any_of(getSteps(), [](int64_t step) { return step < 1; }))
+    return emitOpError("'steps' needs a positive number for each dimension");
+  constexpr uint64_t kLongestRing = 8;
+  if (getRing() < 1 || getRing() > kLongestRing)
+    return emitOpError("a ring has from 1 to 8 tiles");
+  return verifyBox(*this, getSource());
+}
+
+LogicalResult StoreOp::verify() {
+  if (!isa_and_present<FragmentAttr>(getTile().getType().getMemorySpace()))
+    return emitOpError("needs a tile in #braid.fragment");
+  return verifyBox(*this, getTarget());
+}
+
 LogicalResult SoftmaxStepOp::verify() {
+  if (Attribute scale = (*this)->getAttr(kScaleName))
+    if (!isa<FloatAttr>(scale) ||
+        !(cast<FloatAttr>(scale).getValueAsDouble() > 0) ||
+        !isa_and_present<FragmentAttr>(getScores().getType().getMemorySpace()))
+      return emitOpError("takes a positive 'scale', and only on a fragment");
   SmallVector<int64_t> shape(shapeOf(getScores()));
   Type type = getElementTypeOrSelf(getScores());
   if (getDimension() >= shape.size() || !isa<FloatType>(type))

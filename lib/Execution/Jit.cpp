@@ -46,8 +46,9 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
       SYMBOL(braidRtGpuLaunch),    SYMBOL(braidRtGpuProcessors),
       SYMBOL(braidRtGpuStatus),    SYMBOL(braidRtGpuClaimStatus),
       SYMBOL(braidRtGpuGlobal),    SYMBOL(braidRtGpuRead),
-      SYMBOL(braidRtGpuTensorMap), SYMBOL(__truncsfbf2),
-      SYMBOL(__truncdfbf2),        SYMBOL(braidRtCheckStack)};
+      SYMBOL(braidRtGpuTensorMap), SYMBOL(braidRtGpuDescribe),
+      SYMBOL(__truncsfbf2),        SYMBOL(__truncdfbf2),
+      SYMBOL(braidRtCheckStack)};
 #undef SYMBOL
   return symbols;
 }

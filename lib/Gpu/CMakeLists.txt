@@ -1,14 +1,8 @@
 add_braid_library(BraidGpu
-  Arrays.cpp
+  Array.cpp
+  BoxCopy.cpp
   DeviceBuilder.cpp
-  KernelScope.cpp
-  Kernel.cpp
-  Middle.cpp
-  Mma.cpp
-  Plan.cpp
-  Results.cpp
-  Roles.cpp
-  WarpProduct.cpp
-  Wgmma.cpp
+  Fragment.cpp
+  Product.cpp
   LINK BraidAnalysis
 )

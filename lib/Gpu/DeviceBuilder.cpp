@@ -32,6 +32,9 @@ static int countZeros(Value value, int enough, unsigned depth = 0) {
   if (std::optional<int64_t> constant = getConstantIntValue(value))
     return std::min(enough, llvm::countr_zero(uint64_t(*constant)));
   Operation *op = value.getDefiningOp();
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+    return countZeros(loop.getLowerBound(), countZeros(loop.getStep(), enough),
+                      depth + 1);
   if (!op || enough == 0 || depth > kDeepestFactor)
     return 0;
   auto of = [&](unsigned operand, int wanted) {
@@ -39,6 +42,8 @@ static int countZeros(Value value, int enough, unsigned depth = 0) {
   };
   if (isa<arith::IndexCastOp>(op))
     return of(0, enough);
+  if (isa<arith::SelectOp>(op))
+    return of(1, of(2, enough));
   if (isa<arith::MulIOp>(op)) {
     int right = of(1, enough);
     return right + of(0, enough - right);
@@ -112,10 +117,26 @@ Int Int::apply(Kind kind, Int other) const {
 
 Int Int::pick(Int x, Int y) const { return b->of(b->select(value, x, y)); }
 
-std::string device::getBoxCopy(ArrayRef<StringRef> coordinates) {
-  return llvm::formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global.tile."
-                       "mbarrier::complete_tx::bytes [$0], [$1, {{{1}}], [$5];",
-                       coordinates.size(), llvm::join(coordinates, ", "));
+SmallVector<Int> device::delinearize(Int index, ArrayRef<Int> extents) {
+  SmallVector<Int> coordinates(extents.size(), index * 0);
+  size_t first =
+      llvm::find_if(extents, [](Int extent) { return !extent.is(1); }) -
+      extents.begin();
+  for (size_t i = extents.size(); i-- > first + 1;) {
+    // A division by zero must not exist even where no thread reaches it.
+    Int extent = extents[i].max(1);
+    coordinates[i] = index % extent;
+    index = index / extent;
+  }
+  if (first < extents.size())
+    coordinates[first] = index;
+  return coordinates;
+}
+
+int64_t device::countThreads(Operation *op) {
+  auto role = op->getParentOfType<RoleOp>();
+  return role ? role.getThreads()
+              : getLaunch(op->getParentOfType<WorkOp>()).getThreads();
 }
 
 int64_t device::getStoredBytes(Type type) {
@@ -139,6 +160,18 @@ Int DeviceBuilder::truth(bool value) {
 
 Int DeviceBuilder::thread() {
   return of(Value(NVVM::ThreadIdXOp::create(*this, getI32Type())));
+}
+Int DeviceBuilder::warpgroup() {
+  constexpr StringLiteral kName = "braid.warpgroup";
+  Block *body = getBlock()->getParent()->getParentOfType<WorkOp>().getBody();
+  for (auto known : body->getOps<NVVM::ShflOp>())
+    if (known->hasAttr(kName))
+      return of(Value(known));
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(body);
+  Value group = uniform(thread() / (model::kGroupWarps * model::kWarpThreads));
+  group.getDefiningOp()->setAttr(kName, getUnitAttr());
+  return of(group);
 }
 Int DeviceBuilder::block() {
   return of(Value(NVVM::BlockIdXOp::create(*this, getI32Type())));
@@ -190,10 +223,35 @@ Values DeviceBuilder::choose(Int condition, function_ref<Values()> ifTrue,
 
 void DeviceBuilder::syncBlock() { NVVM::Barrier0Op::create(*this); }
 
-static Value shuffleWord(DeviceBuilder &b, Value word, int64_t lane,
+void DeviceBuilder::syncWarp() {
+  NVVM::SyncWarpOp::create(*this, Value(small(kAllLanes)));
+}
+
+void DeviceBuilder::syncNamed(Int number, int64_t threads) {
+  NVVM::BarrierOp::create(*this, TypeRange(), Value(number),
+                          Value(small(threads)), NVVM::BarrierReductionAttr(),
+                          Value());
+}
+
+void DeviceBuilder::arrive(Value barrier) {
+  NVVM::MBarrierArriveOp::create(*this, Type(), barrier, /*count=*/Value());
+}
+
+void DeviceBuilder::await(Value barrier, Int parity) {
+  constexpr int64_t kNanoseconds = 10'000'000;
+  NVVM::MBarrierTryWaitParityOp::create(*this, barrier, Value(parity),
+                                        Value(small(kNanoseconds)));
+}
+
+void DeviceBuilder::fenceAsync() {
+  NVVM::FenceProxyOp::create(
+      *this, NVVM::ProxyKind::async_shared,
+      NVVM::SharedSpaceAttr::get(getContext(), NVVM::SharedSpace::shared_cta));
+}
+
+static Value shuffleWord(DeviceBuilder &b, Value word, Value source,
                          NVVM::ShflKind kind) {
-  Value all = b.small(kAllLanes), source = b.small(lane),
-        last = b.small(kLastLane);
+  Value all = b.small(kAllLanes), last = b.small(kLastLane);
   return NVVM::ShflOp::create(b, word.getType(), all, word, source, last, kind,
                               UnitAttr());
 }
@@ -201,7 +259,7 @@ static Value shuffleWord(DeviceBuilder &b, Value word, int64_t lane,
 Value DeviceBuilder::shuffle(Value value, int64_t distance) {
   Type type = value.getType(), word = getI32Type(), pair = getI64Type();
   if (type == word || type.isF32())
-    return shuffleWord(*this, value, distance, NVVM::ShflKind::bfly);
+    return shuffleWord(*this, value, small(distance), NVVM::ShflKind::bfly);
   if (type.isIndex())
     return arith::IndexCastOp::create(
         *this, type,
@@ -227,9 +285,11 @@ Value DeviceBuilder::shuffle(Value value, int64_t distance) {
   return result;
 }
 
-Int DeviceBuilder::uniform(Int value) {
-  return of(shuffleWord(*this, value, 0, NVVM::ShflKind::idx));
+Value DeviceBuilder::fromLane(Value value, Int lane) {
+  return shuffleWord(*this, value, lane, NVVM::ShflKind::idx);
 }
+
+Int DeviceBuilder::uniform(Int value) { return of(fromLane(value, small(0))); }
 
 Int DeviceBuilder::ballot(Int condition) {
   return of(Value(
@@ -392,22 +452,31 @@ Value DeviceBuilder::real(Type type, double value) {
 Value DeviceBuilder::convert(Value value, Type type) {
   if (value.getType() == type)
     return value;
+  if (value.getType().getIntOrFloatBitWidth() == type.getIntOrFloatBitWidth())
+    return convert(convert(value, getF32Type()), type);
   if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
     return arith::ExtFOp::create(*this, type, value);
   return arith::TruncFOp::create(*this, type, value);
 }
 
+Value DeviceBuilder::pair(Value first, Value second, Type type) {
+  if (!first.getType().isF32())
+    return gather(*this, {convert(first, type), convert(second, type)});
+  auto both = VectorType::get(2, type);
+  if (type.isF16())
+    return NVVM::ConvertF32x2ToF16x2Op::create(
+        *this, both, second, first, Value(), NVVM::FPRoundingMode::RN);
+  return NVVM::ConvertF32x2ToBF16x2Op::create(
+      *this, both, second, first, Value(), NVVM::FPRoundingMode::RN);
+}
+
 Value DeviceBuilder::pack(Value first, Value second, Type type) {
-  // One instruction rounds both.
-  auto x = first.getDefiningOp<arith::TruncFOp>(),
-       y = second.getDefiningOp<arith::TruncFOp>();
-  if (x && y && first.getType() == type && !x.getRoundingmode() &&
-      x.getIn().getType().isF32() && y.getIn().getType().isF32())
-    return pack(x.getIn(), y.getIn(), type);
-  Value pair = gather(*this, {first, second});
-  if (first.getType() != type)
-    pair = LLVM::FPTruncOp::create(*this, VectorType::get(2, type), pair);
-  return LLVM::BitcastOp::create(*this, getI32Type(), pair);
+  return LLVM::BitcastOp::create(*this, getI32Type(),
+                                 pair(first, second, type));
+}
+
+Value DeviceBuilder::element(Value vector, int64_t position) {
+  return LLVM::ExtractElementOp::create(*this, vector, Value(small(position)));
 }
 
 Value DeviceBuilder::plus(Value x, Value y) {

@@ -13,11 +13,16 @@ add_library(BraidModel STATIC
   Cpu/Sweep.cpp
   Cpu/Traffic.cpp
   Gpu/GpuCost.cpp
-  Gpu/GpuTiling.cpp
+  Gpu/GpuNest.cpp
+  Gpu/GpuSolver.cpp
+  Gpu/GpuSweep.cpp
+  Gpu/Products.cpp
+  Gpu/Residences.cpp
+  Gpu/ThreadBlock.cpp
 )
 target_link_libraries(BraidModel PUBLIC Braid::Upstream)
 braid_install(BraidModel)
 
 # Clang warns about libstdc++ 12's own implementation of std::stable_sort.
-set_source_files_properties(Cpu/SearchSpace.cpp Cpu/Solver.cpp PROPERTIES
+set_source_files_properties(Cpu/SearchSpace.cpp Cpu/Solver.cpp Gpu/GpuSolver.cpp PROPERTIES
   COMPILE_OPTIONS -Wno-deprecated-declarations)

@@ -4,9 +4,9 @@ add_braid_library(BraidPipelines
   LINK
   BraidConversion
   BraidForming
+  BraidPipelining
   BraidPlanning
   BraidRagged
-  BraidResidual
   BraidTarget
   BraidTiling
   BraidTransformOps

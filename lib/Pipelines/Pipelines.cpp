@@ -12,9 +12,9 @@
 #include "braid/Transforms/Bufferize/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Import/Passes.h"
+#include "braid/Transforms/Pipelining/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Ragged/Passes.h"
-#include "braid/Transforms/Residual/Passes.h"
 #include "braid/Transforms/Tiling/Passes.h"
 #include "braid/Ukernels/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
@@ -67,7 +67,6 @@ void buildTileResidualPipeline(OpPassManager &pm,
   buildFormOtherChainsPipeline(pm);
   addPlanner(pm, options);
   pm.addPass(createBraidTile());
-  pm.addPass(createBraidTileGpuResidual());
 }
 
 /// From linalg to work ops of micro kernels.
@@ -78,9 +77,12 @@ static void addOptimization(OpPassManager &pm, const PipelineOptions &options) {
   buildTileResidualPipeline(pm, options);
   pm.addPass(createBraidSelectUkernels({options.provider}));
   pm.addPass(createBraidLowerRagged());
+  pm.addPass(createBraidPipelineCopies());
 }
 
 void buildToRuntimePipeline(OpPassManager &pm, const std::string &prefix) {
+  pm.addPass(createBraidExpandUkernels(
+      {"", /*intrinsics=*/true, /*onlyAsserting=*/false, /*onlyGpu=*/true}));
   pm.addPass(createBraidCreateEntries({prefix}));
   // An assertion can test all lanes at once only while it is no call.
   pm.addPass(createBraidExpandUkernels(
@@ -131,11 +133,24 @@ void buildCpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   buildToLlvmPipeline(pm);
 }
 
-void buildGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
+static void addGpuTarget(OpPassManager &pm, const PipelineOptions &options) {
   BraidAttachTargetOptions target{options.target, options.threads};
   target.needsGpu = true;
   pm.addPass(createBraidAttachTarget(target));
+}
+
+void buildGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  addGpuTarget(pm, options);
   buildCpuPipeline(pm, options);
+}
+
+void buildToGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  addGpuTarget(pm, options);
+  addFrontEnd(pm, options);
+  addOptimization(pm, options);
+  pm.addPass(createBraidWorkToGpu());
+  pm.addPass(createBraidDefineArithmetic());
+  pm.addPass(createBraidDetachTarget());
 }
 
 void buildPlanningPipeline(OpPassManager &pm, const PipelineOptions &options) {

@@ -13,9 +13,9 @@
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Graph/Passes.h"
 #include "braid/Transforms/Import/Passes.h"
+#include "braid/Transforms/Pipelining/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Ragged/Passes.h"
-#include "braid/Transforms/Residual/Passes.h"
 #include "braid/Transforms/Tiling/Passes.h"
 #include "braid/Ukernels/Passes.h"
 #include "mlir/InitAllDialects.h"
@@ -43,7 +43,7 @@ static void registerPasses() {
   registerBraidFormingPasses();
   registerBraidPlanningPasses();
   registerBraidTilingPasses();
-  registerBraidResidualPasses();
+  registerBraidPipeliningPasses();
   registerBraidRaggedPasses();
   registerBraidBufferizationPasses();
   registerBraidUkernelPasses();
@@ -86,6 +86,11 @@ static void registerPasses() {
       "braid-to-vector",
       "Takes the remaining steps, and leaves vector code in upstream dialects",
       buildToVectorPipeline);
+  PassPipelineRegistration<PipelineOptions>(
+      "braid-to-gpu",
+      "Takes the remaining steps, and leaves kernels in the gpu and nvvm "
+      "dialects",
+      buildToGpuPipeline);
 }
 
 void registerBraid(DialectRegistry &registry) {

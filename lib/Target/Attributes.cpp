@@ -7,6 +7,7 @@
 #include "Description.h"
 #include "Entries.h"
 
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Target.h"
 #include "mlir/Dialect/DLTI/DLTI.h"
 #include "mlir/IR/Builders.h"
@@ -166,6 +167,7 @@ FailureOr<model::Machine> getMachine(Operation *op) {
   FailureOr<TargetDescription> target = getTarget(op);
   if (failed(target))
     return failure();
+  target->machine.gpu = getGpu(op);
   return std::move(target->machine);
 }
 

@@ -7,7 +7,15 @@ add_braid_library(BraidUkernels
   ExpandUkernels.cpp
   SelectUkernels.cpp
   Call/CallProvider.cpp
+  Fma/Elements.cpp
+  Fma/Fetch.cpp
+  Fma/Map.cpp
+  Fma/Product.cpp
+  Fma/Reduce.cpp
+  Fma/Softmax.cpp
+  Fma/Store.cpp
   Linalg/LinalgProvider.cpp
+  Mma/Mma.cpp
   Vector/Bf16.cpp
   Vector/Gemm.cpp
   Vector/GemmPrefetch.cpp
@@ -18,5 +26,6 @@ add_braid_library(BraidUkernels
   Vector/Reduce.cpp
   Vector/ScalarBody.cpp
   Vector/Softmax.cpp
-  LINK BraidAnalysis BraidTarget BraidVectorKernel
+  Wgmma/Wgmma.cpp
+  LINK BraidAnalysis BraidGpu BraidPipelining BraidTarget BraidVectorKernel
 )

@@ -5,7 +5,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Providers.h"
+#include "braid/Gpu/Fragment.h"
 #include "braid/Target/Target.h"
+#include "braid/Transforms/Pipelining/Passes.h"
 #include "braid/Ukernels/Passes.h"
 #include "braid/Ukernels/VectorKernel.h"
 
@@ -13,6 +15,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 namespace braid {
 #define GEN_PASS_DEF_BRAIDEXPANDUKERNELS
@@ -55,6 +58,26 @@ struct CallModel : Provider::ExternalModel<CallModel, CallProviderAttr> {
   }
 };
 
+template <typename Attr>
+struct GpuModel : Provider::ExternalModel<GpuModel<Attr>, Attr> {
+  LogicalResult expand(Attribute attr, OpBuilder &builder, Operation *ukernel,
+                       const model::Machine &machine) const {
+    model::Engine engine = *getEngine(attr);
+    if (engine == model::Engine::Wgmma)
+      return success(machine.gpu->hasWgmma() &&
+                     succeeded(expandToWgmma(builder, ukernel)));
+    return engine == model::Engine::Fma
+               ? expandToFma(builder, ukernel)
+               : expandToMma(builder, ukernel, engine == model::Engine::Tf32);
+  }
+  std::optional<model::Engine> getEngine(Attribute attr) const {
+    if (auto mma = dyn_cast<MmaProviderAttr>(attr))
+      return mma.getTf32() ? model::Engine::Tf32 : model::Engine::Mma;
+    return isa<WgmmaProviderAttr>(attr) ? model::Engine::Wgmma
+                                        : model::Engine::Fma;
+  }
+};
+
 struct ExpandUkernelsPass
     : braid::impl::BraidExpandUkernelsBase<ExpandUkernelsPass> {
   using Base::Base;
@@ -66,6 +89,15 @@ struct ExpandUkernelsPass
   }
 
   void runOnOperation() override {
+    if (getOperation()
+            ->walk([&](WorkOp work) -> WalkResult {
+              return getLaunch(work) ? expandForGpu(work) : success();
+            })
+            .wasInterrupted())
+      return signalPassFailure();
+    if (onlyGpu)
+      return;
+
     SmallVector<Operation *> ukernels;
     getOperation()->walk([&](Operation *op) {
       if (isUkernel(op) &&
@@ -89,8 +121,55 @@ struct ExpandUkernelsPass
     });
   }
 
+  LogicalResult expandForGpu(WorkOp work) {
+    SmallVector<Operation *> ops;
+    if (failed(pipelineCopies(work)))
+      return failure();
+    work.walk([&](Operation *op) {
+      if (isUkernel(op) || isa<PinOp>(op))
+        ops.push_back(op);
+    });
+    if (ops.empty())
+      return success();
+    FailureOr<model::Machine> machine = getMachine(work);
+    if (failed(machine))
+      return failure();
+    if (!machine->gpu || isa_and_present<LinalgProviderAttr>(chosen))
+      return emitError(
+          work.getLoc(),
+          "this work was tiled for a GPU, and cannot run on a CPU");
+    for (Operation *op : ops) {
+      device::DeviceBuilder b(op->getLoc(), op);
+      auto own = dyn_cast_if_present<Provider>(
+          chosen ? chosen : op->getAttr("provider"));
+      if (auto pin = dyn_cast<PinOp>(op)) {
+        for (Value block : pin.getFragments())
+          if (std::optional<device::Fragment> fragment =
+                  device::Fragment::of(b, block))
+            fragment->pin();
+      } else if (!(own && own.getEngine() &&
+                   succeeded(own.expand(b, op, *machine))) &&
+                 failed(expandToMma(b, op, /*tf32=*/false)) &&
+                 failed(expandToFma(b, op))) {
+        return op->emitOpError(
+            "cannot run on a GPU with its blocks laid out like this");
+      }
+      op->erase();
+    }
+    IRRewriter rewriter(work);
+    (void)runRegionDCE(rewriter, work->getRegions());
+    device::allocateFragments(work);
+    return success();
+  }
+
   LogicalResult expand(Operation *ukernel) {
     OpBuilder builder(ukernel);
+    if (isa<FetchOp, StoreOp>(ukernel) ||
+        llvm::any_of(ukernel->getOperands(), [](Value block) {
+          return getSpace<SharedAttr>(block) || getSpace<FragmentAttr>(block);
+        }))
+      return ukernel->emitOpError("is for a GPU, but in no work op with a '")
+             << kLaunchName << "'";
     // This one needs no target.
     if (isa_and_present<LinalgProviderAttr>(chosen)) {
       expandToLinalg(builder, ukernel);
@@ -108,7 +187,8 @@ struct ExpandUkernelsPass
         call && isa<GemmOp>(ukernel) &&
         failed(declareKernel(getOperation(), ukernel, call)))
       return failure();
-    if (!own || failed(cast<Provider>(own).expand(builder, ukernel, *machine)))
+    if (!own || cast<Provider>(own).getEngine() ||
+        failed(cast<Provider>(own).expand(builder, ukernel, *machine)))
       expandByDefault(builder, ukernel, *machine);
     return success();
   }
@@ -131,5 +211,8 @@ void braid::registerProviders(DialectRegistry &registry) {
     VectorProviderAttr::attachInterface<VectorModel>(*context);
     CallProviderAttr::attachInterface<CallModel>(*context);
     LinalgProviderAttr::attachInterface<LinalgModel>(*context);
+    WgmmaProviderAttr::attachInterface<GpuModel<WgmmaProviderAttr>>(*context);
+    MmaProviderAttr::attachInterface<GpuModel<MmaProviderAttr>>(*context);
+    FmaProviderAttr::attachInterface<GpuModel<FmaProviderAttr>>(*context);
   });
 }

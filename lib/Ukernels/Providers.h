@@ -44,6 +44,15 @@ mlir::LogicalResult expandToCall(mlir::OpBuilder &builder,
                                  const model::Machine &machine,
                                  CallProviderAttr provider);
 
+// Each of a GPU's builds the code of one thread, or fails.
+mlir::LogicalResult expandToFma(mlir::OpBuilder &builder,
+                                mlir::Operation *ukernel);
+/// Only with `tf32` does it take f32 factors.
+mlir::LogicalResult expandToMma(mlir::OpBuilder &builder,
+                                mlir::Operation *ukernel, bool tf32);
+mlir::LogicalResult expandToWgmma(mlir::OpBuilder &builder,
+                                  mlir::Operation *ukernel);
+
 } // namespace braid
 
 #endif // BRAID_LIB_UKERNELS_PROVIDERS_H

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Gpu.h"
 #include "braid/Ukernels/Passes.h"
 
 namespace braid {
@@ -28,10 +28,21 @@ struct SelectUkernelsPass
 
   void runOnOperation() override {
     constexpr StringLiteral kName = "provider";
-    Attribute byDefault = VectorProviderAttr::get(&getContext(), 0, 0);
+    bool isForGpu = chosen && cast<Provider>(chosen).getEngine();
     getOperation()->walk([&](Operation *op) {
-      if (isUkernel(op) && (chosen || !op->hasAttr(kName)))
-        op->setAttr(kName, chosen ? chosen : byDefault);
+      if (!isUkernel(op))
+        return;
+      auto work = op->getParentOfType<WorkOp>();
+      bool onGpu = work && getLaunch(work);
+      Attribute own = op->getAttr(kName);
+      // A GPU's plan has filled in the parameters of the provider.
+      if (chosen && isForGpu == onGpu &&
+          !(onGpu && own && own.getTypeID() == chosen.getTypeID()))
+        own = chosen;
+      if (!own)
+        own = onGpu ? Attribute(FmaProviderAttr::get(&getContext(), 0, 0, 0))
+                    : VectorProviderAttr::get(&getContext(), 0, 0);
+      op->setAttr(kName, own);
     });
   }
 

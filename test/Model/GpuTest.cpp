@@ -4,73 +4,91 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "braid/Model/Gpu.h"
+#include "Examples.h"
 
 #include "gtest/gtest.h"
 
-#include <algorithm>
 #include <random>
 
 using namespace braid::model;
+using namespace braid::model::examples;
 
-static GpuProblem makeProduct(int64_t m, int64_t n, int64_t k) {
-  GpuProblem problem;
-  problem.m = m;
-  problem.n = n;
-  problem.k = k;
-  problem.bytes = 2.0 * (m * k + k * n + m * n);
-  return problem;
+static Machine ampere() {
+  Machine machine;
+  machine.gpu = Gpu();
+  return machine;
 }
 
-static GpuTiling findBest(const GpuProblem &problem, const Gpu &gpu) {
-  auto tilings = listTilings(problem, Engine::Mma, gpu);
-  return *std::min_element(tilings.begin(), tilings.end(),
-                           [&](const GpuTiling &a, const GpuTiling &b) {
-                             return estimateCost(problem, a, gpu).cycles <
-                                    estimateCost(problem, b, gpu).cycles;
-                           });
+static Chain inHalves(Chain chain) {
+  for (Tensor &tensor : chain.tensors)
+    tensor.element.bits = 16;
+  return chain;
 }
 
-TEST(Gpu, EveryProblemHasTilingsThatFitAndNoneBeatsThePeak) {
+static bool isParallel(const Chain &chain, const std::string &loop) {
+  Plan plan = std::get<Plan>(solve(chain, ampere()));
+  return llvm::any_of(plan.schedule.parallel, [&](Tile tile) {
+    return tile.loop == named(chain, loop);
+  });
+}
+
+TEST(Gpu, EveryChainHasSchedulesThatFitAndNoneBeatsThePeak) {
   std::mt19937 random(1);
   auto size = [&] { return 1 + int64_t(random() % (1U << random() % 13)); };
-  Gpu gpu;
-  for (int sample = 0; sample < 100; ++sample) {
-    GpuProblem problem = makeProduct(size(), size(), size());
-    problem.l = sample % 2 ? size() : 0;
-    problem.softmax = sample % 4 == 1;
-    problem.elementBytes = 2 << sample % 3;
-    Engine engine = sample % 3 ? Engine::Fma : Engine::Mma;
-    auto tilings = listTilings(problem, engine, gpu);
-    ASSERT_FALSE(tilings.empty()) << "sample " << sample;
-    for (const GpuTiling &tiling : tilings) {
-      GpuFootprint footprint = getFootprint(problem, tiling, gpu);
-      ASSERT_LE(footprint.sharedBytes, gpu.sharedBytesPerBlock);
-      ASSERT_LE(footprint.resident * footprint.sharedBytes,
+  Machine machine = ampere();
+  const Gpu &gpu = *machine.gpu;
+  for (int sample = 0; sample < 40; ++sample) {
+    Chain chain =
+        sample % 4 == 0 ? gemm(size(), size(), size())
+        : sample % 4 == 1
+            ? gatedMlp(size(), size(), size())
+            : gemmChain({1, size(), size(), size(), size()}, sample % 4 == 2);
+    chain = sample % 3 ? inHalves(chain) : chain;
+    std::vector<Candidate> candidates = rankCandidates(chain, machine);
+    ASSERT_FALSE(candidates.empty()) << "sample " << sample;
+    for (const Candidate &candidate : candidates) {
+      Nest nest = std::get<Nest>(buildNest(chain, candidate.schedule, machine));
+      const ThreadBlock &block = nest.phases.front().block;
+      ASSERT_LE(block.sharedBytes, gpu.sharedBytesPerBlock);
+      ASSERT_LE(block.resident * block.sharedBytes,
                 gpu.sharedBytesPerProcessor);
-      GpuCost cost = estimateCost(problem, tiling, gpu);
-      ASSERT_GT(cost.cycles, cost.multiplyAdds / cost.peakMultiplyAdds);
+      Cost cost = estimateCost(chain, candidate.schedule, nest, machine);
+      ASSERT_GT(cost.cycles * gpu.processors * gpu.tensorFmasPerCycle,
+                cost.multiplyAdds);
     }
   }
 }
 
 TEST(Gpu, OneMoreBlockCostsAWholeWave) {
-  Gpu gpu;
-  GpuTiling tiling{Engine::Mma, 128, 128, 64, 0, 2, 4, 2};
+  Machine machine = ampere();
   auto cycles = [&](int64_t blocks) {
-    return estimateCost(makeProduct(blocks * tiling.m, tiling.n, 1024), tiling,
-                        gpu)
+    Chain chain = inHalves(gemm(blocks * 128, 128, 1024));
+    Schedule schedule;
+    schedule.parallel = {{named(chain, "m"), 128}};
+    schedule.products.emplace_back().nest = {{named(chain, "k"), 64}};
+    schedule.products[0].lanes = named(chain, "n");
+    schedule.block = {Engine::Mma, 2, 4, 2};
+    return estimateCost(chain, schedule,
+                        std::get<Nest>(buildNest(chain, schedule, machine)),
+                        machine)
         .cycles;
   };
-  EXPECT_LT(cycles(gpu.processors), 1.2 * cycles(gpu.processors / 2));
-  EXPECT_GT(cycles(gpu.processors + 1), 1.4 * cycles(gpu.processors));
+  int64_t processors = machine.gpu->processors;
+  EXPECT_LT(cycles(processors), 1.2 * cycles(processors / 2));
+  EXPECT_GT(cycles(processors + 1), 1.4 * cycles(processors));
 }
 
 TEST(Gpu, OnlyTooFewBlocksSplitTheirSum) {
-  Gpu gpu;
-  GpuProblem deep = makeProduct(32, 32, 65536);
-  EXPECT_GT(findBest(deep, gpu).part, 0);
-  EXPECT_EQ(findBest(makeProduct(4096, 4096, 65536), gpu).part, 0);
-  deep.maySplit = false;
-  EXPECT_EQ(findBest(deep, gpu).part, 0);
+  Chain deep = inHalves(gemm(32, 32, 65536));
+  EXPECT_TRUE(isParallel(deep, "k"));
+  EXPECT_FALSE(isParallel(inHalves(gemm(4096, 4096, 65536)), "k"));
+  deep.perSegment = true;
+  EXPECT_FALSE(isParallel(deep, "k"));
+}
+
+TEST(Gpu, ANarrowIntermediateIsKeptForAllColumns) {
+  EXPECT_FALSE(
+      isParallel(inHalves(gemmChain({1, 65536, 4096, 4096, 64}, false)), "n"));
+  EXPECT_TRUE(
+      isParallel(inHalves(gemmChain({1, 65536, 4096, 64, 4096}, false)), "n"));
 }

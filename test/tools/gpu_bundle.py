@@ -52,6 +52,29 @@ class Bundle(unittest.TestCase):
         self.assertIn("| torch | 0 | 0 | 1 |", text)
         self.assertRegex(text, r"\| torch mlp \| .*PyTorch")
 
+    def test_candidates_are_timed_and_the_winner_is_a_record(self):
+        case = "sm_90a/conv-chain/small"
+        bundle = self.build(case)
+        (bundle / "candidates" / case / "1.so").write_text("damaged")
+        with self.assertRaises(subprocess.CalledProcessError):
+            self.run_phases(bundle, "tune")
+        results = json.loads((bundle / "gpu.json").read_text())["tune"]
+        self.assertIn("skipped", results[f"braid-tune on {case}"])
+        own, damaged, other = (results[f"{case}#{number}"] for number in range(3))
+        self.assertIn("failure", damaged)
+        self.assertNotIn("measured", damaged)
+        self.assertGreater(own["predicted"], 0)
+        self.assertIn(other["schedule"], (bundle / "gpu.md").read_text())
+
+        (record,) = json.loads((bundle / "gpu-records.json").read_text())["records"]
+        winner = other if other["measured"] <= own["measured"] * (1 - 0.005) else own
+        self.assertEqual(
+            [record[x] for x in ("schedule", "seconds", "planned_seconds", "measured")],
+            [winner["schedule"], winner["measured"], own["measured"], 2],
+        )
+        source = bundle / "candidates" / case / "source.mlir"
+        Kernel(source, options=["--records", str(bundle / "gpu-records.json")])
+
     def test_kept_kernels_need_no_tool(self):
         # The random schedule takes braid-opt as well as braid-compile.
         command = [sys.executable, "-m", "braid_testing.random_chains", "mlp", "2", "1"]

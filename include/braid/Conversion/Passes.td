@@ -105,6 +105,21 @@ def BraidKernelsToPtx : Pass<"braid-kernels-to-ptx", "::mlir::ModuleOp"> {
   }];
 }
 
+def BraidWorkToGpu : Pass<"braid-work-to-gpu", "::mlir::ModuleOp"> {
+  let summary = "Turns a GPU's work ops into kernels of the gpu dialect";
+  let description = [{
+    Bufferises the module, and leaves a `gpu.module` of nvvm code and a
+    `gpu.launch_func` for each work op. Public functions keep their types,
+    through the bufferization dialect. Their operands must be dense, aligned to
+    16 bytes and in the GPU's memory; their results come from `gpu.alloc`.
+  }];
+  let dependentDialects = [
+    "::braid::BraidDialect", "::mlir::bufferization::BufferizationDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::scf::SCFDialect"
+  ];
+}
+
 def BraidLegalize : Pass<"braid-legalize"> {
   let summary = "Expands what upstream lowers to LLVM slowly or inexactly";
   let description = [{

@@ -19,6 +19,7 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 namespace braid::model {
+enum class Engine : uint8_t;
 class ProductKernel;
 struct Machine;
 } // namespace braid::model
@@ -52,8 +53,9 @@ constexpr llvm::StringLiteral kProviderName = "braid.provider";
 /// Whether `op` is a micro kernel.
 bool isUkernel(mlir::Operation *op);
 
-/// The provider that an option names: `vector`, `linalg`, `call:FUNCTION` or an
-/// attribute. Null if `name` is empty. Emits an error on failure.
+/// The provider that an option names: `vector`, `linalg`, `call:FUNCTION`,
+/// `wgmma`, `mma`, `fma` or an attribute. Null if `name` is empty. Emits an
+/// error on failure.
 llvm::FailureOr<mlir::Attribute> parseProvider(llvm::StringRef name,
                                                mlir::MLIRContext *context);
 

@@ -33,7 +33,13 @@ def Braid_Provider : AttrInterface<"Provider"> {
       Which products it takes, how it wants their operands, and what a block
       costs. If null, its products are planned as the default provider's.
     }], "::std::shared_ptr<const ::braid::model::ProductKernel>", "getKernel", (ins),
-    [{}], [{ return nullptr; }]>
+    [{}], [{ return nullptr; }]>,
+    InterfaceMethod<[{
+      If it is for a GPU: whose layouts its products want, and whose costs they
+      have. What it declines there goes to `#braid.mma`, and from there to
+      `#braid.fma`.
+    }], "::std::optional<::braid::model::Engine>", "getEngine", (ins),
+    [{}], [{ return ::std::nullopt; }]>
   ];
 }
 
@@ -139,27 +145,98 @@ def Braid_ScheduleAttr : Braid_Attr<"Schedule", "schedule"> {
   }];
 }
 
+class Braid_Count<string value = "0"> : DefaultValuedParameter<"unsigned", value>;
+class Braid_Flag : DefaultValuedParameter<"bool", "false">;
+
 def Braid_WgmmaProviderAttr : Braid_Attr<"WgmmaProvider", "wgmma"> {
-  let summary = "Expands a whole chain for Hopper's warpgroup instructions";
+  let summary = "Multiplies with Hopper's warpgroup instructions";
   let description = [{
-    A producer warp has the copy engine fill `stages` buffers in shared memory,
-    and one warpgroup multiplies each 64 rows of the tile.
+    `groups` warpgroups share the rows of a tile, and operands stream through
+    rings of `stages` tiles. With `cluster = 2`, two blocks fetch half each of
+    what they both read. With `alternate = true`, two warpgroups take whole
+    items in turn. Without `groups` there is one for each 64 rows; without
+    `stages` the planner chooses.
   }];
-  let parameters = (ins "unsigned":$stages);
-  let assemblyFormat = "`<` struct(params) `>`";
+  let parameters = (ins Braid_Count<>:$stages, Braid_Count<>:$groups,
+                        Braid_Count<"1">:$cluster, Braid_Flag<>:$alternate);
+  let assemblyFormat = "(`<` struct(params)^ `>`)?";
 }
 
 def Braid_MmaProviderAttr : Braid_Attr<"MmaProvider", "mma"> {
-  let summary = "Expands a whole chain for any GPU from sm_80 on";
+  let summary = "Multiplies with `mma.sync`, on any GPU from sm_80 on";
   let description = [{
-    All threads fill `stages` buffers in shared memory, and a grid of warps
-    divides the tile. f16 and bf16 go to the tensor cores. So does f32 with
-    `tf32 = true`, which rounds the factors to 11 significant bits.
+    A grid of warps divides the tile, and operands stream through rings of
+    `stages` tiles. The planner chooses what is left out. It takes f16 and bf16,
+    and with `tf32 = true` also f32, whose factors it rounds to 11 significant
+    bits.
   }];
-  let parameters = (ins "unsigned":$row_warps, "unsigned":$column_warps,
-                        "unsigned":$stages,
-                        DefaultValuedParameter<"bool", "false">:$tf32);
+  let parameters = (ins Braid_Count<>:$row_warps, Braid_Count<>:$column_warps,
+                        Braid_Count<>:$stages, Braid_Flag<>:$tf32);
+  let assemblyFormat = "(`<` struct(params)^ `>`)?";
+}
+
+def Braid_FmaProviderAttr : Braid_Attr<"FmaProvider", "fma"> {
+  let summary = "Implements any micro kernel of a GPU without tensor cores";
+  let description = [{
+    Its parameters are those of `#braid.mma`.
+  }];
+  let parameters = (ins Braid_Count<>:$row_warps, Braid_Count<>:$column_warps,
+                        Braid_Count<>:$stages);
+  let assemblyFormat = "(`<` struct(params)^ `>`)?";
+}
+
+def Braid_Holding : I32Enum<"Holding", "what a fragment holds", [
+    I32EnumCase<"Matrix", 0, "matrix">,
+    I32EnumCase<"Rows", 1, "rows">,
+    I32EnumCase<"RowSums", 2, "row_sums">]> {
+  let cppNamespace = "::braid";
+}
+
+def Braid_FragmentAttr : Braid_Attr<"Fragment", "fragment"> {
+  let summary = "The memory space of a block that is spread over registers";
+  let description = [{
+    The last dimension of a `matrix` gives its columns, and the others its rows,
+    in row-major order. `column_warps` share the columns evenly, and `row_warps`
+    take 16 rows at a time in turn. Of those, lane `t` holds rows `t / 4` and
+    `t / 4 + 8`, and two of every eight columns from `2 * (t % 4)` on. Tensor
+    cores leave their sums like this, and take their left factor so.
+
+    With `holds = rows` there is one element for each row, which all lanes of
+    that row have. With `row_sums`, it is the sum of what they have.
+
+    An op that writes a part of a fragment from its start leaves the rest
+    undefined.
+  }];
+  let parameters = (ins "unsigned":$row_warps, Braid_Count<"1">:$column_warps,
+      DefaultValuedParameter<"::braid::Holding", "::braid::Holding::Matrix">:$holds);
   let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def Braid_SharedAttr : Braid_Attr<"Shared", "shared"> {
+  let summary = "The memory space of a tile in shared memory";
+  let description = [{
+    All dimensions but the last are its rows, which are `pitch` bytes apart. A
+    tile with a `swizzle` is instead cut into panels of that many bytes, with
+    room for `rows` in each, whose 16-byte pieces are permuted as the copy
+    engine and `wgmma` expect.
+  }];
+  let parameters = (ins Braid_Count<>:$pitch, Braid_Count<>:$swizzle,
+                        Braid_Count<>:$rows);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def Braid_PipelineAttr : Braid_Attr<"Pipeline", "pipeline"> {
+  let summary = "What `--braid-pipeline-copies` is to make of a work op";
+  let description = [{
+    With `producer`, a warp of its own drives the copy engine, if that can do
+    all fetches. Only then do the others apply: the blocks in a `cluster`,
+    whether warpgroups `alternate`, and each warp's `staging` buffers for results.
+  }];
+  let parameters = (ins Braid_Flag<>:$producer, Braid_Count<"1">:$cluster,
+                        Braid_Flag<>:$alternate, Braid_Count<>:$staging);
+  let assemblyFormat = "(`<` struct(params)^ `>`)?";
 }
 
 def Braid_LaunchAttr : Braid_Attr<"Launch", "launch"> {
@@ -167,12 +244,21 @@ def Braid_LaunchAttr : Braid_Attr<"Launch", "launch"> {
   let description = [{
     A block has `threads` and `shared` bytes, and a multiprocessor holds
     `resident` blocks. If `run` is given, blocks stay and take that many
-    neighbouring items at a time.
+    neighbouring items at a time. The blocks of a `cluster` run together. If it
+    `deals` items that are `heaviest_first`, each block takes the next from a
+    counter.
   }];
   let parameters = (ins "unsigned":$threads,
                         DefaultValuedParameter<"unsigned", "0">:$shared,
                         DefaultValuedParameter<"unsigned", "1">:$resident,
-                        DefaultValuedParameter<"unsigned", "0">:$run);
+                        DefaultValuedParameter<"unsigned", "0">:$run,
+                        Braid_Count<"1">:$cluster, Braid_Flag<>:$deals);
+  let builders = [
+    AttrBuilder<(ins "unsigned":$threads, "unsigned":$shared,
+                     "unsigned":$resident, "unsigned":$run), [{
+      return $_get($_ctxt, threads, shared, resident, run, 1, false);
+    }]>
+  ];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

@@ -28,9 +28,47 @@ def Braid_SharedOp : Braid_GpuOp<"shared", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
+def Braid_SharedTileOp : Braid_GpuOp<"tile", [Pure]> {
+  let summary = "The tile that starts so many bytes into shared memory";
+  let arguments = (ins I32:$offset);
+  let results = (outs AnyStaticShapeMemRef:$result);
+  let assemblyFormat = "$offset attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Braid_PinOp : Braid_GpuOp<"pin"> {
+  let summary = "Keeps the uses of fragments from moving across this point";
+  let description = [{
+    LLVM does not know that a product which is under way reads and writes
+    registers.
+  }];
+  let arguments = (ins Arg<Variadic<AnyMemRef>, "", [MemRead, MemWrite]>:$fragments);
+  let assemblyFormat = "$fragments attr-dict `:` type($fragments)";
+}
+
+def Braid_DescribeOp : Braid_GpuOp<"describe", [Pure, SameVariadicOperandSize]> {
+  let summary = "A tensor map, by which the copy engine finds boxes in a buffer";
+  let description = [{
+    The elements have 16 bits. All lists start with the innermost dimension, and
+    `strides` are in bytes. The host builds the map, so none of the operands may
+    depend on the item.
+  }];
+  let arguments = (ins AnyMemRef:$buffer, Variadic<Index>:$sizes,
+                       Variadic<Index>:$strides, DenseI64ArrayAttr:$box,
+                       DenseI64ArrayAttr:$steps, I64Attr:$swizzle);
+  let results = (outs LLVM_PointerInAddressSpace<0>:$map);
+  let assemblyFormat = [{
+    $buffer `sizes` `(` $sizes `)` `strides` `(` $strides `)` `box` `=` $box
+    `steps` `=` $steps `swizzle` `=` $swizzle attr-dict `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
 def Braid_TensorMapOp : Braid_GpuOp<"tensor_map", [Pure]> {
   let summary = "Lets the copy engine read any matrix within a buffer";
   let description = [{
+    Braid reads this op in stored IR, and turns it into `braid.gpu.describe`.
+
     The host builds a tensor map for matrices of 16-bit elements with `columns`
     and a `pitch` in bytes. Boxes have 64 columns and `box` rows. The
     coordinates are the column, the row, and how far the matrix starts after

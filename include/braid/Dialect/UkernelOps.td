@@ -142,6 +142,63 @@ def Braid_PackOp : Braid_UkernelOp<"pack"> {
   let hasVerifier = 1;
 }
 
+class Braid_BoxOp<string mnemonic, list<Trait> traits = []>
+    : Braid_UkernelOp<mnemonic, traits> {
+  defvar Dimensions = DefaultValuedAttr<DenseI64ArrayAttr, "{}">;
+  dag box = (ins Variadic<Index>:$offsets, DenseI64ArrayAttr:$permutation,
+                 Dimensions:$overhangs, OptionalAttr<AnyAttr>:$provider);
+  let hasVerifier = 1;
+}
+
+def Braid_FetchOp : Braid_BoxOp<"fetch", [AttrSizedOperandSegments]> {
+  let summary = "Fills a tile in a GPU's shared memory";
+  let description = [{
+    Dimension `i` of `tile` runs along dimension `permutation[i]` of `source`,
+    from its offset on, and takes every `steps[i]`th element. Only in the
+    dimensions of the tile that `overhangs` lists may that reach past the end,
+    and only in those that are also `padded` before the start. It reads zeros
+    there.
+
+    `ring` tiles let that many fetches be under way. With `multicast`, both
+    blocks of a cluster fetch the same. Once the work op is pipelined, the fetch
+    only starts the copy. The copy engine then does it if there is a `barrier`
+    to report to, at that offset in shared memory.
+
+    ```mlir
+    braid.ukernel.fetch %k[%b, %l, %c0] into %tile permutation = [0, 1, 2]
+        overhangs = [1] ring = 3
+        : memref<8x?x64xf16>, memref<1x128x64xf16, #braid.shared<pitch = 144>>
+    ```
+  }];
+  let arguments = !con((ins ReadBlock:$source, WrittenBlock:$tile,
+                            Optional<I32>:$barrier), box,
+      (ins DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$padded,
+           DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$steps,
+           DefaultValuedAttr<I64Attr, "1">:$ring, UnitAttr:$multicast));
+  let assemblyFormat = [{
+    $source `[` $offsets `]` `into` $tile `permutation` `=` $permutation
+    (`overhangs` `=` $overhangs^)? (`padded` `=` $padded^)?
+    (`steps` `=` $steps^)? (`ring` `=` $ring^)? (`multicast` $multicast^)?
+    (`barrier` `=` $barrier^)? attr-dict `:` type($source) `,` type($tile)
+  }];
+}
+
+def Braid_StoreOp : Braid_BoxOp<"store", [AttrSizedOperandSegments]> {
+  let summary = "Writes a fragment to a GPU's memory";
+  let description = [{
+    The reverse of `braid.ukernel.fetch`; it leaves out what overhangs. With
+    `staging`, which holds a few rows for each buffer and warp, the copy engine
+    writes them from there.
+  }];
+  let arguments = !con((ins ReadBlock:$tile, WrittenBlock:$target,
+      Arg<Optional<AnyStridedMemRef>, "", [MemWrite]>:$staging), box);
+  let assemblyFormat = [{
+    $tile `into` $target `[` $offsets `]` `permutation` `=` $permutation
+    (`overhangs` `=` $overhangs^)? (`through` $staging^ `:` type($staging))?
+    attr-dict `:` type($tile) `,` type($target)
+  }];
+}
+
 def Braid_SoftmaxStepOp : Braid_UkernelOp<"softmax"> {
   let summary = "One block of an online softmax";
   let description = [{
@@ -153,13 +210,19 @@ def Braid_SoftmaxStepOp : Braid_UkernelOp<"softmax"> {
     max = new                   sum = sum * decay + sum of the scores
     ```
 
-    `max` starts at the lowest finite float and `sum` at zero.
+    `max` starts at the lowest finite float and `sum` at zero. On a fragment, a
+    positive `scale` attribute multiplies the argument of each `exp`, and allows
+    weights that are right to 16 bits.
   }];
   let arguments = (ins UpdatedBlock:$scores, UpdatedBlock:$max,
                        UpdatedBlock:$sum, WrittenBlock:$decay,
                        I64Attr:$dimension, OptionalAttr<AnyAttr>:$provider);
   let assemblyFormat = [{
     `outs` `(` operands `:` type(operands) `)` `dimension` `=` $dimension attr-dict
+  }];
+  let extraClassDeclaration = [{
+    /// It is no property, as those have a fixed layout in bytecode.
+    static constexpr ::llvm::StringLiteral kScaleName = "scale";
   }];
   let hasVerifier = 1;
 }

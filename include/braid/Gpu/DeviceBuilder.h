@@ -14,6 +14,7 @@ namespace braid::device {
 
 using mlir::Type;
 using mlir::Value;
+using model::kVectorBytes;
 using Values = llvm::SmallVector<Value>;
 
 /// `lists`, one after another.
@@ -42,6 +43,8 @@ public:
   /// divides it.
   bool isMultipleOf(int64_t factor) const;
 
+  /// `other`, with the same builder.
+  Int rebind(Value other) const { return {*b, other}; }
   Int wide() const;
   Int narrow() const;
 
@@ -155,6 +158,9 @@ public:
 
   Int thread();
   Int lane() { return thread() % model::kWarpThreads; }
+  /// The thread's warpgroup, as a value that the assembler knows to be the same
+  /// in all lanes. It is computed once for each item.
+  Int warpgroup();
   Int block();
   Int blocks();
 
@@ -170,8 +176,19 @@ public:
                 llvm::function_ref<Values()> ifFalse);
 
   void syncBlock();
+  void syncWarp();
+  /// Arrives at the mbarrier in the shared memory of this block or its cluster.
+  void arrive(Value barrier);
+  /// Waits until its phase of that `parity` is complete.
+  void await(Value barrier, Int parity);
+  /// Waits until so many `threads` have come to the barrier with that `number`.
+  void syncNamed(Int number, int64_t threads);
+  /// Lets the copy engine and wgmma see this thread's writes to shared memory.
+  void fenceAsync();
   /// The `value` of the lane whose number differs by the bits of `distance`.
   Value shuffle(Value value, int64_t distance);
+  /// The 32-bit `value` of another `lane`.
+  Value fromLane(Value value, Int lane);
   /// The `value` of lane 0, which tells the assembler that all lanes agree.
   Int uniform(Int value);
   /// A bit for each lane in which `condition` holds.
@@ -197,8 +214,13 @@ public:
 
   Value real(Type type, double value);
   Value convert(Value value, Type type);
-  /// Two values as 16-bit floats of `type` in one i32, the first lowest.
+  /// Two values as a vector of the 16-bit float `type`. One instruction rounds
+  /// both: ptxas serialises all of a kernel's wgmmas if one that rounds a
+  /// single value reads a sum.
+  Value pair(Value first, Value second, Type type);
+  /// The same as an i32, the first lowest.
   Value pack(Value first, Value second, Type type);
+  Value element(Value vector, int64_t position);
   Value plus(Value x, Value y);
   Value minus(Value x, Value y);
   Value times(Value x, Value y);
@@ -210,9 +232,12 @@ public:
   Value exp2(Value x);
 };
 
-/// The PTX that copies the box at `coordinates` of the tensor map `$1` to the
-/// shared address `$0`, and reports to the mbarrier `$5`.
-std::string getBoxCopy(llvm::ArrayRef<llvm::StringRef> coordinates);
+/// The coordinates of `index` among `extents`, of which the last is fastest.
+/// The first that is not one takes whatever is left.
+llvm::SmallVector<Int> delinearize(Int index, llvm::ArrayRef<Int> extents);
+
+/// The threads that run `op` together: those of its role, or else of its block.
+int64_t countThreads(mlir::Operation *op);
 
 /// The bytes between elements of `type` in memory.
 int64_t getStoredBytes(Type type);

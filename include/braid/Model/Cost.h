@@ -50,6 +50,9 @@ struct Cost {
 Cost estimateCost(const Chain &chain, const Schedule &schedule,
                   const Nest &nest, const Machine &machine);
 
+/// The multiply-adds that a multiprocessor does in a cycle.
+double getGpuRate(Engine engine, Element sums, const Gpu &gpu);
+
 /// Sizes to assume for what is known only at run time.
 enum class Nominal { Short, Long };
 

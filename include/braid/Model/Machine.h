@@ -7,6 +7,8 @@
 #ifndef BRAID_MODEL_MACHINE_H
 #define BRAID_MODEL_MACHINE_H
 
+#include "braid/Model/Gpu.h"
+
 #include "llvm/ADT/SmallVector.h"
 
 #include <cstdint>
@@ -51,6 +53,9 @@ struct Machine {
   Isa isa = Isa::Avx;
   /// Whether one instruction adds two products of bf16 to each f32 lane.
   bool bf16DotProducts = false;
+
+  /// If set, chains run there, and the rest describes its host.
+  std::optional<Gpu> gpu;
 
   bool isArm() const { return isa == Isa::Neon || isa == Isa::Sve; }
 };

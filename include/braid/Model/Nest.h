@@ -36,6 +36,31 @@ constexpr int64_t kLeastSharers = 4;
 
 using BufferId = unsigned;
 
+/// Where a GPU keeps a scratch buffer.
+struct Residence {
+  enum class Space : uint8_t {
+    Shared,
+    /// Spread over the registers of the warps: all of a matrix, a value for
+    /// each of its rows, or each lane's share of a sum along them.
+    Matrix,
+    Rows,
+    RowSums,
+  };
+  Space space = Space::Shared;
+  /// Whether a product multiplies it.
+  bool isFactor = false;
+  /// In shared memory, the bytes from row to row, or else those of a swizzled
+  /// panel's rows; and how many rows there is room for.
+  int64_t pitch = 0, swizzle = 0, rows = 0;
+  /// If it is fetched from memory: the tiles in its ring, which of each `steps`
+  /// elements it takes, and whether both blocks of a cluster want the same.
+  int64_t ring = 0;
+  llvm::SmallVector<int64_t, 4> steps = {};
+  bool multicast = false;
+
+  bool inRegisters() const { return space != Space::Shared; }
+};
+
 struct Buffer {
   enum class Kind {
     /// An operand or result of the chain.
@@ -57,6 +82,7 @@ struct Buffer {
   /// `sizes`, with one slab for each tile of this loop.
   std::optional<Tile> slabs;
   Element element = {};
+  Residence residence = {};
 };
 
 /// The part of a buffer that `indices`, one for each dimension, span in the
@@ -86,6 +112,9 @@ struct Step {
     /// is `padded`; its dimension i is dimension `permutation[i]` of the
     /// tensor.
     ClearPadding,
+    /// Writes zeros from the end of the block to that of the buffer `output`,
+    /// in the dimensions `padded`. A GPU multiplies whole buffers.
+    ClearTail,
     /// Except in the first iteration of the loop around it, moves the rows that
     /// `output` shares with the previous block to its front, and takes them out
     /// of the window loop `tile.loop` for the steps that follow. `tile.size`
@@ -138,6 +167,24 @@ struct Step {
   /// Whether that input gives the rows of the register tiles. Each tile then
   /// fetches the rows of a later one.
   bool streamsRows = false;
+  /// On a GPU: who multiplies; whether a copy takes all columns of its buffer;
+  /// and whether a map leaves the rounding of its result to the copy after it.
+  Engine engine = Engine::Fma;
+  bool takesTail = false, roundsLater = false;
+};
+
+/// The block of threads that runs an item on a GPU.
+struct ThreadBlock {
+  int64_t rowWarps = 1, columnWarps = 1;
+  /// Whether a warp of its own has the copy engine fetch all operands.
+  bool hasProducer = false;
+  int64_t threads = 0, sharedBytes = 0;
+  /// The buffers through which each warp hands results to the copy engine.
+  int64_t staging = 0;
+  /// The blocks that fit a multiprocessor.
+  int64_t resident = 1;
+  /// The parallel level along which neighbouring items lie.
+  std::optional<size_t> neighbours = std::nullopt;
 };
 
 /// Independent work items, one for each combination of the parallel tiles; the
@@ -147,6 +194,7 @@ struct Phase {
   std::vector<Step> steps;
   /// Whether it only rearranges a constant, and so may run once.
   bool constant = false;
+  ThreadBlock block = {};
 };
 
 struct Nest {

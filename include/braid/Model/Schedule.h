@@ -8,6 +8,7 @@
 #define BRAID_MODEL_SCHEDULE_H
 
 #include "braid/Model/Chain.h"
+#include "braid/Model/Gpu.h"
 
 #include <array>
 
@@ -56,6 +57,9 @@ struct Schedule {
   /// A stage other than a product runs its vectors along the first of these
   /// that it can. Without any, it follows the layout of its operands.
   llvm::SmallVector<LoopId, 2> lanes = {};
+  /// On a GPU, the `lanes` of a product are its columns, and its other loops
+  /// its rows.
+  BlockSchedule block = {};
 };
 
 } // namespace braid::model

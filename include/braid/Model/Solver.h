@@ -33,6 +33,18 @@ struct Candidate {
 std::vector<Candidate> rankCandidates(const Chain &chain,
                                       const Machine &machine);
 
+/// For a GPU: `schedule` with the best of what its `block` leaves open.
+std::variant<Schedule, Illegal>
+completeSchedule(const Chain &chain, Schedule schedule, const Machine &machine);
+
+/// For a GPU: a plan for the dynamic sizes at which `first` would leave half of
+/// the chip idle, then one for those at which that would, and so on. Each cost
+/// is that of such sizes.
+std::vector<Plan> solveSmallerSizes(const Chain &chain, const Schedule &first,
+                                    const Machine &machine);
+/// The items below which the next of those plans takes over.
+inline int64_t getFewestItems(const Gpu &gpu) { return gpu.processors / 2; }
+
 /// A legal schedule drawn from all that `Schedule` can express, for tests and
 /// for checking the model. The same `seed` gives the same one on any host.
 std::variant<Plan, Illegal> drawPlan(const Chain &chain, const Machine &machine,

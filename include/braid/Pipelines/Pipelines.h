@@ -74,6 +74,11 @@ void buildToLinalgPipeline(mlir::OpPassManager &pm);
 void buildToVectorPipeline(mlir::OpPassManager &pm,
                            const PipelineOptions &options);
 
+/// From any step, through the remaining ones, to upstream's gpu and nvvm
+/// dialects, for the GPU that is the target, or else for sm_90a.
+void buildToGpuPipeline(mlir::OpPassManager &pm,
+                        const PipelineOptions &options);
+
 /// All that a host has to call. Adds Braid's dialect, its transform ops, and
 /// the upstream dialects and interfaces that they rely on to `registry`, and
 /// registers Braid's passes and pipelines. Calling it again does no harm.

@@ -95,6 +95,13 @@ void braidRtGpuRead(void *host, const void *device, int64_t bytes);
 void braidRtGpuTensorMap(void *map, const void *base, int64_t rank,
                          const int64_t *sizes, const int64_t *strides,
                          const int64_t *box);
+
+/// The same with a `swizzle` of 32, 64 or 128 bytes, for boxes that take one of
+/// each `steps` elements.
+void braidRtGpuDescribe(void *map, const void *base, int64_t rank,
+                        const int64_t *sizes, const int64_t *strides,
+                        const int64_t *box, const int64_t *steps,
+                        int64_t swizzle);
 }
 
 } // namespace braid::runtime

@@ -12,12 +12,14 @@ include "mlir/Pass/PassBase.td"
 def BraidSelectUkernels : Pass<"braid-select-ukernels"> {
   let summary = "Gives each micro kernel a provider";
   let description = [{
-    One that has none from its schedule or its linalg op gets `#braid.vector`.
+    One that has none from its schedule or its linalg op gets `#braid.vector`,
+    or on a GPU `#braid.fma`. A provider for the other kind of target is given
+    to none.
   }];
   let options = [
     Option<"provider", "provider", "std::string", "",
-           "Give every op this provider: vector, linalg, call:FUNCTION or any "
-           "provider's attribute">
+           "Give every op this provider: vector, linalg, call:FUNCTION, wgmma, "
+           "mma, fma or any provider's attribute">
   ];
   let dependentDialects = ["::braid::BraidDialect"];
 }
@@ -26,7 +28,8 @@ def BraidExpandUkernels : Pass<"braid-expand-ukernels"> {
   let summary = "Has each micro kernel's provider implement it";
   let description = [{
     What a provider declines goes to `#braid.vector`, and from there to
-    `#braid.linalg`.
+    `#braid.linalg`. On a GPU it goes to `#braid.mma`, and from there to
+    `#braid.fma`; copies that are not pipelined yet are pipelined first.
   }];
   let options = [
     Option<"provider", "provider", "std::string", "",
@@ -35,7 +38,8 @@ def BraidExpandUkernels : Pass<"braid-expand-ukernels"> {
     Option<"intrinsics", "intrinsics", "bool", "false",
            "Allow the target's LLVM intrinsics, which bf16 dot products need">,
     Option<"onlyAsserting", "only-asserting", "bool", "false",
-           "Leave the ops that hold no assertion">
+           "Leave a CPU's ops that hold no assertion">,
+    Option<"onlyGpu", "only-gpu", "bool", "false", "Leave all of a CPU's ops">
   ];
   let dependentDialects = [
     "::braid::BraidDialect", "::mlir::cf::ControlFlowDialect",

@@ -7,17 +7,16 @@
 #ifndef BRAID_LIB_CONVERSION_TOGPU_KERNELS_H
 #define BRAID_LIB_CONVERSION_TOGPU_KERNELS_H
 
-#include "braid/Dialect/Gpu.h"
-#include "braid/Gpu/DeviceBuilder.h"
+#include "Host.h"
+
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir {
 class LLVMTypeConverter;
-class RewritePatternSet;
+class OpPassManager;
 } // namespace mlir
 
 namespace braid {
-class RuntimeBuilder;
 
 /// The nested module of the kernels, and its list of their messages.
 constexpr llvm::StringLiteral kKernelsName = "braid.kernels";
@@ -31,13 +30,46 @@ using DeviceCounts = llvm::DenseMap<mlir::Operation *, mlir::Value>;
 
 /// Moves all that touches device memory into work ops. The host waits for a
 /// value only if it allocates or branches by it.
-mlir::FailureOr<DeviceCounts>
-offload(RuntimeBuilder &builder, mlir::ModuleOp module, const model::Gpu &gpu);
+mlir::FailureOr<DeviceCounts> offload(GpuHost &host, mlir::ModuleOp module,
+                                      const model::Gpu &gpu);
 
-/// Replaces each work op by the launch of a kernel.
-llvm::LogicalResult outlineKernels(RuntimeBuilder &builder,
-                                   mlir::ModuleOp module,
-                                   const DeviceCounts &counts);
+/// Replaces each work op by the launch of a kernel, which goes into a new
+/// nested module. Only those `forRuntime` take their tensor maps by value,
+/// report to a status record, and start before the kernel ahead of them ends.
+mlir::FailureOr<mlir::ModuleOp> outlineKernels(GpuHost &host,
+                                               mlir::ModuleOp module,
+                                               const DeviceCounts &counts,
+                                               bool forRuntime);
+
+/// Replaces each `braid.gpu.tensor_map` of `work`, which only stored IR has.
+void upgradeTensorMaps(WorkOp work);
+
+/// Hands the items of a work op to its blocks, in order, from a counter in
+/// device memory that starts at zero. A block's first item is its own number.
+class Dealer {
+public:
+  /// What it takes of shared memory, after the work op's own.
+  static constexpr int64_t kBytes = 64;
+  /// Whether the last operand of `work` is, or is to be, such a counter.
+  static bool deals(WorkOp work) {
+    return getLaunch(work).getDeals() && work.getHeaviestFirst();
+  }
+
+  Dealer(device::DeviceBuilder &b, WorkOp work, mlir::Value counter);
+  /// Comes before the kernel's first barrier.
+  void setUp();
+  /// The item that follows the block's `round`th. All threads of `role`, or of
+  /// the block if that is null, must ask.
+  device::Int next(RoleOp role, device::Int round);
+
+private:
+  device::Int take();
+
+  device::DeviceBuilder &b;
+  mlir::Value counter;
+  int64_t start;
+  llvm::SmallVector<RoleOp, 2> roles;
+};
 
 /// A pointer to the first element of `buffer`.
 mlir::Value getFirstElement(mlir::ImplicitLocOpBuilder &b,
@@ -67,8 +99,11 @@ void spreadBulk(device::DeviceBuilder &b, mlir::Operation *op,
 /// Has the threads of one block run the ops of `block` together, in order.
 void shareStatements(mlir::Block &block);
 
-/// Expands the math ops that PTX has no instruction for.
-void populateDeviceMathPatterns(mlir::RewritePatternSet &patterns);
+/// Adds the passes that must come before `expandDeviceMath`.
+void addMathPreparation(mlir::OpPassManager &pm);
+/// Expands the math ops that PTX has no instruction for, or reports one that it
+/// cannot.
+llvm::LogicalResult expandDeviceMath(mlir::ModuleOp kernels);
 
 } // namespace braid
 

@@ -11,7 +11,6 @@
 // a table or of a slot in which the kernel has left the result.
 
 #include "../Lowering.h"
-#include "../ToRuntime/RuntimeBuilder.h"
 #include "Kernels.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -46,6 +45,7 @@ static bool holds(Operation *op, function_ref<bool(Operation *)> matches) {
 static bool isHostOnly(Operation *op) {
   return op->hasAttr(kScalarInputAttr) ||
          isa<LLVM::LLVMDialect>(op->getDialect()) ||
+         op->getName().getDialectNamespace() == "gpu" ||
          isa<WorkOp, CallOpInterface, memref::AllocOp, memref::DeallocOp,
              vector::PrintOp>(op);
 }
@@ -76,7 +76,7 @@ static bool readsFinalTable(memref::LoadOp load) {
 namespace {
 class Offloader {
 public:
-  Offloader(RuntimeBuilder &host, func::FuncOp function, const model::Gpu &gpu,
+  Offloader(GpuHost &host, func::FuncOp function, const model::Gpu &gpu,
             DeviceCounts &counts)
       : host(host), function(function), gpu(gpu), counts(counts),
         b(function.getLoc(), function.getContext()) {}
@@ -97,11 +97,12 @@ private:
   void addStatement(Operation *op);
   void addBulk(Operation *op);
   void addLoopOfBulk(scf::ForOp loop);
+  Value hoist(Value value, WorkOp work, IRMapping &onHost);
   void adopt(WorkOp work, IRMapping &onHost);
   void setItems(WorkOp work, IRMapping &known);
   void visit(Block &block, IRMapping onHost);
 
-  RuntimeBuilder &host;
+  GpuHost &host;
   func::FuncOp function;
   const model::Gpu &gpu;
   DeviceCounts &counts;
@@ -145,19 +146,9 @@ Value Offloader::getSlot(OpResult result) {
 }
 
 Value Offloader::readOnHost(Value buffer, Value position) {
-  Type type = getElementTypeOrSelf(buffer),
-       stored = host.types.convertType(type);
-  host.setLoc(b.getLoc());
-  host.setInsertionPointToStart(&function.front());
-  Value copy = LLVM::AllocaOp::create(host, host.getPointerType(), stored,
-                                      host.getInteger(1));
-  host.restoreInsertionPoint(b.saveInsertionPoint());
-  Value source = LLVM::GEPOp::create(
-      host, host.getPointerType(), stored, host.toPointer(buffer),
-      ValueRange(host.convert(position, host.getI64Type())));
-  host.call("braidRtGpuRead", nullptr,
-            {copy, source, host.getInteger(getStoredBytes(type))});
-  return host.convert(LLVM::LoadOp::create(host, stored, copy), type);
+  host.builder.setLoc(b.getLoc());
+  host.builder.restoreInsertionPoint(b.saveInsertionPoint());
+  return host.read(buffer, position);
 }
 
 Value Offloader::obtain(Value value, WorkOp work, IRMapping &known) {
@@ -287,16 +278,31 @@ void Offloader::addLoopOfBulk(scf::ForOp loop) {
   sequences.push_back(body);
 }
 
+/// Computes before `work` a `value` of its body that no item changes.
+Value Offloader::hoist(Value value, WorkOp work, IRMapping &onHost) {
+  if (!work.getRegion().isAncestor(value.getParentRegion()))
+    return obtain(value, nullptr, onHost);
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return value.getParentBlock() == work.getBody() && value != work.getItem()
+               ? work->getOperand(cast<BlockArgument>(value).getArgNumber())
+               : value;
+  IRMapping mapping;
+  for (Value operand : op->getOperands())
+    mapping.map(operand, hoist(operand, work, onHost));
+  return b.clone(*op, mapping)
+      ->getResult(cast<OpResult>(value).getResultNumber());
+}
+
 void Offloader::adopt(WorkOp work, IRMapping &onHost) {
   closeKernel();
   b.setInsertionPoint(work);
   for (OpOperand &operand : work->getOpOperands().drop_front())
     operand.set(obtain(operand.get(), nullptr, onHost));
   // The host builds the tensor maps.
-  work.walk([&](TensorMapOp map) {
-    if (map.getRows() &&
-        !work->isAncestor(map.getRows().getParentRegion()->getParentOp()))
-      map.getRowsMutable().assign(obtain(map.getRows(), nullptr, onHost));
+  work.walk([&](DescribeOp map) {
+    for (OpOperand &operand : map->getOpOperands())
+      operand.set(hoist(operand.get(), work, onHost));
   });
   IRMapping known;
   setItems(work, known);
@@ -372,8 +378,24 @@ void Offloader::run() {
     shareStatements(*block);
 }
 
+/// The store joins the statements before it, which build the list of items.
+static void addCounter(WorkOp work) {
+  DeviceBuilder b(work.getLoc(), work.getOperation());
+  auto type = MemRefType::get({}, b.getI32Type());
+  Operation *first = work;
+  while (first->getPrevNode() &&
+         (isa<memref::AllocOp, memref::LoadOp>(first->getPrevNode()) ||
+          isMemoryEffectFree(first->getPrevNode())))
+    first = first->getPrevNode();
+  b.setInsertionPoint(first);
+  Value counter = memref::AllocOp::create(b, type);
+  memref::StoreOp::create(b, b.small(0), counter);
+  work.getOutputsMutable().append(counter);
+  work.getBody()->addArgument(type, work.getLoc());
+}
+
 /// Has every buffer of `function` be the device's, and every copy a linalg op.
-static void prepare(RuntimeBuilder &host, func::FuncOp function) {
+static void prepare(GpuHost &host, func::FuncOp function) {
   IRRewriter rewriter(function.getContext());
   function.walk([&](Operation *op) {
     rewriter.setInsertionPoint(op);
@@ -382,16 +404,18 @@ static void prepare(RuntimeBuilder &host, func::FuncOp function) {
                                                   copy.getTarget());
     } else if (auto expand = dyn_cast<memref::ExpandShapeOp>(op)) {
       spellOutExpansion(expand);
-    } else if (auto stack = dyn_cast<memref::AllocaOp>(op)) {
+    } else if (auto work = dyn_cast<WorkOp>(op); work && getLaunch(work)) {
+      upgradeTensorMaps(work);
+      if (Dealer::deals(work))
+        addCounter(work);
+    } else if (auto stack = dyn_cast<memref::AllocaOp>(op);
+               stack && !op->getParentOfType<RoleOp>()) {
       rewriter.replaceOpWithNewOp<memref::AllocOp>(op, stack.getType(),
                                                    stack.getDynamicSizes());
     } else if (auto get = dyn_cast<memref::GetGlobalOp>(op)) {
-      host.setLoc(op->getLoc());
-      host.setInsertionPointToStart(&function.front());
-      Value original = host.toPointer(host.clone(*op)->getResult(0));
-      Value copy = host.call("braidRtGpuGlobal", host.getPointerType(),
-                             {original, host.getBytes(get.getType(), {})});
-      rewriter.replaceOp(op, host.toBuffer(copy, get.getType(), {}));
+      host.builder.setLoc(op->getLoc());
+      host.builder.setInsertionPointToStart(&function.front());
+      rewriter.replaceOp(op, host.upload(get));
     }
   });
 }
@@ -423,15 +447,15 @@ static LogicalResult checkHost(RuntimeBuilder &host, func::FuncOp function) {
           .wasInterrupted());
 }
 
-FailureOr<DeviceCounts> braid::offload(RuntimeBuilder &builder, ModuleOp module,
+FailureOr<DeviceCounts> braid::offload(GpuHost &host, ModuleOp module,
                                        const model::Gpu &gpu) {
   DeviceCounts counts;
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
     if (function.isExternal())
       continue;
-    prepare(builder, function);
-    Offloader(builder, function, gpu, counts).run();
-    if (failed(checkHost(builder, function)))
+    prepare(host, function);
+    Offloader(host, function, gpu, counts).run();
+    if (failed(checkHost(host.builder, function)))
       return failure();
   }
   return counts;

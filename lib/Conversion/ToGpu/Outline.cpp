@@ -13,12 +13,10 @@
 //     for each of the block's items: the body, with that role alone
 
 #include "../Lowering.h"
-#include "../ToRuntime/RuntimeBuilder.h"
 #include "Kernels.h"
 
 #include "braid/Runtime/Gpu.h"
 #include "braid/Target/Gpu.h"
-#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -26,14 +24,11 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/MapVector.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace braid;
 using namespace braid::device;
 
-constexpr int64_t kMapBytes = 128, kMapAlignment = 64, kMapUnit = 16;
-constexpr int64_t kWrapRows = int64_t{1} << 30, kWrapBytes = int64_t{1} << 35;
 constexpr int64_t kSharedAlignment = 1024;
 constexpr int64_t kMostBlocks = INT32_MAX;
 constexpr StringLiteral kSharedName = "braid_shared";
@@ -41,17 +36,14 @@ constexpr StringLiteral kSharedName = "braid_shared";
 namespace {
 class Outliner {
 public:
-  Outliner(RuntimeBuilder &host, ModuleOp module, const DeviceCounts &counts);
+  Outliner(GpuHost &host, ModuleOp module, const DeviceCounts &counts,
+           bool forRuntime);
   LogicalResult outline(WorkOp work);
-  void finish();
+  ModuleOp finish();
 
 private:
-  Value allocate(Operation *user, Type type, int64_t count,
-                 unsigned alignment = 0);
-  Value storeAll(Operation *user, ValueRange values);
-  Value buildTensorMap(WorkOp work, TensorMapOp map);
-  void launch(WorkOp work, int64_t number, ValueRange maps,
-              ValueRange captured);
+  Value buildTensorMap(DescribeOp map);
+  void launch(WorkOp work, GpuHost::Launch launch);
 
   Value obtain(WorkOp work, Value value, IRMapping &known);
   void cloneItem(WorkOp work, RoleOp role, Value item, Values &carried,
@@ -59,143 +51,63 @@ private:
   void loopOverItems(WorkOp work, RoleOp role, IRMapping known);
   void dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first, Int thread,
                 const IRMapping &known);
+  void syncCluster();
   void awaitEarlierKernels(Value status, Value isFirst);
   void fill(WorkOp work, IRMapping known, Value status, Value isFirst);
   void lowerAssertion(Operation *op, Value status);
   LogicalResult lowerOps(func::FuncOp kernel, Value status);
 
-  RuntimeBuilder &host;
+  GpuHost &host;
   const DeviceCounts &counts;
   DeviceBuilder b;
   ModuleOp kernels;
   LLVM::GlobalOp shared;
-  bool mayFail = false, startsEarly;
+  bool forRuntime, mayFail = false, startsEarly;
   FunctionPool pool;
   DenseMap<func::FuncOp, int64_t> numbers;
   llvm::MapVector<StringAttr, int64_t> messages;
-  using SlotKind = std::tuple<func::FuncOp, Type, int64_t>;
-  DenseMap<SlotKind, Values> slots;
-  DenseMap<SlotKind, size_t> slotsInUse;
 };
 } // namespace
 
-Outliner::Outliner(RuntimeBuilder &host, ModuleOp module,
-                   const DeviceCounts &counts)
+Outliner::Outliner(GpuHost &host, ModuleOp module, const DeviceCounts &counts,
+                   bool forRuntime)
     : host(host), counts(counts), b(module.getLoc(), module.getContext()),
-      startsEarly(getGpu(module)->getCapability() >=
-                  runtime::kGpuEarlyStartCapability) {
+      forRuntime(forRuntime),
+      startsEarly(forRuntime && getGpu(module)->getCapability() >=
+                                    runtime::kGpuEarlyStartCapability) {
   module.walk([&](Operation *op) {
-    mayFail |= isa<cf::AssertOp, AssertOp>(op) && op->getParentOfType<WorkOp>();
+    mayFail |= forRuntime && isa<cf::AssertOp, AssertOp>(op) &&
+               op->getParentOfType<WorkOp>();
   });
   kernels = ModuleOp::create(module.getLoc(), kKernelsName);
-  host.symbols.insert(kernels);
+  host.builder.symbols.insert(kernels);
   b.setInsertionPointToStart(kernels.getBody());
   shared = LLVM::GlobalOp::create(b, LLVM::LLVMArrayType::get(b.getI8Type(), 0),
                                   /*isConstant=*/false, LLVM::Linkage::External,
                                   kSharedName, Attribute(), kSharedAlignment,
                                   unsigned(NVVM::NVVMMemorySpace::Shared));
-  host.addGlobal(
-          kProgramName,
-          LLVM::LLVMArrayType::get(b.getI8Type(), sizeof(runtime::GpuProgram)),
-          Attribute(), /*isConstant=*/false)
-      .setLinkage(LLVM::Linkage::External);
 }
 
-void Outliner::finish() {
+ModuleOp Outliner::finish() {
   kernels->setAttr(kMessagesName, b.getArrayAttr(llvm::to_vector_of<Attribute>(
                                       llvm::make_first_range(messages))));
+  return kernels;
 }
 
 //===----------------------------------------------------------------------===//
 // The host's side
 //===----------------------------------------------------------------------===//
 
-/// Memory on the host's stack that lasts until the next launch.
-Value Outliner::allocate(Operation *user, Type type, int64_t count,
-                         unsigned alignment) {
-  auto function = user->getParentOfType<func::FuncOp>();
-  SlotKind kind = {function, type, count};
-  Values &known = slots[kind];
-  size_t number = slotsInUse[kind]++;
-  if (number == known.size()) {
-    OpBuilder::InsertionGuard guard(host);
-    host.setInsertionPointToStart(&function.front());
-    known.push_back(LLVM::AllocaOp::create(host, host.getPointerType(), type,
-                                           host.getInteger(count), alignment));
-  }
-  return known[number];
-}
-
-/// An array of `values`, which have one type.
-Value Outliner::storeAll(Operation *user, ValueRange values) {
-  if (values.empty())
-    return host.getNull();
-  Type type = host.types.convertType(values.front().getType());
-  Value array = allocate(user, type, values.size());
-  for (auto [i, value] : llvm::enumerate(values))
-    LLVM::StoreOp::create(
-        host, host.convert(value, type),
-        LLVM::GEPOp::create(host, host.getPointerType(), type, array,
-                            ArrayRef<LLVM::GEPArg>{static_cast<int32_t>(i)}));
-  return array;
-}
-
-/// Gives each copy through `map` the coordinates of a map that wraps around.
-static void wrapCopies(DeviceBuilder &b, TensorMapOp map) {
-  constexpr unsigned kRowOperand = 3;
-  for (Operation *user : map.getMap().getUsers()) {
-    auto copy = dyn_cast<LLVM::InlineAsmOp>(user);
-    if (!copy || copy.getNumOperands() <= kRowOperand)
-      continue;
-    b.setInsertionPoint(copy);
-    OpOperand &row = copy->getOpOperand(kRowOperand);
-    row.set(b.of(row.get()) + (kWrapRows - int64_t(map.getBox())));
-    copy.setAsmString(
-        getBoxCopy({"$2", "$3", std::to_string(kWrapRows), "$4"}));
-  }
-}
-
-/// A matrix that ends at the last coordinate starts before the buffer, but the
-/// copy engine may fault on a base that is not mapped. So such a map has 2^30
-/// rows from the buffer's start on, and one more dimension, in which 2^30 steps
-/// go back by as many rows, modulo 2^64. Triton's ragged maps do the same.
-Value Outliner::buildTensorMap(WorkOp work, TensorMapOp map) {
-  auto storage = cast<BlockArgument>(getViewedBuffer(map.getBuffer()));
-  b.setInsertionPoint(map);
-  map.getOrigin().replaceAllUsesWith(
-      AddressOp::create(b, map.getOrigin().getType(), storage));
-
-  Value buffer = work->getOperand(storage.getArgNumber());
-  b.setInsertionPoint(work);
-  Int pitch = b.wide(map.getPitch()), box = b.wide(map.getBox());
-  Int bytes = b.of(host.getBytes(cast<MemRefType>(buffer.getType()),
-                                 host.getDynamicSizes(buffer)));
-  Int units = (bytes + pitch) / kMapUnit + 1, fits = units <= INT32_MAX;
-  if (!fits.is(1))
+Value Outliner::buildTensorMap(DescribeOp map) {
+  b.restoreInsertionPoint(host.builder.saveInsertionPoint());
+  Int largest = b.wide(0);
+  for (Value size : map.getSizes())
+    largest = largest.max(b.of(size));
+  if (Int fits = largest <= INT32_MAX; !fits.is(1))
     cf::AssertOp::create(
         b, fits,
         "wgmma takes operands of under 32 GiB; compile for sm_90 instead");
-  Values sizes = {b.wide(map.getColumns())}, strides = {b.wide(0), pitch},
-         extents = {b.wide(model::kPanelColumns), box};
-  if (Value rows = map.getRows()) {
-    std::optional<int64_t> constant = b.of(rows).getConstant();
-    sizes.push_back(constant ? b.wide(*constant) : rows);
-  } else {
-    sizes.append({b.wide(kWrapRows), b.wide(kWrapRows + 1)});
-    strides.push_back(b.wide(kWrapBytes) - pitch);
-    extents.push_back(b.wide(1));
-  }
-  sizes.push_back((!bytes).select(b.wide(0), units));
-  strides.push_back(b.wide(kMapUnit));
-  extents.push_back(b.wide(1));
-  Value result = allocate(work, host.getI8Type(), kMapBytes, kMapAlignment);
-  host.call("braidRtGpuTensorMap", nullptr,
-            {result, host.toPointer(buffer), host.getInteger(sizes.size()),
-             storeAll(work, sizes), storeAll(work, strides),
-             storeAll(work, extents)});
-  if (!map.getRows())
-    wrapCopies(b, map);
-  return result;
+  return host.describe(map);
 }
 
 /// Whether a block takes several items.
@@ -214,19 +126,18 @@ static bool writesBuffers(OnceOp once) {
       .wasInterrupted();
 }
 
-void Outliner::launch(WorkOp work, int64_t number, ValueRange maps,
-                      ValueRange captured) {
+void Outliner::launch(WorkOp work, GpuHost::Launch launch) {
   LaunchAttr shape = getLaunch(work);
   b.setInsertionPoint(work);
   Int blocks = b.of(work.getItems());
   if (persists(work, counts)) {
-    Int room =
-        b.of(host.call("braidRtGpuProcessors", host.getIndexType(), {})) *
-        shape.getResident();
+    Int room = b.of(host.countProcessors()) * shape.getResident();
     blocks =
         counts.contains(work)
             ? room
             : blocks.ceilDiv(std::max<int64_t>(shape.getRun(), 1)).min(room);
+    blocks = blocks.max(blocks.min(1) * shape.getCluster()) /
+             shape.getCluster() * shape.getCluster();
   } else if (Int fits = blocks <= kMostBlocks; !fits.is(1)) {
     cf::AssertOp::create(b, fits, "a GPU kernel takes at most 2^31 blocks");
   }
@@ -234,28 +145,13 @@ void Outliner::launch(WorkOp work, int64_t number, ValueRange maps,
   if (llvm::any_of(work.getOps<OnceOp>(), writesBuffers))
     blocks = blocks.max(1);
 
-  Values parameters(maps), scalars;
-  if (mayFail && canClearStatus(work, counts))
-    scalars.push_back(
-        host.call("braidRtGpuClaimStatus", host.getI64Type(), {}));
-  if (mayFail)
-    scalars.push_back(host.call("braidRtGpuStatus", host.getPointerType(), {}));
-  for (Value value : captured) {
-    auto type = dyn_cast<MemRefType>(value.getType());
-    if (!type)
-      scalars.push_back(value);
-    else
-      MemRefDescriptor::unpack(
-          host, host.getLoc(),
-          host.convert(value, host.types.convertType(type)), type, scalars);
-  }
-  for (Value scalar : scalars)
-    parameters.push_back(storeAll(work, scalar));
-  host.call("braidRtGpuLaunch", nullptr,
-            {host.getInteger(number), blocks,
-             host.getInteger(shape.getThreads()),
-             host.getInteger(shape.getShared()), storeAll(work, parameters)});
-  slotsInUse.clear();
+  launch.blocks = blocks;
+  launch.shape = !Dealer::deals(work)
+                     ? shape
+                     : LaunchAttr::get(b.getContext(), shape.getThreads(),
+                                       shape.getShared() + Dealer::kBytes,
+                                       shape.getResident(), shape.getRun());
+  host.launch(launch);
 }
 
 //===----------------------------------------------------------------------===//
@@ -300,8 +196,8 @@ void Outliner::loopOverItems(WorkOp work, RoleOp role, IRMapping known) {
       cloneItem(work, role, b.block().wide(), carried, known);
     });
 
-  // Where items get lighter, every other turn deals them backwards, which evens
-  // out the blocks' shares without a counter to contend for.
+  // Where items get lighter and there is no counter, every other turn takes
+  // them backwards, which evens out the blocks' shares.
   int64_t run = std::max<int64_t>(getLaunch(work).getRun(), 1);
   auto getItem = [&](Int round) {
     Int turn = round / run, place = b.block();
@@ -309,18 +205,30 @@ void Outliner::loopOverItems(WorkOp work, RoleOp role, IRMapping known) {
       place = (!(turn % 2)).select(place, b.blocks() - 1 - place);
     return (turn.wide() * b.blocks() + place) * run + round % run;
   };
-  Values start = join({{b.small(0)}, carried});
+  Values start = join({{b.small(0), getItem(b.small(0))}, carried});
+  if (Dealer::deals(work))
+    start[1] = b.block().wide();
   scf::WhileOp::create(
       b, ValueRange(start).getTypes(), start,
       [&](OpBuilder &, Location, ValueRange state) {
-        scf::ConditionOp::create(b, Value(getItem(b.of(state[0])) < items),
-                                 state);
+        scf::ConditionOp::create(b, Value(b.of(state[1]) < items), state);
       },
       [&](OpBuilder &, Location, ValueRange state) {
-        carried = state.drop_front();
-        cloneItem(work, role, getItem(b.of(state[0])), carried, known);
-        scf::YieldOp::create(b, join({{b.of(state[0]) + 1}, carried}));
+        Int round = b.of(state[0]);
+        carried = state.drop_front(2);
+        cloneItem(work, role, state[1], carried, known);
+        Int next = Dealer::deals(work)
+                       ? Dealer(b, work, known.lookup(work.getOutputs().back()))
+                             .next(role, round)
+                             .wide()
+                       : getItem(round + 1);
+        scf::YieldOp::create(b, join({{round + 1, next}, carried}));
       });
+}
+
+void Outliner::syncCluster() {
+  NVVM::ClusterArriveOp::create(b, UnitAttr());
+  NVVM::ClusterWaitOp::create(b, UnitAttr());
 }
 
 /// The last role's branch also takes the threads that have no role, as their
@@ -339,6 +247,15 @@ void Outliner::dispatch(WorkOp work, ArrayRef<RoleOp> roles, int64_t first,
               : NVVM::SetMaxRegisterAction::decrease);
     b.when(roles.size() > 1 ? b.truth(true) : thread < end,
            [&] { loopOverItems(work, role, known); });
+    // Shared memory must outlast the copies from it, and the other block's
+    // arrivals.
+    if (role.walk([](NVVM::CpAsyncBulkCommitGroupOp) {
+              return WalkResult::interrupt();
+            })
+            .wasInterrupted())
+      NVVM::CpAsyncBulkWaitGroupOp::create(b, 0, UnitAttr());
+    if (getLaunch(work).getCluster() > 1)
+      syncCluster();
   };
   if (roles.size() == 1)
     return play();
@@ -353,10 +270,10 @@ void Outliner::awaitEarlierKernels(Value status, Value isFirst) {
   if (startsEarly) {
     // Compilers move loads of read-only data above the wait, but not above an
     // exit that depends on something read after it. The exit is never taken.
-    Values time = b.assemble("griddepcontrol.wait;\ngriddepcontrol.launch_"
-                             "dependents;\nmov.u64 $0, %clock64;",
-                             "=l", {}, b.getI64Type());
-    exitIf(b.of(time[0]) < 0);
+    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+    NVVM::GriddepcontrolOp::create(b,
+                                   NVVM::GridDepActionKind::launch_dependents);
+    exitIf(b.of(Value(NVVM::Clock64Op::create(b, b.getI64Type()))) < 0);
   }
   if (!status)
     return;
@@ -388,9 +305,13 @@ void Outliner::fill(WorkOp work, IRMapping known, Value status, Value isFirst) {
   auto onces = llvm::to_vector(work.getOps<OnceOp>());
   llvm::for_each(llvm::make_filter_range(onces, std::not_fn(writesBuffers)),
                  addOnce);
+  if (Dealer::deals(work))
+    Dealer(b, work, nullptr).setUp();
   awaitEarlierKernels(status, isFirst);
   llvm::for_each(llvm::make_filter_range(onces, writesBuffers), addOnce);
-  if (!onces.empty())
+  if (getLaunch(work).getCluster() > 1)
+    syncCluster();
+  else if (!onces.empty())
     b.syncBlock();
   auto roles = llvm::to_vector(work.getOps<RoleOp>());
   if (roles.empty())
@@ -435,14 +356,21 @@ LogicalResult Outliner::lowerOps(func::FuncOp kernel, Value status) {
               return emitError(
                   op->getLoc(),
                   "a GPU kernel cannot call a function that is not inlined");
-            if (isa<cf::AssertOp, AssertOp>(op)) {
+            if (isa<LLVM::AllocaOp, memref::AllocaOp>(op) &&
+                llvm::all_of(op->getOperands(), isOneInteger)) {
+              // Only the entry block's become registers.
+              b.setInsertionPointToStart(&kernel.front());
+              for (OpOperand &count : op->getOpOperands())
+                count.set(b.clone(*count.get().getDefiningOp())->getResult(0));
+              op->replaceAllUsesWith(b.clone(*op));
+            } else if (status && isa<cf::AssertOp, AssertOp>(op)) {
               lowerAssertion(op, status);
             } else if (auto base = dyn_cast<SharedOp>(op)) {
               base.replaceAllUsesWith(
                   LLVM::AddressOfOp::create(b, shared).getResult());
             } else if (auto address = dyn_cast<AddressOp>(op)) {
               Value pointer =
-                  getFirstElement(b, host.types, address.getBuffer());
+                  getFirstElement(b, host.builder.types, address.getBuffer());
               address.replaceAllUsesWith(
                   LLVM::AddrSpaceCastOp::create(b, address.getType(), pointer)
                       .getResult());
@@ -458,40 +386,45 @@ LogicalResult Outliner::lowerOps(func::FuncOp kernel, Value status) {
 LogicalResult Outliner::outline(WorkOp work) {
   // 1. Find the parameters: tensor maps, the status record, and what is
   // captured.
-  host.moveTo(work);
-  b.setLoc(work.getLoc());
-  SmallVector<TensorMapOp> maps;
-  work.walk([&](TensorMapOp map) { maps.push_back(map); });
-  Values built = llvm::map_to_vector(
-      maps, [&](TensorMapOp map) { return buildTensorMap(work, map); });
+  SmallVector<DescribeOp> maps;
+  work.walk([&](DescribeOp map) { maps.push_back(map); });
   Values placeholders;
-  for (TensorMapOp map : maps) {
+  for (DescribeOp map : maps) {
+    if (llvm::any_of(map->getOperands(), [&](Value x) {
+          return work.getRegion().isAncestor(x.getParentRegion());
+        }))
+      return map.emitOpError("depends on the item");
     placeholders.push_back(
-        work.getBody()->addArgument(map.getMap().getType(), map.getLoc()));
-    map.getMap().replaceAllUsesWith(placeholders.back());
-    map.erase();
+        work.getBody()->addArgument(map.getType(), map.getLoc()));
+    map.replaceAllUsesWith(placeholders.back());
+    map->moveBefore(work);
   }
   for (auto [buffer, operand] :
        llvm::zip(work.getBuffers(), work->getOperands().drop_front()))
     buffer.replaceAllUsesWith(operand);
-  for (WorkOp filler : fitParameters(host, work)) {
-    // The maps must outlast this launch.
-    llvm::SaveAndRestore saved(slotsInUse);
+  for (WorkOp filler : fitParameters(host.builder, work))
     if (failed(outline(filler)))
       return failure();
+  host.builder.moveTo(work);
+  b.setLoc(work.getLoc());
+  Values built;
+  for (DescribeOp map : maps) {
+    built.push_back(buildTensorMap(map));
+    map.erase();
   }
-  host.moveTo(work);
   SetVector<Value> used;
   used.insert(work.getItems());
+  if (Dealer::deals(work))
+    used.insert(work.getOutputs().back());
   getUsedValuesDefinedAbove(work.getRegion(), used);
   Values captured = llvm::filter_to_vector(
       used, [](Value x) { return !matchPattern(x, m_Constant()); });
 
   // 2. Build the kernel.
-  SmallVector<Type> types(maps.size(), host.getPointerType());
+  SmallVector<Type> types(maps.size(), host.builder.getPointerType());
   bool clears = mayFail && canClearStatus(work, counts);
-  types.append(clears, host.getI64Type());
-  types.append(mayFail, host.getPointerType());
+  types.append(clears, host.builder.getI64Type());
+  types.append(mayFail, host.builder.getPointerType());
   llvm::append_range(types, ValueRange(captured).getTypes());
   b.setInsertionPointToEnd(kernels.getBody());
   auto kernel =
@@ -505,7 +438,10 @@ LogicalResult Outliner::outline(WorkOp work) {
                   b.getI32IntegerAttr(work.getOps<RoleOp>().empty()
                                           ? 1
                                           : getLaunch(work).getResident()));
-  for (unsigned i = 0; i < maps.size(); ++i) {
+  if (int32_t cluster = getLaunch(work).getCluster(); cluster > 1)
+    kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
+                    b.getDenseI32ArrayAttr({cluster, 1, 1}));
+  for (unsigned i = 0; forRuntime && i < maps.size(); ++i) {
     kernel.setArgAttr(
         i, LLVM::LLVMDialect::getByValAttrName(),
         TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), kMapBytes)));
@@ -520,7 +456,9 @@ LogicalResult Outliner::outline(WorkOp work) {
     if (!known.contains(value))
       b.clone(*value.getDefiningOp(), known);
   for (Value map : kernel.getArguments().take_front(maps.size()))
-    b.assemble("@$0 prefetch.tensormap [$1];", "b,l", {!b.thread(), map});
+    NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr,
+                             /*evictPriority=*/nullptr, map, Value(!b.thread()),
+                             /*tensormap=*/true);
   Value status = mayFail ? kernel.getArgument(maps.size() + clears) : Value();
   fill(work, known, status, clears ? kernel.getArgument(maps.size()) : Value());
   if (failed(lowerOps(kernel, status)))
@@ -533,19 +471,20 @@ LogicalResult Outliner::outline(WorkOp work) {
   else
     kernel.erase();
   b.setLoc(work.getLoc());
-  launch(work, numbers[first], built, captured);
+  launch(work, {first, numbers[first], nullptr, nullptr, built, captured,
+                mayFail, clears});
   work.erase();
   return success();
 }
 
-LogicalResult braid::outlineKernels(RuntimeBuilder &builder, ModuleOp module,
-                                    const DeviceCounts &counts) {
+FailureOr<ModuleOp> braid::outlineKernels(GpuHost &host, ModuleOp module,
+                                          const DeviceCounts &counts,
+                                          bool forRuntime) {
   SmallVector<WorkOp> works;
   module.walk([&](WorkOp work) { works.push_back(work); });
-  Outliner outliner(builder, module, counts);
+  Outliner outliner(host, module, counts, forRuntime);
   for (WorkOp work : works)
     if (failed(outliner.outline(work)))
       return failure();
-  outliner.finish();
-  return success();
+  return outliner.finish();
 }

@@ -9,7 +9,6 @@
 // which small kernels fill from their own parameters: unlike a copy from the
 // host, that can be captured in a graph.
 
-#include "../ToRuntime/RuntimeBuilder.h"
 #include "Kernels.h"
 
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
@@ -35,8 +34,19 @@ Value braid::getFirstElement(ImplicitLocOpBuilder &b,
   return MemRefDescriptor(fields).bufferPtr(b, b.getLoc(), types, type);
 }
 
-/// Has the host find the addresses of its own buffers.
+/// Has the host find the addresses and sizes of its own buffers.
 static void passAddresses(RuntimeBuilder &host, WorkOp work) {
+  DenseMap<std::pair<Value, int64_t>, Value> sizes;
+  work.walk([&](memref::DimOp dim) {
+    std::optional<int64_t> axis = dim.getConstantIndex();
+    if (!axis || work.getRegion().isAncestor(dim.getSource().getParentRegion()))
+      return;
+    Value &size = sizes[{dim.getSource(), *axis}];
+    size =
+        size ? size : host.createOrFold<memref::DimOp>(dim.getSource(), *axis);
+    dim.replaceAllUsesWith(size);
+    dim.erase();
+  });
   DenseMap<Value, Value> pointers;
   SmallVector<AddressOp> addresses;
   work.walk([&](AddressOp address) {

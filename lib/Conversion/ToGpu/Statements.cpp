@@ -10,7 +10,6 @@
 
 #include "Kernels.h"
 
-#include "braid/Gpu/Arrays.h"
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"

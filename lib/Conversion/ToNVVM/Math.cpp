@@ -8,10 +8,15 @@
 // hold over the whole range. The rest is computed in f64, from series.
 
 #include "../ToGpu/Kernels.h"
+#include "Activations.h"
 
+#include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -189,9 +194,13 @@ struct ExpandMath : RewritePattern {
              math::ErfOp, math::PowFOp, math::AtanhOp>(op))
       return failure();
     Type type = op->getResult(0).getType();
-    if (!type.isF64() && (!type.isF32() || isa<math::TanhOp, math::ErfOp>(op)))
+    if (!type.isF64() && !type.isF32())
       return failure();
     Series b(op->getLoc(), rewriter);
+    if (type.isF32() && isa<math::TanhOp, math::ErfOp>(op)) {
+      rewriter.replaceOp(op, buildSigmoidal(b, op));
+      return success();
+    }
     Value x = op->getOperand(0);
     if (type.isF32() && isa<math::ExpOp, math::Exp2Op>(op)) {
       rewriter.replaceOp(op,
@@ -242,11 +251,48 @@ struct ExpandMath : RewritePattern {
 };
 } // namespace
 
-void braid::populateDeviceMathPatterns(RewritePatternSet &patterns) {
-  patterns.add<ExpandMath>(patterns.getContext());
-  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
-    return llvm::is_contained(
-        {"tanh", "erf", "erfc", "atan", "atan2", "asin", "acos", "cbrt"},
-        name.rsplit('.').second);
+static bool isMath(Operation *op) {
+  return isa<math::MathDialect>(op->getDialect());
+}
+
+static bool hasInstruction(Operation *op) {
+  return isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
+             math::CountLeadingZerosOp, math::CountTrailingZerosOp,
+             math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
+             math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
+             math::RsqrtOp, math::SqrtOp, math::TruncOp>(op);
+}
+
+static SmallVector<Operation *> findMath(ModuleOp kernels) {
+  SmallVector<Operation *> ops;
+  kernels.walk([&](Operation *op) {
+    if (isMath(op) && !hasInstruction(op))
+      ops.push_back(op);
   });
+  return ops;
+}
+
+void braid::addMathPreparation(OpPassManager &pm) {
+  pm.addPass(createCSEPass());
+  pm.addPass(math::createMathExtendToSupportedTypes());
+  pm.addPass(createConvertMathToFuncs());
+}
+
+LogicalResult braid::expandDeviceMath(ModuleOp kernels) {
+  relaxDivisions(kernels);
+  RewritePatternSet patterns(kernels.getContext());
+  patterns.add<ExpandMath>(kernels.getContext());
+  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
+    return llvm::is_contained({"erfc", "atan", "atan2", "asin", "acos", "cbrt"},
+                              name.rsplit('.').second);
+  });
+  (void)applyOpPatternsGreedily(
+      findMath(kernels), std::move(patterns),
+      GreedyRewriteConfig().setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
+  for (Operation *op : findMath(kernels))
+    return emitError(op->getLoc())
+           << "there is no GPU code for '" << op->getName() << "' on "
+           << op->getOperand(0).getType();
+  return success();
 }

@@ -10,27 +10,22 @@
 
 #include "../Lowering.h"
 #include "../ToGpu/Kernels.h"
-#include "../ToRuntime/RuntimeBuilder.h"
 
 #include "braid/Conversion/Passes.h"
 #include "braid/Target/Gpu.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
-#include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/VectorToSCF/VectorToSCF.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/Passes.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/Dominators.h"
@@ -49,46 +44,9 @@ namespace braid {
 
 constexpr StringLiteral kPtxName = "braid.ptx";
 
-static bool isMath(Operation *op) {
-  return isa<math::MathDialect>(op->getDialect());
-}
-
-static bool hasInstruction(Operation *op) {
-  return isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
-             math::CountLeadingZerosOp, math::CountTrailingZerosOp,
-             math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
-             math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
-             math::RsqrtOp, math::SqrtOp, math::TruncOp>(op);
-}
-
-static SmallVector<Operation *> findMath(ModuleOp kernels) {
-  SmallVector<Operation *> ops;
-  kernels.walk([&](Operation *op) {
-    if (isMath(op) && !hasInstruction(op))
-      ops.push_back(op);
-  });
-  return ops;
-}
-
-static LogicalResult expandMath(ModuleOp kernels) {
-  RewritePatternSet patterns(kernels.getContext());
-  populateDeviceMathPatterns(patterns);
-  (void)applyOpPatternsGreedily(
-      findMath(kernels), std::move(patterns),
-      GreedyRewriteConfig().setStrictness(
-          GreedyRewriteStrictness::ExistingAndNewOps));
-  for (Operation *op : findMath(kernels))
-    return emitError(op->getLoc())
-           << "there is no GPU code for '" << op->getName() << "' on "
-           << op->getOperand(0).getType();
-  return success();
-}
-
 static OpPassManager buildPreparation() {
   OpPassManager pm(ModuleOp::getOperationName());
-  pm.addPass(createCSEPass());
-  pm.addPass(math::createMathExtendToSupportedTypes());
-  pm.addPass(createConvertMathToFuncs());
+  addMathPreparation(pm);
   return pm;
 }
 
@@ -281,7 +239,8 @@ struct KernelsToPtx : impl::BraidKernelsToPtxBase<KernelsToPtx> {
         [](func::FuncOp kernel) { return kernel.getName().str(); });
     OpPassManager preparation = buildPreparation(), lowering = buildLowering();
     if (failed(runPipeline(preparation, kernels)) ||
-        failed(expandMath(kernels)) || failed(runPipeline(lowering, kernels)))
+        failed(expandDeviceMath(kernels)) ||
+        failed(runPipeline(lowering, kernels)))
       return failure();
     FailureOr<std::string> ptx = emitPtx(kernels, *gpu);
     if (failed(ptx))

@@ -160,8 +160,7 @@ struct CreateEntries : impl::BraidCreateEntriesBase<CreateEntries> {
     }
     checkRecursion(builder, module);
     if (std::optional<model::Gpu> gpu = getGpu(module)) {
-      FailureOr<DeviceCounts> counts = offload(builder, module, *gpu);
-      if (failed(counts) || failed(outlineKernels(builder, module, *counts)))
+      if (failed(launchByRuntime(builder, module, *gpu)))
         return failure();
     } else if (failed(requireHostWork(module))) {
       return failure();

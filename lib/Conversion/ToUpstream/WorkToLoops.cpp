@@ -216,11 +216,16 @@ static std::string dropHoles(StringRef message) {
   return llvm::join(llvm::split(message, "{}"), "?");
 }
 
-/// An upstream tool could not parse what tiling leaves for a provider.
-static void dropHints(Operation *op) {
-  for (NamedAttribute attribute : llvm::to_vector(op->getDiscardableAttrs()))
-    if (isa_and_nonnull<BraidDialect>(attribute.getNameDialect()))
-      op->removeDiscardableAttr(attribute.getName());
+void lowerHints(Operation *root) {
+  root->walk([](AssertOp op) {
+    IRRewriter(op).replaceOpWithNewOp<cf::AssertOp>(op, op.getCondition(),
+                                                    dropHoles(op.getMessage()));
+  });
+  root->walk([](Operation *op) {
+    for (NamedAttribute attribute : llvm::to_vector(op->getDiscardableAttrs()))
+      if (isa_and_nonnull<BraidDialect>(attribute.getNameDialect()))
+        op->removeDiscardableAttr(attribute.getName());
+  });
 }
 
 namespace {
@@ -239,11 +244,7 @@ struct WorkToLoops : impl::BraidWorkToLoopsBase<WorkToLoops> {
     });
     getOperation()->walk(
         [](tensor::ExpandShapeOp op) { spellOutExpansion(op); });
-    getOperation()->walk([](AssertOp op) {
-      IRRewriter(op).replaceOpWithNewOp<cf::AssertOp>(
-          op, op.getCondition(), dropHoles(op.getMessage()));
-    });
-    getOperation()->walk(dropHints);
+    lowerHints(getOperation());
   }
 };
 } // namespace

@@ -6,6 +6,7 @@
 
 #include "braid/Model/Nest.h"
 
+#include "../Gpu/GpuModel.h"
 #include "Block.h"
 #include "Legality.h"
 #include "NestBuilder.h"
@@ -42,6 +43,22 @@ ArrayRef<Tile> NestBuilder::openLeading(StageId id) {
   return rest;
 }
 
+void NestBuilder::computeInto(StageId id, const View &tile) {
+  SmallVector<StageId> group = inPlaceGroup(chain, id);
+  size_t depth = scopes.depth();
+  ArrayRef<Tile> rest = openLeading(group.front());
+  // A GPU sums in registers, which hold no more than the current block.
+  if (machine.gpu && scopes.depth() > depth) {
+    View part =
+        place(chain.stages[id].result, layoutOf(group.front(), std::nullopt));
+    computeGroup(group, part, rest);
+    scopes.add(copyStep(part, tile));
+  } else {
+    computeGroup(group, tile, rest);
+  }
+  scopes.closeTo(depth);
+}
+
 /// Computes the current block of a stage at the current depth.
 View NestBuilder::compute(StageId id, std::optional<LoopId> lanes,
                           const Access *slidingReader) {
@@ -55,15 +72,12 @@ View NestBuilder::compute(StageId id, std::optional<LoopId> lanes,
   if (stage.kind == Stage::Kind::Softmax) {
     tile = computeSoftmax(id, lanes);
   } else {
-    SmallVector<StageId> group = inPlaceGroup(chain, id);
-    Indices layout = layoutOf(group.front(), lanes);
+    Indices layout = layoutOf(inPlaceGroup(chain, id).front(), lanes);
     tile = isResult && !slidingReader ? placeResult(id, layout)
                                       : place(stage.result, layout);
     if (slidingReader)
       slide(*slidingReader, tile);
-    size_t depth = scopes.depth();
-    computeGroup(group, tile, openLeading(group.front()));
-    scopes.closeTo(depth);
+    computeInto(id, tile);
   }
   if (isResult)
     store(id, tile);
@@ -77,7 +91,8 @@ View NestBuilder::placeResult(StageId id, const Indices &layout) {
   Indices own = indicesOf(stage.loops);
   const Stage &first = chain.stages[inPlaceGroup(chain, id).front()];
   const Index *along = findInnermost(chain, layout);
-  if (first.kind == Stage::Kind::Product
+  if (machine.gpu ? !chain.has(Stage::Kind::Product)
+      : first.kind == Stage::Kind::Product
           ? chain.tensors[stage.result].element == chain.element &&
                 (own.empty() || layout.back() == own.back())
           : !along || *along == *findInnermost(chain, own))
@@ -104,7 +119,7 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
   const Stage &stage = chain.stages[id];
   const Access &input = stage.inputs.front();
   LoopId row = stage.reductions.front();
-  Indices layout = layoutOf(id, lanes);
+  Indices layout = layoutOf(id, machine.gpu ? row : lanes);
   bool shared = !chain.tensors[input.tensor].producer ||
                 chain.countUses(input.tensor) != 1;
   View scores = read(input, {layout.back().asLoop()});
@@ -149,7 +164,7 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
 /// Moves `map` into the product that was added last, if its kernel takes it.
 bool NestBuilder::addEpilogue(Step &map) {
   Step &product = scopes.innermost().loop.body.back();
-  if (product.kind != Kind::Product)
+  if (product.kind != Kind::Product || machine.gpu)
     return false;
   const ProductSchedule &own = scheduleOf(product.stage);
   const Stage &stage = chain.stages[map.stage];
@@ -168,7 +183,9 @@ bool NestBuilder::addEpilogue(Step &map) {
 /// cheapest. There is none if scalars are cheaper.
 std::optional<LoopId> NestBuilder::chooseLanes(const Step &reduce) const {
   const Stage &stage = chain.stages[reduce.stage];
-  if (!stage.body.vectorizes)
+  if (machine.gpu && stage.body.reorderable && !stage.reductions.empty())
+    return stage.reductions.back();
+  if (machine.gpu || !stage.body.vectorizes)
     return std::nullopt;
   SmallVector<LoopId> loops(llvm::reverse(stage.loops));
   if (stage.body.reorderable)
@@ -215,7 +232,8 @@ void NestBuilder::computeGroup(ArrayRef<StageId> group, const View &tile,
   const Stage &first = chain.stages[group.front()];
   if (first.kind == Stage::Kind::Reduction)
     return computeReduction(group.front(), tile);
-  if (first.body.isCopy &&
+  bool isFactor = nest.buffers[tile.buffer].residence.isFactor;
+  if (first.body.isCopy && !isFactor &&
       std::is_permutation(tile.indices.begin(), tile.indices.end(),
                           first.inputs[0].indices.begin(),
                           first.inputs[0].indices.end()))
@@ -233,12 +251,22 @@ void NestBuilder::computeGroup(ArrayRef<StageId> group, const View &tile,
   SmallVector<Step, 0> maps;
   for (StageId id : group) {
     const Stage &stage = chain.stages[id];
-    Demand demand{along && stage.body.vectorizes ? along->asLoop()
-                                                 : std::nullopt,
+    Demand demand{along && stage.body.vectorizes && !machine.gpu
+                      ? along->asLoop()
+                      : std::nullopt,
                   product ? 1 : kLongestLoadStep};
     Step step{Kind::Map, id, {}, tile};
-    for (const Access &input : stage.inputs)
+    for (const Access &input : stage.inputs) {
+      // What a factor is made of arrives ahead of time, as a plain one does.
+      const Tensor &tensor = chain.tensors[input.tensor];
+      demand.copy =
+          isFactor && !tensor.producer && tensor.element.isFloat() &&
+          std::is_permutation(tile.indices.begin(), tile.indices.end(),
+                              input.indices.begin(), input.indices.end());
+      demand.element =
+          demand.copy ? std::optional(tensor.element) : std::nullopt;
       step.inputs.push_back(input.tensor == held ? tile : read(input, demand));
+    }
     maps.push_back(std::move(step));
     held = stage.result;
   }
@@ -287,7 +315,7 @@ Step NestBuilder::readFactors(StageId id, const View &sum) {
 }
 
 void NestBuilder::computeProduct(StageId id, const View &sum,
-                                 ArrayRef<Tile> levels) {
+                                 ArrayRef<Tile> levels, bool isPart) {
   const Stage &stage = chain.stages[id];
   const ProductSchedule &own = scheduleOf(id);
   std::optional<StageId> softmax = onlineSoftmax(id);
@@ -320,13 +348,13 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
     }
     for (Tile level : levels)
       scopes.open(level);
-    Step product = readFactors(id, sum);
+    Step product = machine.gpu ? stageFactors(id, sum) : readFactors(id, sum);
     product.accumulates = scopes.depth() > depth;
     if (product.accumulates)
       scopes.atDepth(depth, [&] { scopes.add({Kind::FillZero, id, {}, sum}); });
     if (softmax && !levels.empty()) {
       const View &decay = statistics[*softmax].decay;
-      if (product.kernel->takesScale() &&
+      if (!machine.gpu && product.kernel->takesScale() &&
           strideOf(nest.buffers[decay.buffer], decay, own.lanes) <= 1)
         product.inputs.push_back(decay);
       else
@@ -335,7 +363,7 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
     scopes.add(std::move(product));
     scopes.closeTo(depth);
   }
-  if (softmax && nest.buffers[sum.buffer].kind != Buffer::Kind::Temporary)
+  if (softmax && !isPart)
     scopes.add({Kind::Normalize,
                 *softmax,
                 {statistics[*softmax].sum, statistics[*softmax].decay},
@@ -351,12 +379,18 @@ void NestBuilder::computeSplit(StageId id, Tile split) {
                      NestScopes(chain), split);
   };
   View parts = addParts(layoutOf(id, std::nullopt));
-  computeProduct(id, parts, openLeading(id));
+  ArrayRef<Tile> levels = openLeading(id);
+  View sums = machine.gpu ? place(std::nullopt, parts.indices) : parts;
+  computeProduct(id, sums, levels, /*isPart=*/true);
+  if (machine.gpu)
+    scopes.add(copyStep(sums, parts));
   pendingMerge = {Kind::Merge, id, {parts}};
 
   if (std::optional<StageId> softmax = onlineSoftmax(id)) {
+    // Blocks of a GPU may all write the same statistics.
     for (Tile tile : scopes.parallel())
-      if (!is_contained(chain.stages[*softmax].loops, tile.loop))
+      if (!machine.gpu &&
+          !is_contained(chain.stages[*softmax].loops, tile.loop))
         refuse("loops " + quote(chain, tile.loop) + " and " +
                    quote(chain, split.loop) + " cannot both be parallel",
                "several items would write the statistics of one row", *softmax);
@@ -379,7 +413,8 @@ void NestBuilder::computeRoot() {
       split = true;
     }
   }
-  for (Tile tile : schedule.parallel)
+  for (Tile tile :
+       split &&machine.gpu ? getMergeTiles(group.front()) : schedule.parallel)
     if (is_contained(root.loops, tile.loop))
       scopes.addParallel(tile);
 
@@ -398,8 +433,14 @@ void NestBuilder::computeRoot() {
 
 std::variant<Nest, Illegal> NestBuilder::build() {
   illegal = checkLoops(chain, schedule);
+  if (!illegal && machine.gpu)
+    illegal = checkGpuLoops(chain, schedule, *machine.gpu);
   if (!illegal)
     computeRoot();
+  if (!illegal && machine.gpu)
+    illegal = layOutForGpu(chain, schedule, nest);
+  if (!illegal && machine.gpu)
+    illegal = fitThreadBlocks(chain, schedule, *machine.gpu, nest);
   if (illegal)
     return std::move(*illegal);
   return std::move(nest);

@@ -83,7 +83,14 @@ private:
   bool isFresh(const View &view) const;
   void slide(const Access &access, const View &tile);
 
+  // What differs on a GPU; in Gpu/GpuNest.cpp.
+  Step stageFactors(StageId id, const View &sum);
+  View stageFactor(StageId id, unsigned operand, Engine engine);
+  void computeFactor(const Access &access, const View &factor);
+  llvm::SmallVector<Tile, 4> getMergeTiles(StageId id) const;
+
   // Stages.
+  void computeInto(StageId id, const View &tile);
   View compute(StageId id, std::optional<LoopId> lanes,
                const Access *slidingReader = nullptr);
   View computeSoftmax(StageId id, std::optional<LoopId> lanes);
@@ -92,7 +99,8 @@ private:
   void computeReduction(StageId id, const View &tile);
   std::optional<LoopId> chooseLanes(const Step &reduce) const;
   Step readFactors(StageId id, const View &sum);
-  void computeProduct(StageId id, const View &sum, llvm::ArrayRef<Tile> nest);
+  void computeProduct(StageId id, const View &sum, llvm::ArrayRef<Tile> nest,
+                      bool isPart = false);
   bool addEpilogue(Step &map);
   void computeSplit(StageId id, Tile split);
   void computeRoot();

@@ -39,13 +39,15 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
   for (Index &dim : buffer.dims) {
     // Leave room for the padding around a window's clipped range.
     std::optional<LoopId> loop = dim.asLoop();
-    if (loop && chain.loops[*loop].window && !block.isTiled(*loop))
+    if (loop && chain.loops[*loop].window && !block.isTiled(*loop) &&
+        !machine.gpu)
       dim = *chain.loops[*loop].window;
     buffer.sizes.push_back(block.bound(dim));
   }
 
   int64_t lanes = machine.vectorBytes / chain.element.bytes();
-  if (buffer.sizes.size() > 1 && buffer.sizes.back() > lanes && !demand.dense) {
+  if (buffer.sizes.size() > 1 && buffer.sizes.back() > lanes && !demand.dense &&
+      !machine.gpu) {
     int64_t &row = buffer.sizes.back();
     row = llvm::alignTo(row, lanes);
     if (row * buffer.element.bytes() %

@@ -93,6 +93,9 @@ public:
       add(scopes.pop_back_val().loop);
   }
 
+  /// Takes back loops that have just been opened.
+  void dropTo(size_t outer) { scopes.truncate(outer + 1); }
+
   void add(Step step) { innermost().loop.body.push_back(std::move(step)); }
 
   /// The depth of the innermost open loop that moves `indices`.

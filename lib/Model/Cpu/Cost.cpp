@@ -11,6 +11,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include "../Gpu/GpuModel.h"
 #include <cmath>
 #include <queue>
 
@@ -371,6 +372,8 @@ static void addMemory(const Chain &chain, const Nest &nest, Cost &cost) {
 
 Cost braid::model::estimateCost(const Chain &chain, const Schedule &schedule,
                                 const Nest &nest, const Machine &machine) {
+  if (machine.gpu)
+    return estimateGpuCost(chain, schedule, nest, *machine.gpu);
   ComputeModel compute(chain, schedule, nest, machine);
   int64_t threads = schedule.serial ? 1 : machine.threads;
   Cost total;

@@ -9,6 +9,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include "../Gpu/GpuModel.h"
 #include <random>
 
 using namespace braid::model;
@@ -121,6 +122,8 @@ private:
 std::variant<Plan, Illegal> braid::model::drawPlan(const Chain &chain,
                                                    const Machine &machine,
                                                    uint64_t seed) {
+  if (machine.gpu)
+    return solveForGpu(chain, machine, seed);
   Chain sized = withNominalSizes(chain, Nominal::Long);
   Block whole(sized);
   double needed = 0;

@@ -16,6 +16,7 @@
 #include "SearchSpace.h"
 #include "Sweep.h"
 
+#include "../Gpu/GpuModel.h"
 #include <cmath>
 #include <map>
 
@@ -486,11 +487,14 @@ std::vector<Candidate> braid::model::rankCandidates(const Chain &chain,
                                                     const Machine &machine) {
   if (!chain.has(Stage::Kind::Product))
     return {};
-  return Solver(chain, machine).rank();
+  return machine.gpu ? rankForGpu(chain, machine)
+                     : Solver(chain, machine).rank();
 }
 
 std::variant<Plan, Illegal> braid::model::solve(const Chain &chain,
                                                 const Machine &machine) {
+  if (machine.gpu)
+    return solveForGpu(chain, machine, /*seed=*/0);
   return chain.has(Stage::Kind::Product) ? Solver(chain, machine).run()
                                          : solveSweep(chain, machine);
 }

@@ -463,6 +463,7 @@ Subtree TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block,
     switch (step.kind) {
     case Step::Kind::Place:
     case Step::Kind::ClearPadding:
+    case Step::Kind::ClearTail:
       break;
     case Step::Kind::Slide:
       block = block.slid(step.tile.loop, level.loop, trips);

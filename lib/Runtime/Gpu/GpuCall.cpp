@@ -265,9 +265,17 @@ void braidRtGpuRead(void *host, const void *device, int64_t bytes) {
 void braidRtGpuTensorMap(void *map, const void *base, int64_t rank,
                          const int64_t *sizes, const int64_t *strides,
                          const int64_t *box) {
+  constexpr int64_t kEvery[] = {1, 1, 1, 1, 1};
+  braidRtGpuDescribe(map, base, rank, sizes, strides, box, kEvery, 128);
+}
+
+void braidRtGpuDescribe(void *map, const void *base, int64_t rank,
+                        const int64_t *sizes, const int64_t *strides,
+                        const int64_t *box, const int64_t *steps,
+                        int64_t swizzle) {
   GpuCall::current().perform([&](GpuSession &session, GpuModule &module) {
-    return session.encodeTensorMap(module, map, base, rank, sizes, strides,
-                                   box);
+    return session.encodeTensorMap(module, map, base, rank, sizes, strides, box,
+                                   steps, swizzle);
   });
 }
 

@@ -35,7 +35,7 @@ enum : uint8_t {
   kStreamNonBlocking = 1,
   kCaptureRelaxed = 2,
   kMapOf16Bits = 1,
-  kMapSwizzle128 = 3,
+  kMapSwizzle32 = 1,
   kMapPromote128 = 2
 };
 
@@ -372,7 +372,8 @@ void *GpuSession::getGlobal(GpuModule &module, const void *host,
 
 bool GpuSession::encodeTensorMap(GpuModule &module, void *map, const void *base,
                                  int64_t rank, const int64_t *sizes,
-                                 const int64_t *strides, const int64_t *box) {
+                                 const int64_t *strides, const int64_t *box,
+                                 const int64_t *every, int64_t swizzle) {
   constexpr int kMaxRank = 5, kElementBytes = 2;
   // The driver takes no empty array, so one zero stands in for it.
   static const char zeros[kGpuAlignment] = {};
@@ -386,11 +387,12 @@ bool GpuSession::encodeTensorMap(GpuModule &module, void *map, const void *base,
     extents[d] = empty ? 1 : sizes[d];
     pitches[d] = d == 0 ? kElementBytes : empty ? kGpuAlignment : strides[d];
     sides[d] = box[d];
-    steps[d] = 1;
+    steps[d] = every[d];
   }
   if (!check(driver->cuTensorMapEncodeTiled(map, kMapOf16Bits, rank, base,
                                             extents, pitches + 1, sides, steps,
-                                            /*interleave=*/0, kMapSwizzle128,
+                                            /*interleave=*/0,
+                                            kMapSwizzle32 + int(swizzle / 64),
                                             kMapPromote128, /*fill=*/0),
              "describe an operand to the GPU's copy engine"))
     return false;

@@ -48,7 +48,8 @@ public:
   void *getGlobal(GpuModule &module, const void *host, int64_t bytes);
   bool encodeTensorMap(GpuModule &module, void *map, const void *base,
                        int64_t rank, const int64_t *sizes,
-                       const int64_t *strides, const int64_t *box);
+                       const int64_t *strides, const int64_t *box,
+                       const int64_t *every, int64_t swizzle);
 
   /// Both take effect in the order of the stream, so calls on different streams
   /// never share memory, and a graph owns what it captures.

@@ -7,7 +7,6 @@
 #include "braid/Analysis/ChainAnalysis.h"
 #include "braid/Analysis/Generics.h"
 #include "braid/Dialect/Provenance.h"
-#include "braid/Target/Gpu.h"
 #include "braid/Transforms/Forming/Grouping.h"
 #include "braid/Transforms/Forming/Passes.h"
 
@@ -129,8 +128,7 @@ namespace {
 struct GroupStagesPass : braid::impl::BraidGroupStagesBase<GroupStagesPass> {
   void runOnOperation() override {
     for (Block *block : getFunctionBlocks(getOperation()))
-      if (!getGpu(block->getParentOp()))
-        groupStages(*block);
+      groupStages(*block);
     eraseDeadConstants(getOperation());
   }
 };

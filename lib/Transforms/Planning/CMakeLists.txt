@@ -1,5 +1,5 @@
 add_braid_library(BraidPlanning
-  GpuPlanner.cpp
+  GpuChains.cpp
   Join.cpp
   Partition.cpp
   Plan.cpp
@@ -7,5 +7,5 @@ add_braid_library(BraidPlanning
   Records.cpp
   Report.cpp
   Split.cpp
-  LINK BraidForming BraidGpu BraidTarget
+  LINK BraidForming BraidTarget
 )

@@ -57,6 +57,7 @@ public:
 private:
   void formGroups();
   Partition planWhole();
+  void weighPreparations(Group &group);
   void planAlone(Group &group);
   std::optional<Part> planTogether(ArrayRef<unsigned> members, double &gain);
   void growFrom(unsigned root);
@@ -121,6 +122,41 @@ void Partitioner::formGroups() {
       groups[*reader].children.push_back(id);
     }
   }
+}
+
+/// On a GPU, each block that needs a tile of a prepared operand prepares it
+/// again, so a kernel of its own may be faster.
+void Partitioner::weighPreparations(Group &group) {
+  Stages before, rest;
+  SmallPtrSet<Operation *, 4> feeders = {group.product};
+  for (Operation *op : llvm::reverse(group.stages)) {
+    bool feeds = llvm::any_of(op->getUsers(), [&](Operation *user) {
+      return feeders.contains(user);
+    });
+    if (feeds)
+      feeders.insert(op);
+    bool stays = !feeds || (isa<tensor::PadOp>(op) &&
+                            llvm::is_contained(op->getUsers(), group.product));
+    Stages &list = stays ? rest : before;
+    list.insert(list.begin(), op);
+  }
+  if (before.empty())
+    return;
+  auto price = [&](ArrayRef<Operation *> stages) {
+    std::optional<model::Plan> plan =
+        llvm::expectedToOptional(planner.plan(stages));
+    return plan ? plan->cost.cycles : std::numeric_limits<double>::infinity();
+  };
+  double together = price(group.stages), apart = price(rest);
+  for (Operation *op : before)
+    apart += isa<tensor::PadOp>(op) ? 0 : price(op);
+  if (std::isfinite(together) &&
+      (together <= apart || fusing == Fusing::WhereLegal))
+    return;
+  group.stages = rest;
+  if (std::isfinite(together))
+    group.trimmed = "preparing an operand in each block costs more than the "
+                    "traffic it saves";
 }
 
 /// Drops what precedes the product, then stages from the end, until the rest
@@ -258,24 +294,34 @@ void Partitioner::growFrom(unsigned root) {
   }
 }
 
-/// A chain without a product has nothing to gain from a cut.
+/// A chain without a product has nothing to gain from a cut, but its
+/// intermediates may not fit a GPU's shared memory.
 Partition Partitioner::planWhole() {
   Stages stages(
       llvm::make_pointer_range(chain.getBody()->without_terminator()));
   llvm::Expected<model::Plan> plan =
       stages.empty() ? llvm::createStringError("it has no stage")
                      : planner.plan(stages);
-  if (!plan)
-    return {{}, {{chain.getLoc(), llvm::toString(plan.takeError())}}};
-  return {{{stages, *plan}}, {}};
+  if (plan)
+    return {{{stages, *plan}}, {}};
+  Partition apart{{}, {{chain.getLoc(), llvm::toString(plan.takeError())}}};
+  for (Operation *stage : planner.getMachine().gpu ? stages : Stages())
+    if (!isa<tensor::PadOp>(stage))
+      if (std::optional<model::Plan> own =
+              llvm::expectedToOptional(planner.plan(stage)))
+        apart.parts.push_back({{stage}, *own});
+  return apart;
 }
 
 Partition Partitioner::run() {
   formGroups();
   if (groups.empty())
     return planWhole();
-  for (Group &group : groups)
+  for (Group &group : groups) {
+    if (planner.getMachine().gpu)
+      weighPreparations(group);
     planAlone(group);
+  }
   for (unsigned id = 0; id < groups.size(); ++id)
     growFrom(id);
 

@@ -4,11 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "GpuPlanner.h"
+#include "GpuChains.h"
 #include "Join.h"
 #include "Report.h"
 #include "braid/Dialect/Ragged.h"
-#include "braid/Target/Gpu.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Planning/Passes.h"
 #include "braid/Transforms/Planning/PlanChain.h"
@@ -70,6 +69,8 @@ static LogicalResult keepSchedule(ChainOp chain, const model::Machine &machine,
 /// `planned`.
 static void cutChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
                      Fusing fusing, SmallVectorImpl<PlannedChain> &planned) {
+  if (planner.getMachine().gpu)
+    inlineStages(rewriter, chain);
   Partition partition = partitionChain(chain, planner, fusing);
   planned.push_back({nullptr, {}, std::move(partition.cuts)});
   SmallVector<ChainOp> chains =
@@ -81,10 +82,40 @@ static void cutChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
     planned.push_back({op, std::move(part)});
 }
 
-/// Gives a chain the schedule of its plan or of its record, and reports it.
-static LogicalResult attachSchedule(const PlannedChain &planned,
+/// Gives the sizes that would leave much of a GPU idle copies of the chain with
+/// plans of their own. Returns all copies.
+static SmallVector<ChainOp> planSmallerSizes(RewriterBase &rewriter,
+                                             const AnalyzedChain &analyzed,
+                                             const model::Schedule &first,
+                                             const Planner &planner,
+                                             Reporter &reporter) {
+  const model::Machine &machine = planner.getMachine();
+  std::vector<model::Plan> plans =
+      model::solveSmallerSizes(analyzed.chain, first, machine);
+  if (plans.empty())
+    return SmallVector<ChainOp>{analyzed.op};
+  SmallVector<model::Schedule, 0> schedules = {first};
+  for (const model::Plan &plan : plans)
+    schedules.push_back(plan.schedule);
+  SmallVector<ChainOp> copies =
+      branchOnSizes(rewriter, analyzed, schedules, *machine.gpu);
+  for (auto [copy, plan] : llvm::zip_equal(llvm::drop_begin(copies), plans)) {
+    AnalyzedChain own = llvm::cantFail(analyzeChain(copy));
+    setSchedule(own, plan.schedule, planner.getProvider());
+    reporter.planned(own, getSchedule(own, machine)->second, plan.cost,
+                     std::nullopt);
+    reporter.isForSmallerSizes();
+  }
+  return copies;
+}
+
+/// Gives a chain the schedule of its plan or of its record, reports it, and
+/// adds it to `scheduled`.
+static LogicalResult attachSchedule(RewriterBase &rewriter,
+                                    const PlannedChain &planned,
                                     const Planner &planner, Reporter &reporter,
-                                    const Records *records) {
+                                    const Records *records,
+                                    SmallVectorImpl<ChainOp> &scheduled) {
   // Its stages have passed already, so only the user's names can be at fault.
   llvm::Expected<AnalyzedChain> analyzed =
       analyzeChain(planned.op, {planner.getProvider()});
@@ -102,14 +133,18 @@ static LogicalResult attachSchedule(const PlannedChain &planned,
       (*isTuned && failed(keepSchedule(planned.op, machine, reporter))))
     return failure();
   if (!*isTuned) {
-    auto scheduled = getSchedule(*analyzed, machine);
-    if (failed(scheduled))
+    auto read = getSchedule(*analyzed, machine);
+    if (failed(read))
       return failure();
-    reporter.planned(*analyzed, scheduled->second, plan.cost,
-                     planned.part.unfused);
+    reporter.planned(*analyzed, read->second, plan.cost, planned.part.unfused);
   }
   if (records)
     reporter.lookedUp(*isTuned);
+  if (machine.gpu && !*isTuned && !planner.drawsAtRandom())
+    scheduled.append(planSmallerSizes(rewriter, *analyzed, plan.schedule,
+                                      planner, reporter));
+  else
+    scheduled.push_back(planned.op);
   return success();
 }
 
@@ -139,7 +174,8 @@ planChains(RewriterBase &rewriter, ArrayRef<ChainOp> chains, Planner &planner,
   }
   for (PlannedChain &chain : planned)
     chain.isFixed |= records && chain.op && hasRecord(chain.op, *records);
-  joinChains(rewriter, planned, planner, fusing);
+  if (!planner.getMachine().gpu)
+    joinChains(rewriter, planned, planner, fusing);
 
   SmallVector<ChainOp> scheduled;
   bool ok = true;
@@ -148,10 +184,13 @@ planChains(RewriterBase &rewriter, ArrayRef<ChainOp> chains, Planner &planner,
       reporter.notFused(scope, cut.stage, cut.reason);
     if (!chain.op)
       continue;
-    ok &= succeeded(chain.op.getSchedule()
-                        ? keepSchedule(chain.op, planner.getMachine(), reporter)
-                        : attachSchedule(chain, planner, reporter, records));
-    scheduled.push_back(chain.op);
+    if (chain.op.getSchedule()) {
+      ok &= succeeded(keepSchedule(chain.op, planner.getMachine(), reporter));
+      scheduled.push_back(chain.op);
+    } else {
+      ok &= succeeded(attachSchedule(rewriter, chain, planner, reporter,
+                                     records, scheduled));
+    }
   }
   if (!ok)
     return failure();
@@ -168,9 +207,6 @@ FailureOr<model::Machine> getPlanningMachine(ChainOp chain) {
 
 FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
                                           ChainOp chain) {
-  if (std::optional<model::Gpu> gpu = getGpu(chain))
-    return planForGpu(rewriter, chain, *gpu, {}, Fusing::WhereItGains,
-                      /*os=*/nullptr);
   FailureOr<model::Machine> machine = getPlanningMachine(chain);
   if (failed(machine))
     return failure();
@@ -221,21 +257,23 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     if (failed(machine))
       return failure();
     machine->threads = llvm::divideCeilSigned(machine->threads, copies);
-    Planner planner(*machine, randomSeed, chosen);
+    // A provider for another kind of target declines everything.
+    std::optional<model::Engine> engine =
+        chosen ? cast<Provider>(chosen).getEngine() : std::nullopt;
+    if (machine->gpu) {
+      machine->gpu->tf32 = tf32;
+      machine->gpu->engine = engine;
+    }
+    Planner planner(*machine, randomSeed,
+                    engine.has_value() == machine->gpu.has_value() ? chosen
+                                                                   : nullptr);
     Reporter reporter(*machine, os);
     IRRewriter rewriter(&getContext(), &planner.constants);
     Fusing fusing = !fuse                   ? Fusing::Never
                     : randomSeed || fuseAll ? Fusing::WhereLegal
                                             : Fusing::WhereItGains;
-    std::optional<model::Gpu> gpu = getGpu(chains.front());
-    if (!gpu)
-      return planChains(rewriter, chains, planner, fusing, reporter,
-                        measured ? &*measured : nullptr);
-    bool ok = true;
-    for (ChainOp chain : chains)
-      ok &= succeeded(
-          planForGpu(rewriter, chain, *gpu, {tf32, randomSeed}, fusing, os));
-    return success(ok);
+    return planChains(rewriter, chains, planner, fusing, reporter,
+                      measured ? &*measured : nullptr);
   }
 
   std::optional<Records> measured;

@@ -60,19 +60,14 @@ llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
       analyzeStages(stages, {provider, &constants});
   if (!analyzed)
     return analyzed.takeError();
-
-  return solve(*analyzed);
-}
-
-llvm::Expected<model::Plan> Planner::solve(const AnalyzedChain &analyzed) {
-  const model::Chain &chain = analyzed.chain;
+  const model::Chain &chain = analyzed->chain;
   // A tuned schedule applies wherever its chain stands; a predicted one does
   // not.
   std::string key = fingerprint(chain) + std::to_string(chain.otherBytes);
   for (const model::Tensor &tensor : chain.tensors)
     key += tensor.isArgument ? 'a' : '-';
   llvm::raw_string_ostream os(key);
-  for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed.providers))
+  for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed->providers))
     os << ' ' << stage.body.length << ' ' << stage.body.callsMath
        << stage.body.vectorizes << stage.body.isCopy
        << own.getAsOpaquePointer();

@@ -35,14 +35,12 @@ public:
 
   const model::Machine &getMachine() const { return machine; }
   mlir::Attribute getProvider() const { return provider; }
-  virtual ~Planner() = default;
+  bool drawsAtRandom() const { return seed != 0; }
 
   /// Must listen to any rewrite between two calls of `plan`.
   ConstantAnalysis constants;
 
 private:
-  virtual llvm::Expected<model::Plan> solve(const AnalyzedChain &analyzed);
-
   model::Machine machine;
   uint64_t seed;
   mlir::Attribute provider;

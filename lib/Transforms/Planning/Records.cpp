@@ -37,8 +37,9 @@ FailureOr<Record> braid::describeForRecord(const AnalyzedChain &analyzed) {
   Record record;
   record.chain =
       llvm::utohexstr(llvm::xxh3_64bits(text), /*LowerCase=*/true, 16);
-  record.cpu = *cpu;
-  record.threads = getMachine(analyzed.op)->threads;
+  model::Machine machine = *getMachine(analyzed.op);
+  record.cpu = machine.gpu ? machine.gpu->chip : *cpu;
+  record.threads = machine.gpu ? machine.gpu->processors : machine.threads;
   record.description =
       describeStages(analyzed.chain) + "; " + describeLoops(analyzed.chain);
   return record;

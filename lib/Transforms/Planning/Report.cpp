@@ -35,7 +35,9 @@ static std::string inUnits(double value, double ratio,
 }
 
 std::string braid::formatTime(double cycles, const model::Machine &machine) {
-  return inUnits(cycles / machine.gigahertz, 1000, {"ns", "us", "ms", "s"});
+  return inUnits(cycles /
+                     (machine.gpu ? machine.gpu->gigahertz : machine.gigahertz),
+                 1000, {"ns", "us", "ms", "s"});
 }
 
 static std::string formatBytes(double bytes) {
@@ -69,6 +71,7 @@ static StringRef nameOf(const model::Step &step) {
   case Kind::FillZero:
   case Kind::FillLowest:
   case Kind::ClearPadding:
+  case Kind::ClearTail:
     return "fill";
   case Kind::Copy:
   case Kind::Slide:
@@ -125,6 +128,8 @@ static remark::RemarkOpts remarkFor(Operation *op, StringRef name) {
 void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
                        const model::Cost &cost,
                        const std::optional<model::Cost> &unfused) {
+  if (machine.gpu)
+    return plannedForGpu(analyzed, nest, cost, unfused);
   ChainOp op = analyzed.op;
   size_t levels = std::min<size_t>(machine.caches.size(), model::kMaxLevels);
   if (auto remark = remark::passed(op.getLoc(), remarkFor(op, "Planned"))) {
@@ -166,14 +171,7 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
                       formatBytes(cost.traffic.filled[level]), level + 1);
     return text;
   };
-  printChain(analyzed);
-  printLine("steps",
-            llvm::join(llvm::map_to_vector(nest.phases,
-                                           [&](const model::Phase &phase) {
-                                             return describeSteps(
-                                                 analyzed.chain, phase.steps);
-                                           }),
-                       "; then "));
+  printChain(analyzed, nest);
   int64_t threads = op.getScheduleAttr().getSerial() ? 1 : machine.threads;
   printLine(
       "work",
@@ -187,11 +185,25 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
     printLine("unfused", describe(*unfused));
 }
 
-void Reporter::planned(const AnalyzedChain &analyzed,
-                       const device::GpuPlan &plan, const model::Gpu &gpu,
-                       std::optional<double> unfused) {
+/// The engine of the last product of `steps`.
+static std::optional<model::Engine> findEngine(ArrayRef<model::Step> steps) {
+  for (const model::Step &step : llvm::reverse(steps))
+    if (std::optional<model::Engine> engine =
+            step.kind == model::Step::Kind::Product ? step.engine
+                                                    : findEngine(step.body))
+      return engine;
+  return std::nullopt;
+}
+
+void Reporter::plannedForGpu(const AnalyzedChain &analyzed,
+                             const model::Nest &nest, const model::Cost &cost,
+                             const std::optional<model::Cost> &unfused) {
   ChainOp op = analyzed.op;
-  const model::GpuCost &cost = plan.cost;
+  const model::Gpu &gpu = *machine.gpu;
+  const model::ThreadBlock &block = nest.phases.front().block;
+  std::optional<model::Engine> engine = findEngine(nest.phases.front().steps);
+  auto [intoShared, intoL2] =
+      std::pair(cost.traffic.filled[0], cost.traffic.filled[1]);
   if (auto remark = remark::passed(op.getLoc(), remarkFor(op, "Planned"))) {
     auto add = [&](StringRef name, double value) {
       remark << remark::metric(name, std::llround(value));
@@ -201,50 +213,72 @@ void Reporter::planned(const AnalyzedChain &analyzed,
            << remark::metric("Stages", describeStages(analyzed.chain));
     add("Nanoseconds", cost.cycles / gpu.gigahertz);
     if (unfused)
-      add("UnfusedNanoseconds", *unfused / gpu.gigahertz);
+      add("UnfusedNanoseconds", unfused->cycles / gpu.gigahertz);
     add("Flops", 2 * cost.multiplyAdds);
-    add("PeakFlopsPerNanosecond", 2 * cost.peakMultiplyAdds * gpu.gigahertz);
-    add("BytesIntoShared", cost.bytesFromL2);
+    add("PeakFlopsPerNanosecond",
+        2 * gpu.processors * gpu.gigahertz *
+            model::getGpuRate(engine.value_or(model::Engine::Fma),
+                              analyzed.chain.element, gpu));
+    add("BytesIntoShared", intoShared);
     add("PeakBytesPerNanosecondIntoShared",
         gpu.l2BytesPerCycle * gpu.gigahertz);
-    add("BytesIntoL2", cost.bytesFromMemory);
+    add("BytesIntoL2", intoL2);
     add("PeakBytesPerNanosecondIntoL2",
         gpu.memoryBytesPerCycle * gpu.gigahertz);
   }
-  if (!plan.declined.empty())
+  StringRef declined;
+  if (gpu.hasWgmma() && engine == model::Engine::Mma && !gpu.engine) {
+    declined = "the model expects it to be slower, or another product is not "
+               "of 16 bits";
     remark::missed(op.getLoc(), remarkFor(op, "NoWgmma"))
-        << remark::reason("{0}", plan.declined);
+        << remark::reason("{0}", declined);
+  }
   if (!os)
     return;
-  printChain(analyzed);
-  if (plan.isForSmallerSizes)
-    printLine("runs", "where the plan above would leave half of the chip idle");
-  if (!plan.declined.empty())
-    printLine("no wgmma", plan.declined);
-  printLine("work", formatv("{0} item{1} in {2:F2} waves; {3} threads and {4} "
-                            "a block, {5} to a multiprocessor",
-                            cost.items, cost.items == 1 ? "" : "s", cost.waves,
-                            plan.footprint.threads,
-                            formatBytes(plan.footprint.sharedBytes),
-                            plan.footprint.resident));
+  printChain(analyzed, nest);
+  if (!declined.empty())
+    printLine("no wgmma", declined);
+  if (engine)
+    printLine("copies", !block.hasProducer ? "by all threads"
+                        : block.staging    ? "by the copy engine, results too"
+                                           : "by the copy engine");
+  printLine("work",
+            formatv("{0} item{1} in {2:F2} waves; {3} threads and {4} "
+                    "a block, {5} to a multiprocessor",
+                    cost.items, cost.items == 1 ? "" : "s",
+                    double(cost.items) / (gpu.processors * block.resident),
+                    block.threads, formatBytes(block.sharedBytes),
+                    block.resident));
   printLine("predicted", formatv("{0}; {1} into shared memory, {2} into L2",
                                  formatTime(cost.cycles, machine),
-                                 formatBytes(cost.bytesFromL2),
-                                 formatBytes(cost.bytesFromMemory)));
+                                 formatBytes(intoShared), formatBytes(intoL2)));
   if (unfused)
-    printLine("unfused", formatTime(*unfused, machine));
+    printLine("unfused", formatTime(unfused->cycles, machine));
 }
 
 void Reporter::printLine(StringRef label, const Twine &text) {
   *os << formatv("  {0,-10}{1}\n", label, text.str());
 }
 
-void Reporter::printChain(const AnalyzedChain &analyzed) {
+void Reporter::printChain(const AnalyzedChain &analyzed,
+                          const model::Nest &nest) {
   ChainOp op = analyzed.op;
   *os << formatLocation(op.getLoc()) << ": chain of "
       << describeStages(analyzed.chain) << "\n";
   printLine("loops", describeLoops(analyzed.chain));
   printLine("schedule", formatv("{0}", op.getScheduleAttr()));
+  printLine("steps",
+            llvm::join(llvm::map_to_vector(nest.phases,
+                                           [&](const model::Phase &phase) {
+                                             return describeSteps(
+                                                 analyzed.chain, phase.steps);
+                                           }),
+                       "; then "));
+}
+
+void Reporter::isForSmallerSizes() {
+  if (os)
+    printLine("runs", "where the plan above would leave half of the chip idle");
 }
 
 void Reporter::lookedUp(bool isTuned) {

@@ -8,7 +8,6 @@
 #define BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
 
 #include "braid/Analysis/ChainAnalysis.h"
-#include "braid/Gpu/Chains.h"
 #include "braid/Model/Cost.h"
 
 namespace braid {
@@ -29,10 +28,8 @@ public:
                const model::Cost &cost,
                const std::optional<model::Cost> &unfused);
 
-  /// The same for a GPU, with `unfused` in cycles.
-  void planned(const AnalyzedChain &analyzed, const device::GpuPlan &plan,
-               const model::Gpu &gpu, std::optional<double> unfused);
-
+  /// Adds to the last plan that it runs only where another has too few items.
+  void isForSmallerSizes();
   /// Adds to the last plan whether a tuning record gave it.
   void lookedUp(bool isTuned);
 
@@ -42,7 +39,10 @@ public:
 
 private:
   void printLine(llvm::StringRef label, const llvm::Twine &text);
-  void printChain(const AnalyzedChain &analyzed);
+  void printChain(const AnalyzedChain &analyzed, const model::Nest &nest);
+  void plannedForGpu(const AnalyzedChain &analyzed, const model::Nest &nest,
+                     const model::Cost &cost,
+                     const std::optional<model::Cost> &unfused);
 
   const model::Machine &machine;
   llvm::raw_ostream *os;

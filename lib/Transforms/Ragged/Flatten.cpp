@@ -399,8 +399,9 @@ void Flattener::emit(WorkOp work) {
       WorkOp::create(b, b.at(firstItems, count), reads.getArrayRef(), writes);
   all.setHeaviestFirst(true);
   inheritAttributes(work, all);
-  if (LaunchAttr launch = getLaunch(work))
-    all->setAttr(kLaunchName, launch);
+  for (StringRef name : {kLaunchName, kPipelineName})
+    if (Attribute own = work->getAttr(name))
+      all->setAttr(name, own);
   for (auto [own, shared] :
        llvm::zip_equal(work.getResults(), all.getResults()))
     roots[own].values = shared;

@@ -35,6 +35,14 @@ SmallVector<Span> Blocks::spansOf(const model::View &view) {
       view.indices, [&](const model::Index &index) { return spanOf(index); });
 }
 
+SmallVector<IndexBounds> Blocks::boundsOf(ArrayRef<LoopId> loops) {
+  return llvm::map_to_vector(loops, [&](LoopId loop) {
+    Span span = spanOf(loop);
+    return IndexBounds{span.offset,
+                       b.sub(b.add(span.offset, span.size), b.index(1))};
+  });
+}
+
 Span Blocks::clip(Span span, Value size) {
   Value zero = b.index(0);
   Value begin = b.max(span.offset, zero);

@@ -9,6 +9,7 @@
 
 #include "braid/Analysis/ChainAnalysis.h"
 #include "braid/Analysis/IndexMath.h"
+#include "braid/Analysis/Masks.h"
 
 namespace braid {
 
@@ -35,6 +36,8 @@ public:
   Span spanOf(model::LoopId loop);
   Span spanOf(const model::Index &index);
   llvm::SmallVector<Span> spansOf(const model::View &view);
+  /// The first and last index of each of `loops`.
+  llvm::SmallVector<IndexBounds> boundsOf(llvm::ArrayRef<model::LoopId> loops);
   /// The part of `span` that lies in `[0, size)`.
   Span clip(Span span, mlir::Value size);
   /// Narrows `tile.loop` to the tile that starts `offset` into its block.

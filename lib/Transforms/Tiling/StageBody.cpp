@@ -60,7 +60,12 @@ SmallVector<Value> StageBody::emit(ValueRange indices, ValueRange elements,
   SmallVector<Value> position;
   for (LoopId loop : analyzed.iterators[step.stage]) {
     size_t own = llvm::find(loops, loop) - loops.begin();
-    position.push_back(b.add(indices[own], offsets[own]));
+    auto as = [&](Type type, Value value) {
+      return isNarrow ? b.createOrFold<arith::IndexCastOp>(type, value) : value;
+    };
+    position.push_back(
+        as(b.getIndexType(), b.add(as(b.getI32Type(), indices[own]),
+                                   as(b.getI32Type(), offsets[own]))));
   }
 
   IRMapping mapping;
@@ -79,6 +84,9 @@ SmallVector<Value> StageBody::emit(ValueRange indices, ValueRange elements,
   for (Operation &scalar : op.getBody()->without_terminator()) {
     if (auto index = dyn_cast<linalg::IndexOp>(scalar)) {
       mapping.map(index.getResult(), position[index.getDim()]);
+    } else if (auto found = bypassed.find(&scalar); found != bypassed.end()) {
+      mapping.map(scalar.getResult(0),
+                  mapping.lookupOrDefault(scalar.getOperand(found->second)));
     } else if (auto extract = dyn_cast<tensor::ExtractOp>(scalar)) {
       const model::Access *table =
           llvm::find_if(stage.inputs, [&](const model::Access &access) {

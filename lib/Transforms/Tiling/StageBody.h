@@ -30,6 +30,11 @@ public:
                                       mlir::ValueRange elements,
                                       mlir::ValueRange carried = {});
 
+  /// Scalar ops that are to give one of their operands instead.
+  llvm::DenseMap<mlir::Operation *, unsigned> bypassed;
+  /// Whether positions fit 32 bits, in which a GPU then computes them.
+  bool isNarrow = false;
+
 private:
   mlir::Value lookUp(const OperandSource &source, mlir::ValueRange position);
 

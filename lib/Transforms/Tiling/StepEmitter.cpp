@@ -8,9 +8,11 @@
 
 #include "StageBody.h"
 #include "braid/Analysis/Masks.h"
+#include "braid/Dialect/Gpu.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -29,59 +31,7 @@ Type braid::getElementType(const AnalyzedChain &analyzed,
              : Type(analyzed.computeType);
 }
 
-namespace {
-struct StepEmitter {
-  using Body = function_ref<Value(ValueRange)>;
-
-  void emit(ArrayRef<Step> steps);
-  void emit(const Step &step);
-  void emitLoop(const Step &step);
-  void emitPlace(const Step &step);
-  void emitCopy(const Step &step);
-  void emitClearPadding(const Step &step);
-  void emitSlide(const Step &step);
-  void emitProduct(const Step &step);
-  void emitMap(const Step &step);
-  void emitReduce(const Step &step);
-  void emitNormalize(const Step &step);
-  void emitMerge(const Step &step);
-
-  AffineMap mapOf(const View &view, ArrayRef<LoopId> loops);
-  void
-  buildRegion(Region &region, size_t loops, ValueRange operands,
-              function_ref<SmallVector<Value>(ValueRange, ValueRange)> body);
-  void map(ValueRange inputs, ArrayRef<AffineMap> maps, Value output,
-           function_ref<Value(ValueRange, ValueRange)> body);
-  void map(ArrayRef<View> inputs, const View &output,
-           function_ref<Value(ValueRange, ValueRange)> body);
-  /// For a `body` that takes no indices.
-  void update(ArrayRef<View> inputs, const View &output, Body body) {
-    map(inputs, output, [&](ValueRange, ValueRange x) { return body(x); });
-  }
-  void fill(Value block, Value value) {
-    map({}, {}, block, [&](ValueRange, ValueRange) { return value; });
-  }
-  Value constant(double value) {
-    return arith::ConstantOp::create(
-        b, b.getFloatAttr(analyzed.computeType, value));
-  }
-
-  IndexBuilder &b;
-  WorkOp work;
-  const AnalyzedChain &analyzed;
-  const model::Schedule &schedule;
-  const model::Nest &nest;
-  ArrayRef<Value> extents;
-  Blocks &blocks;
-  const model::Chain &chain = analyzed.chain;
-  /// The provider of the step being emitted.
-  Attribute provider = {};
-  /// How far the innermost loop is into its block.
-  Value iteration = {};
-};
-} // namespace
-
-static SmallVector<LoopId> loopsOf(const View &output) {
+SmallVector<LoopId> braid::loopsOf(const View &output) {
   return llvm::map_to_vector(output.indices, [](const model::Index &index) {
     return index.terms.front().loop;
   });
@@ -147,17 +97,16 @@ void StepEmitter::emitLoop(const Step &step) {
     blocks.enter(step.tile, offset);
     if (!step.skipIfMasked)
       return emit(step.body);
-    SmallVector<IndexBounds> block;
-    for (LoopId loop : chain.stages[*step.skipIfMasked].loops) {
-      Span span = blocks.spanOf(loop);
-      block.push_back(
-          {span.offset, b.sub(b.add(span.offset, span.size), b.index(1))});
-    }
-    Value masked = buildIsMasked(
-        b, cast<SoftmaxOp>(analyzed.stages[*step.skipIfMasked]), block);
+    Value masked =
+        buildIsMasked(b, cast<SoftmaxOp>(analyzed.stages[*step.skipIfMasked]),
+                      blocks.boundsOf(chain.stages[*step.skipIfMasked].loops));
     Value yes = arith::ConstantOp::create(b, b.getBoolAttr(true));
-    b.branch(b.createOrFold<arith::XOrIOp>(masked, yes),
-             [&] { emit(step.body); });
+    b.branch(b.createOrFold<arith::XOrIOp>(masked, yes), [&] {
+      if (auto skip = dyn_cast<scf::IfOp>(b.getBlock()->getParentOp());
+          skip && getLaunch(work) && !getConstantIntValue(masked))
+        skip->setAttr(kSkippableName, b.getUnitAttr());
+      emit(step.body);
+    });
   });
 }
 
@@ -355,9 +304,13 @@ void StepEmitter::emitMerge(const Step &step) {
     update({part, partMax, max, total}, total, [&](ValueRange x) -> Value {
       Value larger = arith::MaxNumFOp::create(b, x[1], x[2]);
       auto rescaled = [&](Value value, Value itsMax) -> Value {
-        Value decay =
-            math::ExpOp::create(b, arith::SubFOp::create(b, itsMax, larger));
-        return arith::MulFOp::create(b, value, decay);
+        Value below = arith::SubFOp::create(b, itsMax, larger);
+        for (const model::Access &input : chain.stages[step.stage].inputs)
+          if (std::optional<model::StageId> id =
+                  chain.tensors[input.tensor].producer;
+              id && scales.contains(*id))
+            below = arith::MulFOp::create(b, below, constant(scales[*id]));
+        return arith::MulFOp::create(b, value, math::ExpOp::create(b, below));
       };
       Value sofar = rescaled(x[3], x[2]);
       return arith::AddFOp::create(b, sofar, rescaled(x[0], x[1]));
@@ -370,9 +323,13 @@ void StepEmitter::emitMerge(const Step &step) {
   });
 }
 
-void StepEmitter::emit(const Step &step) {
-  provider = analyzed.providers[step.stage];
-  b.setLoc(analyzed.stages[step.stage]->getLoc());
+Value StepEmitter::lowest() {
+  FloatType type = analyzed.computeType;
+  return arith::ConstantFloatOp::create(
+      b, type, APFloat::getLargest(type.getFloatSemantics(), true));
+}
+
+void StepEmitter::emitStep(const Step &step) {
   switch (step.kind) {
   case Step::Kind::Loop:
     return emitLoop(step);
@@ -380,14 +337,10 @@ void StepEmitter::emit(const Step &step) {
     return emitPlace(step);
   case Step::Kind::FillZero:
     return fill(blocks.slice(step.output), constant(0));
-  case Step::Kind::FillLowest: {
-    // A finite start keeps a block whose keys are all masked from giving
-    // exp(-inf - -inf).
-    FloatType type = analyzed.computeType;
-    Value lowest = arith::ConstantFloatOp::create(
-        b, type, APFloat::getLargest(type.getFloatSemantics(), true));
-    return fill(blocks.slice(step.output), lowest);
-  }
+  case Step::Kind::FillLowest:
+    return fill(blocks.slice(step.output), lowest());
+  case Step::Kind::ClearTail:
+    llvm_unreachable("only a GPU multiplies whole buffers");
   case Step::Kind::Copy:
     return emitCopy(step);
   case Step::Kind::ClearPadding:
@@ -424,14 +377,9 @@ void StepEmitter::emit(const Step &step) {
 }
 
 void StepEmitter::emit(ArrayRef<Step> steps) {
-  for (const Step &step : steps)
-    emit(step);
-}
-
-void braid::emitSteps(IndexBuilder &b, WorkOp work,
-                      const AnalyzedChain &analyzed,
-                      const model::Schedule &schedule, const model::Nest &nest,
-                      ArrayRef<Value> extents, Blocks &blocks,
-                      ArrayRef<Step> steps) {
-  StepEmitter{b, work, analyzed, schedule, nest, extents, blocks}.emit(steps);
+  for (const Step &step : steps) {
+    provider = analyzed.providers[step.stage];
+    b.setLoc(analyzed.stages[step.stage]->getLoc());
+    emitStep(step);
+  }
 }

@@ -15,11 +15,83 @@ namespace braid {
 mlir::Type getElementType(const AnalyzedChain &analyzed,
                           const model::Buffer &buffer);
 
-/// Emits `steps` in the body of `work`, at the builder's insertion point.
-void emitSteps(IndexBuilder &b, WorkOp work, const AnalyzedChain &analyzed,
-               const model::Schedule &schedule, const model::Nest &nest,
-               llvm::ArrayRef<mlir::Value> extents, Blocks &blocks,
-               llvm::ArrayRef<model::Step> steps);
+/// The loop of each dimension of `output`.
+llvm::SmallVector<model::LoopId> loopsOf(const model::View &output);
+
+/// Emits steps in the body of `work`, at the builder's insertion point.
+class StepEmitter {
+public:
+  StepEmitter(IndexBuilder &b, WorkOp work, const AnalyzedChain &analyzed,
+              const model::Schedule &schedule, const model::Nest &nest,
+              llvm::ArrayRef<mlir::Value> extents, Blocks &blocks)
+      : b(b), work(work), analyzed(analyzed), schedule(schedule), nest(nest),
+        extents(extents), blocks(blocks) {}
+  virtual ~StepEmitter() = default;
+
+  void emit(llvm::ArrayRef<model::Step> steps);
+
+protected:
+  using Body = llvm::function_ref<mlir::Value(mlir::ValueRange)>;
+
+  virtual void emitStep(const model::Step &step);
+  void emitLoop(const model::Step &step);
+  void emitPlace(const model::Step &step);
+  void emitCopy(const model::Step &step);
+  void emitClearPadding(const model::Step &step);
+  void emitSlide(const model::Step &step);
+  void emitProduct(const model::Step &step);
+  void emitMap(const model::Step &step);
+  void emitReduce(const model::Step &step);
+  void emitNormalize(const model::Step &step);
+  void emitMerge(const model::Step &step);
+
+  mlir::AffineMap mapOf(const model::View &view,
+                        llvm::ArrayRef<model::LoopId> loops);
+  void buildRegion(mlir::Region &region, size_t loops,
+                   mlir::ValueRange operands,
+                   llvm::function_ref<llvm::SmallVector<mlir::Value>(
+                       mlir::ValueRange, mlir::ValueRange)>
+                       body);
+  void
+  map(mlir::ValueRange inputs, llvm::ArrayRef<mlir::AffineMap> maps,
+      mlir::Value output,
+      llvm::function_ref<mlir::Value(mlir::ValueRange, mlir::ValueRange)> body);
+  void
+  map(llvm::ArrayRef<model::View> inputs, const model::View &output,
+      llvm::function_ref<mlir::Value(mlir::ValueRange, mlir::ValueRange)> body);
+  /// For a `body` that takes no indices.
+  void update(llvm::ArrayRef<model::View> inputs, const model::View &output,
+              Body body) {
+    map(inputs, output,
+        [&](mlir::ValueRange, mlir::ValueRange x) { return body(x); });
+  }
+  void fill(mlir::Value block, mlir::Value value) {
+    map({}, {}, block,
+        [&](mlir::ValueRange, mlir::ValueRange) { return value; });
+  }
+  /// The lowest finite float. Starting a maximum there keeps a block whose keys
+  /// are all masked from giving exp(-inf - -inf).
+  mlir::Value lowest();
+  mlir::Value constant(double value) {
+    return mlir::arith::ConstantOp::create(
+        b, b.getFloatAttr(analyzed.computeType, value));
+  }
+
+  IndexBuilder &b;
+  WorkOp work;
+  const AnalyzedChain &analyzed;
+  const model::Schedule &schedule;
+  const model::Nest &nest;
+  llvm::ArrayRef<mlir::Value> extents;
+  Blocks &blocks;
+  const model::Chain &chain = analyzed.chain;
+  /// The provider of the step being emitted.
+  mlir::Attribute provider = {};
+  /// How far the innermost loop is into its block.
+  mlir::Value iteration = {};
+  /// What the scores of a softmax have yet to be multiplied by.
+  llvm::SmallDenseMap<model::StageId, double> scales;
+};
 
 } // namespace braid
 

@@ -6,14 +6,14 @@
 
 #include "braid/Transforms/Tiling/TileChain.h"
 
+#include "GpuItems.h"
 #include "StepEmitter.h"
 #include "braid/Analysis/Extents.h"
 #include "braid/Dialect/Provenance.h"
-#include "braid/Gpu/Chains.h"
-#include "braid/Target/Gpu.h"
 #include "braid/Target/Target.h"
 #include "braid/Transforms/Tiling/Passes.h"
 
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -78,6 +78,20 @@ static Value buildView(IndexBuilder &b, Value value, Value whole,
                                    slice.getMixedStrides());
 }
 
+/// The empty tensor that the branches around `result` share for it, if any.
+static Value findSharedDestination(Value result) {
+  if (!result.hasOneUse())
+    return nullptr;
+  auto use =
+      dyn_cast<bufferization::MaterializeInDestinationOp>(*result.user_begin());
+  auto empty = use ? use.getDest().getDefiningOp<tensor::EmptyOp>() : nullptr;
+  return empty && empty.getType() == result.getType() &&
+                 empty->getParentRegion()->isProperAncestor(
+                     result.getParentRegion())
+             ? empty.getResult()
+             : Value();
+}
+
 /// An empty tensor for a result of the chain or a temporary.
 static Value buildEmpty(IndexBuilder &b, const AnalyzedChain &analyzed,
                         const Buffer &buffer, ArrayRef<Value> extents,
@@ -86,6 +100,9 @@ static Value buildEmpty(IndexBuilder &b, const AnalyzedChain &analyzed,
   SmallVector<Value> sizes;
   if (buffer.kind == Buffer::Kind::External) {
     const model::Chain &chain = analyzed.chain;
+    if (Value shared = findSharedDestination(analyzed.op->getResult(
+            llvm::find(chain.results, *buffer.tensor) - chain.results.begin())))
+      return shared;
     ArrayRef<model::LoopId> loops =
         chain.stages[*chain.tensors[*buffer.tensor].producer].loops;
     for (auto [size, loop] : llvm::zip_equal(shape, loops))
@@ -107,8 +124,6 @@ static Value buildEmpty(IndexBuilder &b, const AnalyzedChain &analyzed,
 
 LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
                                const model::Machine &machine) {
-  if (std::optional<model::Gpu> gpu = getGpu(op))
-    return device::tileChain(rewriter, op, *gpu);
   llvm::Expected<AnalyzedChain> analyzed = analyzeChain(op);
   if (!analyzed)
     return emitError(op.getLoc(), "this chain cannot take a schedule: ")
@@ -151,9 +166,13 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
       counts.push_back(b.max(count, b.index(1)));
     }
     auto work = WorkOp::create(b, items, inputs, outputs);
-    work.setSerial(schedule.serial || phase.parallel.empty());
-    work.setConstant(isConstant ||
-                     (phase.constant && getConstantIntValue(items)));
+    if (machine.gpu) {
+      addLaunch(b, work, *analyzed, schedule, phase, extents);
+    } else {
+      work.setSerial(schedule.serial || phase.parallel.empty());
+      work.setConstant(isConstant ||
+                       (phase.constant && getConstantIntValue(items)));
+    }
     inheritAttributes(op, work);
     for (Operation *stage : llvm::reverse(analyzed->stages))
       inheritAttributes(stage, work);
@@ -169,16 +188,25 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
       blocks.bind(id, buffer);
       tensors[id] = result;
     }
+    SmallVector<Value> positions = machine.gpu
+                                       ? locateBlock(b, work, phase, counts)
+                                       : SmallVector<Value>();
     Value item = work.getItem();
     for (size_t level : llvm::reverse(llvm::seq(counts.size()))) {
       model::Tile tile = phase.parallel[level];
-      Value position = level ? b.rem(item, counts[level]) : item;
+      Value position = machine.gpu ? positions[level]
+                       : level     ? b.rem(item, counts[level])
+                                   : item;
       blocks.enter(tile, b.mul(position, b.index(tile.size)));
       item = b.div(item, counts[level]);
     }
 
     // 3. Compute it.
-    emitSteps(b, work, *analyzed, schedule, nest, extents, blocks, phase.steps);
+    if (machine.gpu)
+      emitGpuSteps(b, work, *analyzed, schedule, nest, extents, blocks, phase);
+    else
+      StepEmitter(b, work, *analyzed, schedule, nest, extents, blocks)
+          .emit(phase.steps);
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, work);
   }

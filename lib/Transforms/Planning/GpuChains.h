@@ -1,0 +1,26 @@
+//===- GpuChains.h - Rewriting chains for a GPU -----------------*- C++ -*-===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef BRAID_LIB_TRANSFORMS_PLANNING_GPUCHAINS_H
+#define BRAID_LIB_TRANSFORMS_PLANNING_GPUCHAINS_H
+
+#include "braid/Analysis/ChainAnalysis.h"
+
+namespace braid {
+
+/// Has the stages of `chain` compute again what they would otherwise read from
+/// a tile. A GPU has arithmetic to spare, and little room.
+void inlineStages(mlir::RewriterBase &rewriter, ChainOp chain);
+
+/// Replaces the chain by a copy for each of `schedules`, in branches that take
+/// the first to fill the chip. The copies get no schedule.
+llvm::SmallVector<ChainOp>
+branchOnSizes(mlir::RewriterBase &rewriter, const AnalyzedChain &analyzed,
+              llvm::ArrayRef<model::Schedule> schedules, const model::Gpu &gpu);
+
+} // namespace braid
+
+#endif // BRAID_LIB_TRANSFORMS_PLANNING_GPUCHAINS_H
