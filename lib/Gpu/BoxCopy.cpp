@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace braid;
@@ -91,7 +92,8 @@ static std::optional<BoxCopy> findBox(DeviceBuilder &b, WorkOp work,
     return std::nullopt;
   if (!start.is(0)) {
     Int bytes = b.wide(kElementBytes);
-    for (Int size : Array::of(b, array->buffer)->sizes)
+    Array whole = *Array::of(b, array->buffer);
+    for (Int size : whole.sizes)
       bytes = bytes * size;
     add((!bytes).select(b.wide(0), (bytes - span).max(0) / kVectorBytes + 1),
         b.wide(kVectorBytes), start / kUnit, 1, 1);
@@ -151,13 +153,32 @@ std::optional<BoxCopy> BoxCopy::of(DeviceBuilder &b, StoreOp store,
   return copy && !copy->wraps ? copy : std::nullopt;
 }
 
+/// Builds again the ops of `work` that give `value`, which the host knows.
+static Value rebuild(OpBuilder &b, Value value, WorkOp work, IRMapping &known) {
+  Operation *op = value.getDefiningOp();
+  if (op && work->isProperAncestor(op) && !known.contains(value)) {
+    for (Value operand : op->getOperands())
+      rebuild(b, operand, work, known);
+    b.clone(*op, known);
+  }
+  return known.lookupOrDefault(value);
+}
+
 Value BoxCopy::describe(DeviceBuilder &b, int64_t swizzle) const {
   SmallVector<int64_t> spans = box;
   for (auto [span, step] : llvm::zip_equal(spans, steps))
     span *= step;
   spans[0] = swizzle / kElementBytes;
-  return DescribeOp::create(b, LLVM::LLVMPointerType::get(b.getContext()),
-                            buffer, llvm::to_vector_of<Value>(sizes),
-                            llvm::to_vector_of<Value>(strides), spans, steps,
-                            swizzle);
+  // At the start of the work op, equal maps can be merged.
+  auto work = b.getBlock()->getParent()->getParentOfType<WorkOp>();
+  OpBuilder top = OpBuilder::atBlockBegin(work.getBody());
+  IRMapping known;
+  auto again = [&](const Point &values) {
+    return llvm::map_to_vector(
+        values, [&](Int value) { return rebuild(top, value, work, known); });
+  };
+  Values ownSizes = again(sizes), ownStrides = again(strides);
+  return DescribeOp::create(top, b.getLoc(),
+                            LLVM::LLVMPointerType::get(b.getContext()), buffer,
+                            ownSizes, ownStrides, spans, steps, swizzle);
 }

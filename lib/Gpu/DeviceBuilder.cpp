@@ -190,12 +190,15 @@ Values DeviceBuilder::iterate(Int begin, Int end, int64_t step,
       Value(begin).getType().isIndex() || Value(end).getType().isIndex();
   Value from = isWide ? begin.wide() : begin, to = isWide ? end.wide() : end;
   Value by = isWide ? wide(step) : small(step);
-  return scf::ForOp::create(
-             *this, from, to, by, initial,
-             [&](OpBuilder &, Location, Value i, ValueRange carried) {
-               scf::YieldOp::create(*this, body(of(i), carried));
-             })
-      .getResults();
+  // The body may look for the ops around it, so the loop is in place first.
+  auto loop =
+      scf::ForOp::create(*this, from, to, by, initial,
+                         [](OpBuilder &, Location, Value, ValueRange) {});
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  scf::YieldOp::create(*this, body(of(loop.getInductionVar()),
+                                   ValueRange(loop.getRegionIterArgs())));
+  return loop.getResults();
 }
 
 void DeviceBuilder::repeat(Int begin, Int end, int64_t step,
@@ -238,9 +241,15 @@ void DeviceBuilder::arrive(Value barrier) {
 }
 
 void DeviceBuilder::await(Value barrier, Int parity) {
-  constexpr int64_t kNanoseconds = 10'000'000;
-  NVVM::MBarrierTryWaitParityOp::create(*this, barrier, Value(parity),
-                                        Value(small(kNanoseconds)));
+  // The op that holds this loop keeps ptxas from using its uniform registers.
+  scf::WhileOp::create(
+      *this, TypeRange(), ValueRange(),
+      [&](OpBuilder &, Location, ValueRange) {
+        Value isDone = NVVM::MBarrierTryWaitOp::create(
+            *this, getI1Type(), barrier, Value(parity), /*ticks=*/Value());
+        scf::ConditionOp::create(*this, Value(!of(isDone)), ValueRange());
+      },
+      [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(*this); });
 }
 
 void DeviceBuilder::fenceAsync() {
@@ -290,6 +299,10 @@ Value DeviceBuilder::fromLane(Value value, Int lane) {
 }
 
 Int DeviceBuilder::uniform(Int value) { return of(fromLane(value, small(0))); }
+
+Int DeviceBuilder::elect() {
+  return of(Value(NVVM::ElectSyncOp::create(*this, getI1Type(), Value())));
+}
 
 Int DeviceBuilder::ballot(Int condition) {
   return of(Value(

@@ -15,6 +15,8 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace braid {
@@ -159,6 +161,8 @@ struct ExpandUkernelsPass
     IRRewriter rewriter(work);
     (void)runRegionDCE(rewriter, work->getRegions());
     device::allocateFragments(work);
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, work);
     return success();
   }
 

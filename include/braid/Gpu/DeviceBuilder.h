@@ -191,6 +191,8 @@ public:
   Value fromLane(Value value, Int lane);
   /// The `value` of lane 0, which tells the assembler that all lanes agree.
   Int uniform(Int value);
+  /// Holds in one lane. Unlike a test of the lane, it tells the assembler so.
+  Int elect();
   /// A bit for each lane in which `condition` holds.
   Int ballot(Int condition);
 

@@ -27,6 +27,11 @@ constexpr double kMostMmaFmas = 1280;
 /// that is stored: by its thread, or through the copy engine.
 constexpr double kSoftmaxWork = 5, kCopyWork = 6, kWindowWork = 10,
                  kGatherWork = 16, kStoreWork = 5, kStagedWork = 2;
+/// A warp's instructions around each product, and for the rows of a softmax, as
+/// counted in machine code.
+constexpr double kProductOverhead = 25, kSoftmaxOverhead = 50;
+/// For the blocks of a cluster to start together, and to end so.
+constexpr double kClusterCycles = 1000;
 /// From a barrier to the first result of a product.
 constexpr double kStepLatency = 120;
 /// A warp that is alone on its scheduler waits for its own results.
@@ -157,6 +162,8 @@ void ItemCost::addProduct(const Step &step, double times) {
     read += rows * block.columnWarps * lhs.element.bytes();
   shared += times * read * depth / kSharedBytes;
   products += times;
+  scalar += times * kProductOverhead * block.rowWarps * block.columnWarps /
+            kSchedulers;
   ends = 0;
 }
 
@@ -216,7 +223,8 @@ double ItemCost::countWork(const Step &step, const Block &within) {
                 : 1;
     break;
   case Kind::Softmax:
-    each = kSoftmaxWork;
+    each = kSoftmaxWork +
+           kSoftmaxOverhead * kWarpThreads / kWarpRows / out.sizes.back();
     break;
   case Kind::ClearTail:
   case Kind::ClearPadding:
@@ -273,7 +281,8 @@ static double timeProcessor(const ItemCost &item, double turns,
   double busy =
       std::max({products + (block.hasProducer ? 2 * kExposed : 0.5) * scalar,
                 scalar, feed}) +
-      kExposed * std::min(item.tensor, item.shared);
+      kExposed *
+          (std::min(item.tensor, item.shared) + (block.hasProducer ? feed : 0));
   double alone;
   if (isWgmma) // Each warpgroup waits for its product, and then goes on.
     alone = (products + kLoneWarpSlowdown * scalar) * kGroupWarps / warps +
@@ -343,6 +352,7 @@ Cost braid::model::estimateGpuCost(const Chain &chain, const Schedule &schedule,
     double chip = items * item.bytesFromL2 / gpu.l2BytesPerCycle;
     if (&phase == &nest.phases.front()) {
       cost.items = std::ceil(items);
+      cost.cycles += schedule.block.cluster > 1 ? kClusterCycles : 0;
       cost.scratchBytes = phase.block.sharedBytes;
       fromL2 = items * item.bytesFromL2;
       chip = std::max(chip, fromMemory / (fromMemory > gpu.l2Bytes

@@ -163,10 +163,18 @@ static int64_t countRegisters(const Chain &chain, const Schedule &schedule,
                      return !own.inRegisters() && !own.swizzle;
                    }));
     });
+  // What follows the last product works on all of its sums.
+  int64_t sums = 0;
+  for (const Step &step : phase.steps)
+    if (step.kind == Kind::Map &&
+        (step.inputs.size() > 1 || chain.stages[step.stage].body.callsMath))
+      sums = countPaddedRows(nest.buffers[step.output.buffer], block.rowWarps) *
+             nest.buffers[step.output.buffer].sizes.back() /
+             (block.rowWarps * block.columnWarps * kWarpThreads);
   int64_t registers =
       Pressure(nest, phase, isWgmma).peak + (loads + isSlow) * kLoadSpare;
   if (block.hasProducer)
-    return registers + kWgmmaSpare;
+    return std::max(registers, sums + kLoadSpare) + kWgmmaSpare;
   // Each copy that a thread makes in a step keeps an address.
   return registers + kMmaSpare * std::max<int64_t>(chain.element.bits / 32, 1) +
          2 * copied / kVectorBytes / block.threads;

@@ -77,7 +77,9 @@ void BarrierInserter::visitUkernel(Operation *op, Pending &pending) {
   }
   SetVector<Value> read = getRead(op), written = getWritten(op);
   auto isPrivate = [&](Value buffer) {
+    // Each warp stages its results in rows of its own.
     return getSpace<FragmentAttr>(buffer) ||
+           buffer.getDefiningOp<SharedTileOp>() ||
            (byEngine && streamed.contains(buffer));
   };
   read.remove_if(isPrivate);

@@ -7,10 +7,10 @@
 #include "Pipelining.h"
 
 #include "braid/Dialect/Buffers.h"
-#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace braid;
@@ -78,29 +78,25 @@ void device::retarget(Operation *op, Value buffer, Value tile) {
   });
 }
 
+/// Builds `op` of the loop's `body`, after the scalar ops of it that it needs.
+static Operation *cloneWithOperands(OpBuilder &b, Operation *op, Block *body,
+                                    IRMapping &mapping) {
+  SetVector<Value> used(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), used);
+  for (Value value : used)
+    if (value.getParentBlock() == body && !mapping.contains(value))
+      cloneWithOperands(b, value.getDefiningOp(), body, mapping);
+  return b.clone(*op, mapping);
+}
+
 SmallVector<Operation *> device::cloneSteps(DeviceBuilder &b, scf::ForOp loop,
                                             ArrayRef<Operation *> steps,
                                             Int number) {
   IRMapping mapping;
   mapping.map(loop.getInductionVar(), Value(number));
-  SetVector<Operation *> needed;
-  BackwardSliceOptions options(
-      [&](Operation *op) { return op->getBlock() == loop.getBody(); });
-  options.omitBlockArguments = true;
-  options.omitUsesFromAbove = false;
-  for (Operation *step : steps)
-    step->walk([&](Operation *inner) {
-      for (Value operand : inner->getOperands())
-        if (Operation *op = operand.getDefiningOp();
-            op && op->getBlock() == loop.getBody()) {
-          (void)getBackwardSlice(op, &needed, options);
-          needed.insert(op);
-        }
-    });
-  for (Operation *op : needed)
-    b.clone(*op, mapping);
-  return llvm::map_to_vector(
-      steps, [&](Operation *step) { return b.clone(*step, mapping); });
+  return llvm::map_to_vector(steps, [&](Operation *step) {
+    return cloneWithOperands(b, step, loop.getBody(), mapping);
+  });
 }
 
 static void countSteps(scf::ForOp loop) {

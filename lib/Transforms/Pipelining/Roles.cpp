@@ -144,7 +144,7 @@ std::pair<Int, Int> RoleAssigner::peek(size_t ring) {
   Int count = b.of(Value(memref::LoadOp::create(b, counters[ring])));
   int64_t slots = rings[ring].slots;
   if (llvm::isPowerOf2_64(slots))
-    return {count % slots, count / slots};
+    return {count % slots, count / slots % 2};
   Int isSecond = count >= slots;
   return {isSecond.select(count - slots, count),
           isSecond.select(b.small(1), 0)};
@@ -153,12 +153,11 @@ std::pair<Int, Int> RoleAssigner::peek(size_t ring) {
 std::pair<Int, Int> RoleAssigner::advance(size_t ring) {
   std::pair<Int, Int> own = peek(ring);
   Int next = b.of(Value(memref::LoadOp::create(b, counters[ring]))) + 1;
+  // A count wraps around at a multiple of any power of two.
   int64_t period = 2 * rings[ring].slots;
-  memref::StoreOp::create(b,
-                          llvm::isPowerOf2_64(period)
-                              ? next % period
-                              : (next < period).select(next, 0),
-                          counters[ring]);
+  memref::StoreOp::create(
+      b, llvm::isPowerOf2_64(period) ? next : (next < period).select(next, 0),
+      counters[ring]);
   return own;
 }
 
@@ -200,15 +199,16 @@ void RoleAssigner::cloneFetches(
     function_ref<void(size_t, ArrayRef<FetchOp>)> replace) {
   IRMapping mapping;
   Block *block = b.getBlock();
-  for (Operation *step : steps)
-    b.clone(*step, mapping);
-  block->walk<WalkOrder::PreOrder>([](Operation *op) {
+  auto keep = [](Operation *op) {
     if (op->getNumResults() || op->hasTrait<OpTrait::IsTerminator>() ||
         isa<FetchOp, scf::ForOp, scf::IfOp>(op))
       return WalkResult::advance();
     op->erase();
     return WalkResult::skip();
-  });
+  };
+  for (Operation *copy : llvm::map_to_vector(
+           steps, [&](Operation *step) { return b.clone(*step, mapping); }))
+    copy->walk<WalkOrder::PreOrder>(keep);
   OpBuilder::InsertionGuard guard(b);
   for (auto &[ring, fetches] : findFetches(getSteps(*block))) {
     b.setInsertionPoint(fetches.front());
@@ -222,8 +222,8 @@ void RoleAssigner::produce(size_t ring, ArrayRef<FetchOp> fetches) {
   b.await(b.shared(getBarrier(ring, kEmpty, slot)), b.small(1) - parity);
   Int full = getBarrier(ring, kFull, slot);
   NVVM::MBarrierArriveExpectTxOp::create(
-      b, b.getI64Type(), b.shared(full), Value(b.small(rings[ring].bytes)),
-      NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/Value());
+      b, Type(), b.shared(full), Value(b.small(rings[ring].bytes)),
+      NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value(b.elect()));
   for (FetchOp fetch : fetches) {
     fetch.getTileMutable().set(memory.getTile(b, fetch.getTile(), slot));
     fetch.getBarrierMutable().assign(full);
@@ -275,7 +275,10 @@ void RoleAssigner::consume(size_t ring, ArrayRef<FetchOp> fetches) {
   } else {
     // The product is done only in the next step, or after the loop.
     auto previous = [&](Int own) {
-      return (!own).select(b.small(rings[ring].slots), own) - 1;
+      int64_t slots = rings[ring].slots;
+      return llvm::isPowerOf2_64(slots)
+                 ? (own + (slots - 1)) % slots
+                 : (!own).select(b.small(slots), own) - 1;
     };
     Int first = b.of(loop.getLowerBound());
     b.setInsertionPoint(loop.getBody()->getTerminator());
@@ -347,22 +350,19 @@ int64_t RoleAssigner::run() {
             *setUpEnd = next->getPrevNode();
   for (Operation *step : steps)
     step->moveBefore(next);
-  overlapProducts(consumers, pipeline.getAlternate());
-  steps = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
-      std::next(setUpEnd->getIterator()), next->getIterator())));
 
-  // Unlike a test of the lane, electing one tells the assembler that one runs.
+  // All lanes run the loops, and one is elected for each copy.
   RoleOp producer =
       beginRole(kWarpThreads, model::getProducerRegisters(groups));
-  b.when(b.of(Value(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()))),
-         [&] {
-           cloneFetches(steps, [&](size_t ring, ArrayRef<FetchOp> fetches) {
-             produce(ring, fetches);
-           });
-         });
+  cloneFetches(steps, [&](size_t ring, ArrayRef<FetchOp> fetches) {
+    produce(ring, fetches);
+  });
   endRole(producer);
 
   counters = own;
+  overlapProducts(consumers, pipeline.getAlternate());
+  steps = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
+      std::next(setUpEnd->getIterator()), next->getIterator())));
   insertBarriers(*consumers.getBody(), /*byEngine=*/true);
   if (pipeline.getAlternate())
     alternate(consumers, steps);

@@ -62,7 +62,7 @@ std::string braid::describeStages(const model::Chain &chain) {
   return llvm::join(names, ", ");
 }
 
-static StringRef nameOf(const model::Step &step) {
+static StringRef nameOf(const model::Nest &nest, const model::Step &step) {
   using Kind = model::Step::Kind;
   switch (step.kind) {
   case Kind::Loop:
@@ -74,6 +74,12 @@ static StringRef nameOf(const model::Step &step) {
   case Kind::ClearTail:
     return "fill";
   case Kind::Copy:
+    if (nest.buffers[step.output.buffer].residence.ring)
+      return "fetch";
+    if (nest.buffers[step.inputs[0].buffer].residence.inRegisters() &&
+        nest.buffers[step.output.buffer].kind != model::Buffer::Kind::Scratch)
+      return "store";
+    return "pack";
   case Kind::Slide:
     return "pack";
   case Kind::Product:
@@ -94,14 +100,15 @@ static StringRef nameOf(const model::Step &step) {
 }
 
 static std::string describeSteps(const model::Chain &chain,
+                                 const model::Nest &nest,
                                  ArrayRef<model::Step> steps) {
   SmallVector<std::string> parts;
   for (const model::Step &step : steps) {
     if (step.kind == model::Step::Kind::Loop)
       parts.push_back(formatv("for {0} ({1})", chain.loops[step.tile.loop].name,
-                              describeSteps(chain, step.body)));
-    else if (!nameOf(step).empty())
-      parts.push_back(nameOf(step).str());
+                              describeSteps(chain, nest, step.body)));
+    else if (!nameOf(nest, step).empty())
+      parts.push_back(nameOf(nest, step).str());
   }
   return llvm::join(parts, ", ");
 }
@@ -267,13 +274,13 @@ void Reporter::printChain(const AnalyzedChain &analyzed,
       << describeStages(analyzed.chain) << "\n";
   printLine("loops", describeLoops(analyzed.chain));
   printLine("schedule", formatv("{0}", op.getScheduleAttr()));
-  printLine("steps",
-            llvm::join(llvm::map_to_vector(nest.phases,
-                                           [&](const model::Phase &phase) {
-                                             return describeSteps(
-                                                 analyzed.chain, phase.steps);
-                                           }),
-                       "; then "));
+  printLine("steps", llvm::join(llvm::map_to_vector(
+                                    nest.phases,
+                                    [&](const model::Phase &phase) {
+                                      return describeSteps(analyzed.chain, nest,
+                                                           phase.steps);
+                                    }),
+                                "; then "));
 }
 
 void Reporter::isForSmallerSizes() {

@@ -20,8 +20,8 @@ constexpr int64_t kLeastAsyncBytes = 4;
 /// Copies are unrolled up to this many, and loads wait together in such groups.
 constexpr int64_t kMostUnrolled = 16, kLoadsInFlight = 4;
 
-/// One thread starts a copy for each panel. In a cluster, each block starts
-/// half of them, or of their rows, for both.
+/// One lane of the warp starts a copy for each panel. In a cluster, each block
+/// starts half of them, or of their rows, for both.
 static void fetchByEngine(DeviceBuilder &b, FetchOp op, const Array &tile,
                           BoxCopy copy) {
   constexpr int64_t kBothBlocks = 3;
@@ -46,7 +46,7 @@ static void fetchByEngine(DeviceBuilder &b, FetchOp op, const Array &tile,
     start = start +
             rank * (dim == 0 ? panels / 2 * panelBytes : rows / 2 * swizzle);
   }
-  Value map = copy.describe(b, swizzle);
+  Value map = copy.describe(b, swizzle), isElected = b.elect();
   Type inCluster = LLVM::LLVMPointerType::get(
       b.getContext(), unsigned(NVVM::NVVMMemorySpace::SharedCluster));
   for (int64_t panel = 0; panel < copy.box[0] / width; ++panel) {
@@ -59,7 +59,7 @@ static void fetchByEngine(DeviceBuilder &b, FetchOp op, const Array &tile,
         map, coordinates, b.shared(b.of(Value(op.getBarrier()))),
         /*im2colOffsets=*/ValueRange(), mask,
         /*l2CacheHint=*/Value(), NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false,
-        /*group=*/nullptr, /*predicate=*/Value());
+        /*group=*/nullptr, isElected);
   }
 }
 

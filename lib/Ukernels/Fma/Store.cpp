@@ -99,7 +99,7 @@ static void storeByThreads(DeviceBuilder &b, StoreOp op, const Fragment &tile,
   }
 }
 
-/// Each warp puts a panel of its rows into a buffer of its own, and its first
+/// Each warp puts a panel of its rows into a buffer of its own, and one
 /// lane hands that on. So no warp waits for another, or for memory.
 static void storeByEngine(DeviceBuilder &b, const Fragment &tile,
                           const Array &staging, const BoxCopy &copy) {
@@ -108,7 +108,9 @@ static void storeByEngine(DeviceBuilder &b, const Fragment &tile,
   int64_t buffers = *staging.sizes[0].getConstant(), turn = 0;
   Values elements = tile.load();
   Value map = copy.describe(b, swizzle);
-  Int warp = b.thread() / model::kWarpThreads;
+  // The copy engine takes only operands that ptxas knows all lanes to share.
+  Int warp = b.uniform(b.thread() / model::kWarpThreads),
+      warps = b.small(tile.layout.getRowWarps());
   for (int64_t block = 0; block < tile.ownRows / 2; ++block) {
     for (int64_t panel = 0; panel < tile.columns; panel += width, ++turn) {
       auto pointAt = [&](Int row, Int column) {
@@ -136,16 +138,15 @@ static void storeByEngine(DeviceBuilder &b, const Fragment &tile,
       }
       b.fenceAsync();
       b.syncWarp();
-      b.when(!b.lane(), [&] {
-        Values coordinates = llvm::to_vector_of<Value>(copy.coordinates);
-        coordinates[0] = copy.coordinates[0] + panel;
-        coordinates[1] = copy.coordinates[1] + tile.firstRow(block);
-        NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
-            b, map, pointAt(b.small(0), b.small(0)), coordinates,
-            /*l2CacheHint=*/Value(), NVVM::TMAStoreMode::TILE,
-            /*predicate=*/Value());
-        NVVM::CpAsyncBulkCommitGroupOp::create(b);
-      });
+      Values coordinates = llvm::to_vector_of<Value>(copy.coordinates);
+      coordinates[0] = copy.coordinates[0] + panel;
+      coordinates[1] = copy.coordinates[1] +
+                       (warps * block + warp % warps) * model::kWarpRows;
+      // After a branch, ptxas would no longer know that all lanes run together.
+      NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
+          b, map, pointAt(b.small(0), b.small(0)), coordinates,
+          /*l2CacheHint=*/Value(), NVVM::TMAStoreMode::TILE, Value(b.elect()));
+      NVVM::CpAsyncBulkCommitGroupOp::create(b);
     }
   }
 }

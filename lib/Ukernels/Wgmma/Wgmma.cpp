@@ -43,9 +43,12 @@ static Value describe(const Product &product, const Factor &factor,
     return column * kElementBytes / swizzle * panelBytes;
   };
 
-  Int address = b.of(Value(LLVM::PtrToIntOp::create(b, b.getI32Type(),
-                                                    b.shared(b.small(0))))) +
-                tile.start + toRow(factor.locate(taps) / Array::kSwizzledPitch);
+  // All that no step changes comes first. In a cluster, the high bits of an
+  // address tell the block.
+  Int units = b.of(Value(LLVM::PtrToIntOp::create(b, b.getI32Type(),
+                                                  b.shared(b.small(0))))) /
+                  kVectorBytes &
+              kAddressMask;
   int64_t within = isTransposed
                        ? toRow(term)
                        : toColumn(term) + term * kElementBytes % swizzle;
@@ -54,13 +57,15 @@ static Value describe(const Product &product, const Factor &factor,
             rows = kGroupWarps * kWarpRows;
     int64_t groupBytes = isTransposed ? toColumn(rows) : toRow(rows);
     if (groups > 1)
-      address = address + b.warpgroup() * groupBytes;
+      units = units + b.warpgroup() * (groupBytes / kVectorBytes);
     within += block * groups * groupBytes;
   }
   int64_t leading = isTransposed ? panelBytes / kVectorBytes : 1;
   int64_t stride = model::kSwizzleRows * swizzle / kVectorBytes;
   uint64_t mode = 1 + llvm::Log2_64(model::kWidestSwizzle / swizzle);
-  Int low = (address / kVectorBytes & kAddressMask) +
+  Int low = units +
+            (tile.start + toRow(factor.locate(taps) / Array::kSwizzledPitch)) /
+                kVectorBytes +
             ((leading << kLeadingShift) + within / kVectorBytes);
   Int bits = b.of(Value(arith::ExtUIOp::create(b, b.getI64Type(), Value(low))));
   return bits | int64_t(mode << kSwizzleShift | stride << kStrideShift);
