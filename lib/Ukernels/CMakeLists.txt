@@ -10,6 +10,7 @@ add_braid_library(BraidUkernels
   Fma/Elements.cpp
   Fma/Fetch.cpp
   Fma/Map.cpp
+  Fma/Positions.cpp
   Fma/Product.cpp
   Fma/Reduce.cpp
   Fma/Softmax.cpp

@@ -277,12 +277,14 @@ static double timeProcessor(const ItemCost &item, double turns,
   double feed = item.bytes / gpu.processorBytesPerCycle;
 
   // 1. An item's steps among others, and alone.
+  // The warpgroups of a block take turns at the tensor cores, but blocks do
+  // not.
   double products = std::max(item.tensor, item.shared);
-  double busy =
-      std::max({products + (block.hasProducer ? 2 * kExposed : 0.5) * scalar,
-                scalar, feed}) +
-      kExposed *
-          (std::min(item.tensor, item.shared) + (block.hasProducer ? feed : 0));
+  bool takesTurns = block.hasProducer && (warps > kGroupWarps || alternates);
+  double busy = std::max({products + (takesTurns ? 2 * kExposed : 0.5) * scalar,
+                          scalar, feed}) +
+                kExposed * (std::min(item.tensor, item.shared) +
+                            (block.hasProducer ? feed : 0));
   double alone;
   if (isWgmma) // Each warpgroup waits for its product, and then goes on.
     alone = (products + kLoneWarpSlowdown * scalar) * kGroupWarps / warps +

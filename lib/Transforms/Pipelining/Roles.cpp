@@ -163,19 +163,19 @@ std::pair<Int, Int> RoleAssigner::advance(size_t ring) {
 
 /// The first lanes tell the producers that the warp is done with a slot.
 void RoleAssigner::release(size_t ring, Int slot, Int condition) {
-  Value barrier = b.shared(getBarrier(ring, kEmpty, slot));
-  bool isShared = rings[ring].isShared;
-  b.when(condition & (b.lane() < int64_t(isShared ? pipeline.getCluster() : 1)),
-         [&] {
-           if (isShared)
-             barrier = NVVM::MapaOp::create(
-                 b,
-                 LLVM::LLVMPointerType::get(
-                     b.getContext(),
-                     unsigned(NVVM::NVVMMemorySpace::SharedCluster)),
-                 barrier, Value(b.lane()));
-           b.arrive(barrier);
-         });
+  int64_t blocks = rings[ring].isShared ? pipeline.getCluster() : 1;
+  Value barrier =
+      b.shared(getBarrier(ring, kEmpty, blocks > 1 ? slot * 0 : slot));
+  if (blocks > 1) {
+    // The first barrier of the other block is found once, outside all loops.
+    Type remote = LLVM::LLVMPointerType::get(
+        b.getContext(), unsigned(NVVM::NVVMMemorySpace::SharedCluster));
+    barrier =
+        NVVM::MapaOp::create(b, remote, barrier, Value(b.lane() % blocks));
+    barrier = LLVM::GEPOp::create(b, remote, b.getI64Type(), barrier,
+                                  ValueRange{slot});
+  }
+  b.when(condition & (b.lane() < blocks), [&] { b.arrive(barrier); });
 }
 
 /// The runs of fetches under `steps` that each fill one slot of a ring.

@@ -63,9 +63,13 @@ SmallVector<Value> StageBody::emit(ValueRange indices, ValueRange elements,
     auto as = [&](Type type, Value value) {
       return isNarrow ? b.createOrFold<arith::IndexCastOp>(type, value) : value;
     };
-    position.push_back(
-        as(b.getIndexType(), b.add(as(b.getI32Type(), indices[own]),
-                                   as(b.getI32Type(), offsets[own]))));
+    Value index = as(b.getI32Type(), indices[own]),
+          offset = as(b.getI32Type(), offsets[own]);
+    position.push_back(as(b.getIndexType(),
+                          b.createOrFold<arith::AddIOp>(
+                              index, offset,
+                              isNarrow ? arith::IntegerOverflowFlags::nsw
+                                       : arith::IntegerOverflowFlags::none)));
   }
 
   IRMapping mapping;

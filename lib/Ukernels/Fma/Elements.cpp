@@ -171,6 +171,8 @@ SmallVector<Values> device::evaluate(DeviceBuilder &b, Block &body,
     for (IRMapping &own : known) {
       if (auto lookup = dyn_cast<LookupOp>(op))
         own.map(lookup.getResult(), lookUp(b, lookup, own));
+      else if (Value holds = comparePositions(b, &op, own))
+        own.map(op.getResult(0), holds);
       else
         b.clone(op, own);
     }

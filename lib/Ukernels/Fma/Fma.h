@@ -64,7 +64,13 @@ int64_t getLongestRun(mlir::ValueRange blocks);
 /// time, and returns what each yields.
 llvm::SmallVector<Values> evaluate(DeviceBuilder &b, mlir::Block &body,
                                    llvm::ArrayRef<Values> arguments);
-/// Whether that can do all lookups of `body`.
+/// `sum` as a value and the constant that is added to it.
+std::pair<Int, int64_t> splitConstant(Int sum);
+/// If `op` of a map compares two positions, builds it as a comparison of what a
+/// thread's elements share with a constant, which takes one instruction.
+Value comparePositions(DeviceBuilder &b, mlir::Operation *op,
+                       const mlir::IRMapping &known);
+/// Whether `evaluate` can do all lookups of `body`.
 bool canEvaluate(DeviceBuilder &b, mlir::Block &body);
 
 } // namespace braid::device

@@ -105,6 +105,17 @@ LogicalResult Pointwise::expandOnFragment(const Fragment &leader,
   for (Block &input : inputs)
     input.held = input.fragment ? input.fragment->load() : Values();
   Values results = keepsRest ? out.fragment->load() : Values(leader.size());
+  bool takesColumnsOnly =
+      leader.isMatrix() &&
+      llvm::all_of(llvm::seq(leader.shape.size() - 1), [&](size_t dim) {
+        return leader.sizes[dim].is(leader.shape[dim]);
+      });
+  // Comparing with constants takes no instruction for the column.
+  auto hasColumn = [&](int64_t j) {
+    auto [base, own] = splitConstant(leader.columnOf(j));
+    Int first = leader.offsets.back(), end = first + leader.sizes.back();
+    return (first - base <= own) & (end - base > own);
+  };
 
   // 2. Take neighbouring columns together. Elements beyond the block are
   // computed too, from the last ones in memory.
@@ -157,7 +168,8 @@ LogicalResult Pointwise::expandOnFragment(const Fragment &leader,
         for (auto [next, value] : llvm::enumerate(computed)) {
           Value &result = results[leader.at(i, j + next)];
           result = keepsRest
-                       ? b.select(clamp(next, 1).second,
+                       ? b.select(takesColumnsOnly ? hasColumn(j + next)
+                                                   : clamp(next, 1).second,
                                   b.convert(value, leader.element), result)
                        : value;
         }
