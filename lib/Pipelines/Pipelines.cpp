@@ -149,7 +149,6 @@ void buildToGpuPipeline(OpPassManager &pm, const PipelineOptions &options) {
   addFrontEnd(pm, options);
   addOptimization(pm, options);
   pm.addPass(createBraidWorkToGpu());
-  pm.addPass(createBraidDefineArithmetic());
   pm.addPass(createBraidDetachTarget());
 }
 

@@ -355,9 +355,17 @@ static Action decodeFence(Decoder &d) {
     };
   }
   if (d.take("proxy")) {
+    d.require(90);
+    // Tensor maps are never cached here.
+    if (d.take("tensormap::generic")) {
+      if (releases)
+        d.unsupported();
+      d.address();
+      d.immediate();
+      return [](Warp &, Mask) {};
+    }
     if (!d.take("async"))
       d.unsupported();
-    d.require(90);
     if (d.takeSpace() != Space::Global)
       return [](Warp &warp, Mask) {
         for (int first = 0; first < kClockSize; first += kBlockAgents)

@@ -455,10 +455,18 @@ LogicalResult Outliner::outline(WorkOp work) {
   for (Value value : used)
     if (!known.contains(value))
       b.clone(*value.getDefiningOp(), known);
-  for (Value map : kernel.getArguments().take_front(maps.size()))
-    NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr,
-                             /*evictPriority=*/nullptr, map, Value(!b.thread()),
-                             /*tensormap=*/true);
+  for (Value map : kernel.getArguments().take_front(maps.size())) {
+    if (forRuntime) {
+      NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr,
+                               /*evictPriority=*/nullptr, map,
+                               Value(!b.thread()), /*tensormap=*/true);
+      continue;
+    }
+    // The copy engine may have cached an earlier map at this address.
+    NVVM::FenceProxyAcquireOp::create(
+        b, NVVM::MemScopeKindAttr::get(b.getContext(), NVVM::MemScopeKind::SYS),
+        map, Value(b.small(kMapBytes)));
+  }
   Value status = mayFail ? kernel.getArgument(maps.size() + clears) : Value();
   fill(work, known, status, clears ? kernel.getArgument(maps.size()) : Value());
   if (failed(lowerOps(kernel, status)))

@@ -23,6 +23,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -251,11 +252,13 @@ static OpPassManager buildBuffers() {
   pm.addPass(createBraidOrderLoops());
   pm.addPass(createBraidBufferize());
   pm.addPass(createBraidExpandUkernels());
+  pm.addPass(createBraidDefineArithmetic());
   return pm;
 }
 
 static OpPassManager buildPreparation() {
   OpPassManager pm(ModuleOp::getOperationName());
+  pm.addNestedPass<func::FuncOp>(createConvertLinalgToLoopsPass());
   addMathPreparation(pm);
   return pm;
 }
@@ -266,6 +269,37 @@ static OpPassManager buildIntrinsics() {
   pm.addPass(createConvertMathToLLVMPass());
   pm.addPass(createCSEPass());
   return pm;
+}
+
+/// Upstream refuses some of LLVM's intrinsics in a kernel, and takes others
+/// from libdevice, though PTX has instructions for all of them.
+static void callIntrinsicsByName(ModuleOp kernels) {
+  kernels.walk([](Operation *op) {
+    StringRef name = op->getName().getStringRef();
+    if (isa<LLVM::CopySignOp, LLVM::FAbsOp, LLVM::FCeilOp, LLVM::FFloorOp,
+            LLVM::RoundEvenOp, LLVM::RoundOp, LLVM::SqrtOp>(op))
+      name = name.rsplit('.').second;
+    else if (isa<arith::MaxNumFOp, arith::MinNumFOp>(op))
+      name = isa<arith::MaxNumFOp>(op) ? "maxnum" : "minnum";
+    else
+      return;
+    IRRewriter rewriter(op);
+    rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(
+        op, op->getResult(0).getType(), rewriter.getStringAttr("llvm." + name),
+        op->getOperands());
+  });
+}
+
+/// Reports an op that only Braid could lower.
+static LogicalResult requireUpstream(ModuleOp module) {
+  return failure(
+      module
+          .walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
+            if (isa_and_present<BraidDialect>(op->getDialect()))
+              return op->emitOpError("has no form in upstream's dialects");
+            return WalkResult::advance();
+          })
+          .wasInterrupted());
 }
 
 namespace {
@@ -333,21 +367,26 @@ struct WorkToGpu : braid::impl::BraidWorkToGpuBase<WorkToGpu> {
         outlineKernels(host, module, *counts, /*forRuntime=*/false);
     if (failed(kernels))
       return failure();
-    lowerHints(module);
     if (failed(run(buildPreparation(), *kernels)) ||
         failed(expandDeviceMath(*kernels)) ||
         failed(run(buildIntrinsics(), *kernels)))
       return failure();
+    callIntrinsicsByName(*kernels);
     toGpuModule(*kernels);
 
+    // 3. Move the memory to the device, and restore the types.
     for (auto function : module.getOps<func::FuncOp>())
       if (!function.isExternal())
         lowerMemory(function);
     for (Kept &own : kept) {
       restoreType(own.function, own.type);
-      own.function.setArgAttrsAttr(own.arguments);
+      if (own.arguments)
+        own.function.setArgAttrsAttr(own.arguments);
+      else
+        own.function.removeArgAttrsAttr();
     }
-    return success();
+    lowerHints(module);
+    return requireUpstream(module);
   }
 };
 } // namespace
