@@ -285,10 +285,11 @@ Expected<Invocation> Invocation::prepare(const Executable &executable,
   return call;
 }
 
-Error Invocation::repeat() {
-  if (Error error = toError(function(inputDescriptors.data(),
-                                     outputDescriptors.data(), &context)))
-    return error;
+Error Invocation::repeat(int64_t times) {
+  for (int64_t i = 0; i < times; ++i)
+    if (Error error = toError(function(inputDescriptors.data(),
+                                       outputDescriptors.data(), &context)))
+      return error;
   return device ? device->wait() : Error::success();
 }
 

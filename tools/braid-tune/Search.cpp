@@ -20,6 +20,8 @@ constexpr double kDoubt = 0.1;
 constexpr double kTrust = 0.2;
 /// Distances: another register layout, and any other choice of a kind.
 constexpr double kOtherLayout = 3, kOtherChoice = 1;
+/// A ring of one more tile is nearly the same schedule.
+constexpr double kOtherStage = 0.25;
 
 static double distance(llvm::ArrayRef<Tile> a, llvm::ArrayRef<Tile> b) {
   double total = 0;
@@ -37,9 +39,18 @@ static double distance(llvm::ArrayRef<Tile> a, llvm::ArrayRef<Tile> b) {
   return total + kOtherChoice * (double(a.size() + b.size()) - 2.0 * shared);
 }
 
+static double distance(const model::BlockSchedule &a,
+                       const model::BlockSchedule &b) {
+  return kOtherLayout * (a.engine != b.engine) +
+         kOtherChoice *
+             ((a.rowWarps != b.rowWarps) + (a.columnWarps != b.columnWarps) +
+              (a.cluster != b.cluster) + (a.alternates != b.alternates)) +
+         kOtherStage * double(std::abs(a.stages - b.stages));
+}
+
 static double distance(const model::Schedule &a, const model::Schedule &b) {
-  double total =
-      distance(a.parallel, b.parallel) + kOtherLayout * (a.serial != b.serial);
+  double total = distance(a.parallel, b.parallel) + distance(a.block, b.block) +
+                 kOtherLayout * (a.serial != b.serial);
   for (auto [one, other] : llvm::zip_equal(a.products, b.products))
     total +=
         distance(one.nest, other.nest) +

@@ -10,6 +10,7 @@
 #include "../braid-run/Layouts.h"
 #include "braid/Analysis/Constants.h"
 #include "braid/Execution/Check.h"
+#include "braid/Target/Gpu.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -116,7 +117,12 @@ std::unique_ptr<Trial> Subject::prepare(ScheduleAttr schedule) {
 }
 
 llvm::Error Subject::check(const Trial &trial, const Trial &reference) {
+  // TF32 has the digits of f16, and the tiles decide what is rounded to it.
+  constexpr double kTf32Tolerance = 0x1p-8;
+  double tolerance = std::max(
+      getTolerance(*module),
+      options.tf32 && isGpuTarget(options.target) ? kTf32Tolerance : 0);
   return checkOutputs(*reference.executable, inputs, trial.call.getOutputs(),
-                      getTolerance(*module))
+                      tolerance)
       .takeError();
 }

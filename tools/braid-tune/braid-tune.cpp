@@ -15,9 +15,10 @@
 #include "braid/Transforms/Planning/Records.h"
 
 #include "mlir/Pass/PassManager.h"
-#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -39,6 +40,10 @@ struct Options : CommonOptions {
   cl::opt<std::string> output{
       "o", cl::Required, cl::value_desc("RECORDS"), shown,
       cl::desc("The file of records to write, or to add to")};
+  cl::opt<unsigned> candidates{
+      "candidates", cl::value_desc("N"), shown,
+      cl::desc("Measure nothing, but write the heaviest chain's best N "
+               "schedules into the folder that -o names")};
   cl::opt<std::string> entry{"entry", cl::value_desc("NAME"), shown,
                              cl::desc("The function to tune")};
   cl::opt<double> budget{"budget", cl::value_desc("SECONDS"), cl::init(60),
@@ -60,9 +65,15 @@ struct Options : CommonOptions {
 struct Task {
   SmallVector<ChainOp> chains;
   Record record;
+  model::Machine machine;
   std::vector<model::Candidate> candidates;
+  /// On a GPU, a chain of dynamic size has copies with these plans for smaller
+  /// sizes. A record replaces them all.
+  SetVector<ScheduleAttr> smallerPlans;
+  /// The chains that are no such copy.
+  int64_t uses = 0;
 
-  double weight() const { return candidates.front().cycles * chains.size(); }
+  double weight() const { return candidates.front().cycles * uses; }
 };
 
 /// A challenger's time as a multiple of the leader's, and that in seconds.
@@ -76,8 +87,11 @@ public:
   LogicalResult run();
 
 private:
+  LogicalResult checkOptions();
   LogicalResult load();
+  FailureOr<model::Machine> getMachine(ChainOp chain);
   LogicalResult collectTasks();
+  LogicalResult writeCandidates(const Task &task);
   LogicalResult tune(Task &task, double deadline);
   LogicalResult save(const Record &record);
   size_t quota(const Task &task) const {
@@ -106,7 +120,8 @@ static double median(std::vector<double> values) {
 static llvm::Expected<Race> race(Invocation &challenger, Invocation &leader,
                                  double seconds) {
   constexpr size_t kLeastTurns = 3;
-  // A turn is long against the clock's cost, and against refilling the caches.
+  // A turn is long against the clock's cost, refilling the caches, and the wait
+  // for a GPU.
   constexpr double kTurnSeconds = 1e-3;
   std::vector<double> ratios, times;
   for (Stopwatch total;
@@ -117,10 +132,9 @@ static llvm::Expected<Race> race(Invocation &challenger, Invocation &leader,
       Stopwatch watch;
       int64_t calls = 0;
       for (int64_t batch = 1; watch.getSeconds() < kTurnSeconds || !calls;
-           batch = calls)
-        for (int64_t end = calls + batch; calls < end; ++calls)
-          if (llvm::Error error = (who ? leader : challenger).run())
-            return error;
+           calls += batch, batch = calls)
+        if (llvm::Error error = (who ? leader : challenger).repeat(batch))
+          return error;
       turn[who] = watch.getSeconds() / calls;
     }
     ratios.push_back(turn[0] / turn[1]);
@@ -135,16 +149,40 @@ static llvm::Expected<Records> readIfPresent(StringRef path) {
   return isNew ? Records() : Records::read(path);
 }
 
-LogicalResult Tuner::load() {
+static LogicalResult write(const Records &records, StringRef path) {
+  std::unique_ptr<OutputFile> file;
+  if (failed(report(OutputFile::open(path).moveInto(file))))
+    return failure();
+  records.write(file->os());
+  return report(file->commit());
+}
+
+LogicalResult Tuner::checkOptions() {
+  if (options.candidates.getNumOccurrences()) {
+    if (options.candidates == 0)
+      return reject("--candidates must be positive");
+    if (options.budget.getNumOccurrences() ||
+        options.percent.getNumOccurrences() || !options.inputs.empty() ||
+        !options.sizes.empty())
+      return reject("--candidates measures nothing, so it cannot go with "
+                    "--budget, --percent, --input or --sizes");
+    if (options.output == "-" || (llvm::sys::fs::exists(options.output) &&
+                                  !llvm::sys::fs::is_directory(options.output)))
+      return reject("with --candidates, -o must name a folder");
+    return success();
+  }
   if (!(options.budget > 0) || options.percent < 1 || options.percent > 100)
     return reject("--budget must be positive, and --percent from 1 to 100");
   if (OutputFile::isStream(options.output))
     return reject("-o must name a file, which is rewritten after each gain");
   if (!options.inputs.empty() && !options.sizes.empty())
     return reject("--sizes is for random inputs, and cannot go with --input");
-  if (failed(report(readIfPresent(options.output).moveInto(known))) ||
-      failed(report(OutputFile::open(options.output).takeError())))
+  if (failed(report(readIfPresent(options.output).moveInto(known))))
     return failure();
+  return report(OutputFile::open(options.output).takeError());
+}
+
+LogicalResult Tuner::load() {
   module = loadModule(options.file, session.getContext());
   if (!module)
     return failure();
@@ -168,6 +206,21 @@ LogicalResult Tuner::load() {
   return success();
 }
 
+/// The candidates keep to what the options ask of the planner.
+FailureOr<model::Machine> Tuner::getMachine(ChainOp chain) {
+  FailureOr<model::Machine> machine = getPlanningMachine(chain);
+  FailureOr<Attribute> provider =
+      parseProvider(options.provider, chain.getContext());
+  if (failed(machine) || failed(provider))
+    return failure();
+  if (machine->gpu) {
+    machine->gpu->tf32 = options.tf32;
+    if (*provider)
+      machine->gpu->engine = cast<Provider>(*provider).getEngine();
+  }
+  return machine;
+}
+
 LogicalResult Tuner::collectTasks() {
   SmallVector<ChainOp> chains;
   module->walk([&](ChainOp chain) {
@@ -181,17 +234,25 @@ LogicalResult Tuner::collectTasks() {
     if (!analyzed)
       return report(analyzed.takeError());
     FailureOr<Record> record = describeForRecord(*analyzed);
-    if (failed(record))
+    FailureOr<model::Machine> machine = getMachine(chain);
+    if (failed(record) || failed(machine))
       return failure();
     auto [position, fresh] = positions.try_emplace(record->chain, tasks.size());
     if (fresh) {
-      tasks.push_back(
-          {{},
-           *record,
-           model::rankCandidates(analyzed->chain, *getPlanningMachine(chain))});
-      planned += quota(tasks.back());
+      Task &task = tasks.emplace_back();
+      task.record = *record;
+      task.machine = *machine;
+      task.candidates = model::rankCandidates(analyzed->chain, *machine);
+      task.record.candidates = task.candidates.size();
+      planned += quota(task);
     }
-    tasks[position->second].chains.push_back(chain);
+    Task &task = tasks[position->second];
+    task.chains.push_back(chain);
+    if (machine->gpu &&
+        chain.getScheduleAttr() != task.chains.front().getScheduleAttr())
+      task.smallerPlans.insert(chain.getScheduleAttr());
+    else
+      ++task.uses;
   }
   llvm::sort(tasks, [](const Task &a, const Task &b) {
     return std::pair(a.weight(), a.record.chain) >
@@ -200,16 +261,44 @@ LogicalResult Tuner::collectTasks() {
   return success();
 }
 
+/// Writes a file of one record for each candidate, with its predicted time.
+LogicalResult Tuner::writeCandidates(const Task &task) {
+  if (std::error_code code = llvm::sys::fs::create_directories(options.output))
+    return reject("cannot make the folder '" + options.output +
+                  "': " + code.message());
+  if (task.candidates.size() < options.candidates)
+    llvm::WithColor::warning()
+        << "the chain has only " << task.candidates.size() << " candidates\n";
+  ChainOp chain = task.chains.front();
+  AnalyzedChain analyzed = llvm::cantFail(analyzeChain(chain));
+  double hertz = 1e9 * (task.machine.gpu ? task.machine.gpu->gigahertz
+                                         : task.machine.gigahertz);
+  Record record = task.record;
+  record.plannedSeconds = task.candidates.front().cycles / hertz;
+  for (auto [number, candidate] : llvm::enumerate(
+           ArrayRef(task.candidates).take_front(options.candidates))) {
+    // The chain comes with the planner's schedule.
+    if (number > 0)
+      setSchedule(analyzed, candidate.schedule);
+    record.schedule = formatv("{0}", chain.getScheduleAttr());
+    record.seconds = candidate.cycles / hertz;
+    Records records;
+    records.set(record);
+    SmallString<0> path(options.output);
+    llvm::sys::path::append(path, Twine(number) + ".json");
+    if (failed(write(records, path)))
+      return failure();
+  }
+  return success();
+}
+
 /// Reads the file anew, as another run may be adding to it.
 LogicalResult Tuner::save(const Record &record) {
   Records records;
-  std::unique_ptr<OutputFile> file;
-  if (failed(report(readIfPresent(options.output).moveInto(records))) ||
-      failed(report(OutputFile::open(options.output).moveInto(file))))
+  if (failed(report(readIfPresent(options.output).moveInto(records))))
     return failure();
   records.set(record);
-  records.write(file->os());
-  return report(file->commit());
+  return write(records, options.output);
 }
 
 /// A terminal's line is rewritten after each candidate; a log gets a few lines.
@@ -243,17 +332,18 @@ LogicalResult Tuner::tune(Task &task, double deadline) {
     return failure();
 
   Record &record = task.record;
-  record.candidates = task.candidates.size();
-  double lead = 1;
+  // The times of the leader and of the planner's best plan, as multiples of the
+  // reference's.
+  double lead = 1, plannerLead = 1;
   auto count = [&](double leaderSeconds, bool isNews) {
     ++record.measured, ++done;
     showProgress();
     record.schedule = formatv("{0}", leader->schedule);
     record.seconds = leaderSeconds;
-    record.plannedSeconds = leaderSeconds / lead;
+    record.plannedSeconds = leaderSeconds * plannerLead / lead;
     return isNews ? save(record) : success();
   };
-  // Returns the time of `schedule` as a multiple of the planner's.
+  // Returns the time of `schedule` as a multiple of the reference's.
   auto challenge = [&](ScheduleAttr schedule,
                        bool mustSave) -> FailureOr<double> {
     std::shared_ptr<Trial> trial = subject.prepare(schedule);
@@ -282,7 +372,7 @@ LogicalResult Tuner::tune(Task &task, double deadline) {
   };
 
   // What an earlier run found is not lost unless something beats it.
-  FailureOr<bool> recorded = known.apply(analyzed, *getPlanningMachine(chain));
+  FailureOr<bool> recorded = known.apply(analyzed, task.machine);
   Timing timing;
   if (failed(recorded) ||
       failed(report(measure(reference->call, kHeatSeconds).moveInto(timing))) ||
@@ -291,6 +381,14 @@ LogicalResult Tuner::tune(Task &task, double deadline) {
   if (chain.getScheduleAttr() != original &&
       failed(challenge(chain.getScheduleAttr(), true)))
     return failure();
+  for (ScheduleAttr schedule : task.smallerPlans) {
+    ++planned;
+    FailureOr<double> ratio = challenge(schedule, false);
+    if (failed(ratio))
+      return failure();
+    plannerLead = std::max(std::min(plannerLead, *ratio), lead);
+    record.plannedSeconds = record.seconds * plannerLead / lead;
+  }
 
   Search search(task.candidates);
   while (size_t(record.measured) < quota(task) &&
@@ -310,11 +408,13 @@ LogicalResult Tuner::tune(Task &task, double deadline) {
 }
 
 LogicalResult Tuner::run() {
-  if (failed(load()) || failed(collectTasks()))
+  if (failed(checkOptions()) || failed(load()) || failed(collectTasks()))
     return failure();
   if (tasks.empty())
     return reject("@" + entry.getName() +
                   " has no chain without a schedule to tune");
+  if (options.candidates)
+    return writeCandidates(tasks.front());
   double weight = 0;
   for (const Task &task : tasks)
     weight += task.weight();

@@ -75,8 +75,9 @@ public:
                                             llvm::ArrayRef<Array> inputs,
                                             unsigned threads);
   llvm::Error run();
-  /// As `run`, but leaves a GPU's results there.
-  llvm::Error repeat();
+  /// As `run`, so many `times`. A GPU is waited for only after the last, and
+  /// keeps its results.
+  llvm::Error repeat(int64_t times = 1);
 
   llvm::ArrayRef<Array> getOutputs() const { return outputs; }
   size_t getScratchBytes() const { return context.scratchBytes; }
