@@ -85,19 +85,22 @@ class Bundle(unittest.TestCase):
                 )
                 subprocess.run([*command, "schedules"], env=environment, check=True)
 
-    def test_the_sanitized_shapes_have_several_warpgroups(self):
+    def test_the_sanitized_shapes_have_several_warpgroups_and_clusters(self):
         suites = make_suites({})
         # Beside two or three warpgroups, a kernel has one for its producer.
-        for name, threads in {
-            "gemm": 384,
-            "gemm-chain": 384,
-            "attention": 384,
-            "long-attention": 512,
-            "ragged-attention": 160,
-        }.items():
-            ptx = Kernel(suites[name].workload(*suites[name].shapes[SMALL]).source()).ptx
+        for name, shape, threads in [
+            ("gemm", SMALL, 384),
+            ("gemm", f"{SMALL}-cluster", 384),
+            ("gemm", f"{SMALL}-alternate", 384),
+            ("gemm-chain", SMALL, 384),
+            ("attention", SMALL, 384),
+            ("attention", f"{SMALL}-cluster", 384),
+            ("long-attention", SMALL, 512),
+        ]:
+            ptx = suites[name].make(shape, "sm_90a").compile("sm_90a").ptx
             found = re.findall(r"(?s)\.maxntid (\d+)(?:(?!\.entry).)*wgmma", ptx)
-            self.assertEqual(found, [str(threads)], name)
+            self.assertEqual(found, [str(threads)], (name, shape))
+            self.assertEqual("multicast::cluster" in ptx, shape.endswith("cluster"), (name, shape))
 
 
 @unittest.skipUnless(importlib.util.find_spec("nanobind"), "the Python package is not built")

@@ -16,7 +16,7 @@ from braid_bench.gpu import jobs, models, package, scaling, tuning
 from braid_bench.gpu.plan import GPU_TARGETS, ROOT, Plan, is_small
 from braid_bench.gpu.suites import make_suites
 from braid_bench.lengths import read_batches
-from braid_testing.kernel import BraidError, Kernel
+from braid_testing.kernel import BraidError
 
 _MOST_BYTES = 48 * 2**20
 _TEST_SECONDS = 600
@@ -96,8 +96,12 @@ def _add_package(plan: Plan, bundle: Path, arguments: argparse.Namespace) -> lis
 def _compile(plan: Plan, bundle: Path, emulator: Path, candidates: int) -> list[str]:
     """Returns what failed. The rest of the bundle is of use without it."""
 
-    def compile_source(key: tuple[str, str]) -> None:
-        Kernel(*key)
+    def compile_case(case: str) -> None:
+        plan.workload(case).compile(case.split("/")[0])
+
+    def recipe(case: str) -> tuple[str | None, ...]:
+        workload = plan.workload(case)
+        return workload.source(), workload.schedule, case.split("/")[0]
 
     def compile_scaling(case: str, target: str) -> None:
         workload, names = scaling.make_case(case, target)
@@ -115,9 +119,9 @@ def _compile(plan: Plan, bundle: Path, emulator: Path, candidates: int) -> list[
         if outcome.status != 0:
             raise RuntimeError(outcome.cause)
 
-    sources = {(plan.workload(x).source(), x.split("/")[0]): x for x in plan.cases}
+    distinct = {recipe(x): x for x in plan.cases}.values()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        work = {name: pool.submit(compile_source, key) for key, name in sources.items()}
+        work = {name: pool.submit(compile_case, name) for name in distinct}
         work |= {name: pool.submit(rehearse, name) for name in plan.tests}
         for case in plan.tuned:
             keep = partial(tuning.keep_candidates, plan, case, candidates, bundle)

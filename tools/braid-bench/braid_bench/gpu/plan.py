@@ -34,9 +34,8 @@ class Plan:
         (bundle / "plan.json").write_text(json.dumps(asdict(self)))
 
     def workload(self, case: str) -> Workload:
-        _, name, shape = case.split("/")
-        suite = make_suites(self.batches)[name]
-        return suite.workload(*suite.shapes[shape])
+        target, name, shape = case.split("/")
+        return make_suites(self.batches)[name].make(shape, target)
 
 
 def is_small(case: str) -> bool:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from braid_bench.gpu import workloads
@@ -10,8 +10,9 @@ from braid_bench.lengths import draw_lengths
 from braid_bench.suites import load_suites
 
 # Starts the names of shapes that the emulator and compute-sanitizer can afford. No mean has them.
-# Most are just large enough to be planned as the timed ones are, with wgmma on several warpgroups.
 SMALL = "small"
+# Warpgroups take turns only where there are more items than multiprocessors.
+_CLUSTER, _ALTERNATE = f"{SMALL}-cluster", f"{SMALL}-alternate"
 _TOKENS, _HIDDEN = 16384, 2048
 
 
@@ -31,10 +32,31 @@ class Suite:
     # The shapes that are also timed as compiled for sm_80.
     portable: tuple[str, ...]
     beside: tuple[str, ...] = ()
+    # For sm_90a. The planner gives small shapes small blocks, so these name those of timed shapes.
+    schedules: Mapping[str, str] = field(default_factory=dict)
+
+    def make(self, shape: str, target: str) -> workloads.Workload:
+        workload = self.workload(*self.shapes[shape])
+        if target == "sm_90a":
+            workload.schedule = self.schedules.get(shape)
+        return workload
 
     @property
     def peers(self) -> list[str]:
         return [*(name for x in self.comparisons for name in x.peers), *self.beside]
+
+
+def _one_product(rows: int, columns: int, block: str) -> str:
+    product = f"<nest = [k = 64], lanes = n, provider = #braid.wgmma<stages = 4, {block}>>"
+    return f"<parallel = [m = {rows}, n = {columns}], products = [{product}]>"
+
+
+def _two_products(groups: int, head: int, block: str = "cluster = 1") -> str:
+    provider = f"#braid.wgmma<stages = 3, groups = {groups}, {block}>"
+    return (
+        f"<parallel = [b = 1, m = {64 * groups}, n = {head}], products = [<nest = [k = {head}], "
+        f"lanes = l>, <nest = [l = 64], lanes = n, provider = {provider}>]>"
+    )
 
 
 def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
@@ -58,18 +80,29 @@ def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
             {**chains, SMALL: [34, 208, 64, 64, 400]},
             (Comparison(("cublas",), 1.5),),
             ("G2", "G12"),
+            schedules={SMALL: _two_products(2, 64)},
         ),
         "attention": Suite(
             workloads.Attention,
-            {**chains, SMALL: [66, 256, 80, 80, 400]},
+            {**chains, SMALL: [66, 256, 80, 80, 400], _CLUSTER: [6, 500, 64, 64, 400]},
             (Comparison(("cudnn", "flash"), 1.15),),
             ("G2", "G9"),
+            schedules={SMALL: _two_products(2, 80), _CLUSTER: _two_products(2, 64, "cluster = 2")},
         ),
         "gemm": Suite(
             workloads.Gemm,
-            {"4096": [4096] * 3, SMALL: [900, 776, 328]},
+            {
+                "4096": [4096] * 3,
+                **{x: [900, 776, 328] for x in (SMALL, _CLUSTER)},
+                _ALTERNATE: [2200, 1096, 136],
+            },
             (Comparison(("cublas",), 0.9),),
             ("4096",),
+            schedules={
+                SMALL: _one_product(128, 128, "groups = 2"),
+                _CLUSTER: _one_product(128, 256, "groups = 2, cluster = 2"),
+                _ALTERNATE: _one_product(64, 128, "groups = 1, alternate = true"),
+            },
         ),
         "conv-chain": Suite(
             workloads.ConvChain,
@@ -86,6 +119,7 @@ def make_suites(batches: Mapping[str, Sequence[int]]) -> dict[str, Suite]:
             (Comparison(("cudnn",), 1.0),),
             ("length-4096-head-128",),
             beside=("flash",),
+            schedules={SMALL: _two_products(3, 128)},
         ),
         "encoder": Suite(
             workloads.Encoder,

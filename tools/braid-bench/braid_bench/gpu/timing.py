@@ -12,7 +12,7 @@ import numpy as np
 from braid_bench.gpu.workloads import Peer, Workload
 from braid_testing import cuda
 from braid_testing.elements import Array, relative_error
-from braid_testing.kernel import GpuCall, Kernel
+from braid_testing.kernel import GpuCall
 
 # As a share of the largest value. A peer may round to f16 in more places than Braid's IR does.
 TOLERANCE, PEER_TOLERANCE = 5e-3, 2e-2
@@ -23,11 +23,11 @@ Recorder = Callable[[int], Callable[[], None]]
 
 
 def bind(workload: Workload, target: str, library: Path | None = None) -> GpuCall:
-    """Without a `library`, the kernel is the one that the planner chooses."""
+    """Without a `library`, the kernel is the workload's own."""
     if library:
         call = GpuCall(ctypes.CDLL(str(library)), "main", workload.inputs, 1)
     else:
-        planned = Kernel(workload.source(), target).bind(workload.inputs)
+        planned = workload.compile(target).bind(workload.inputs)
         assert isinstance(planned, GpuCall)
         call = planned
     if workload.inputs[-1].dtype == np.int32:

@@ -13,11 +13,23 @@ import numpy as np
 from braid_testing import ops, ragged, sequences
 from braid_testing.elements import Array
 from braid_testing.graph import Graph, Tensor
+from braid_testing.kernel import Kernel
 from braid_testing.sequences import FEED_FORWARD, HEAD_SIZE, HEADS, HIDDEN
 
 # Drawing every value would take longer than all the timing. The period is prime, so rows differ.
 _PERIOD = 1000003
 _CHECKED_ROWS = 48
+_SCRIPT = """
+!op = !transform.any_op
+module @script attributes {sym_visibility = "private", transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%module: !op {transform.readonly}) {
+    %function = transform.structured.match ops{["func.func"]} in %module : (!op) -> !op
+    %same, %chains = transform.braid.form_chains %function : (!op) -> (!op, !op)
+    %scheduled = transform.braid.schedule %chains with SCHEDULE : (!op) -> !op
+    transform.yield
+  }
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,8 @@ class Peer:
 class Workload(ABC):
     graph: Graph
     flops: float
+    # Of its only chain, in place of the planner's.
+    schedule: str | None = None
 
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
@@ -43,6 +57,12 @@ class Workload(ABC):
 
     def source(self) -> str:
         return self.graph.text()
+
+    def compile(self, target: str) -> Kernel:
+        if not self.schedule:
+            return Kernel(self.source(), target)
+        script = _SCRIPT.replace("SCHEDULE", self.schedule)
+        return Kernel(self.source() + script, target, ["--transform-interpreter", "--symbol-dce"])
 
     def make_inputs(self) -> list[Array]:
         return [self.random(x.shape) for x in self.graph.inputs]
