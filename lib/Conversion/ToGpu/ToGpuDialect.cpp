@@ -15,10 +15,12 @@
 #include "Kernels.h"
 
 #include "braid/Conversion/Passes.h"
+#include "braid/Conversion/Signature.h"
 #include "braid/Target/Gpu.h"
 #include "braid/Ukernels/Passes.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/Transforms/BufferViewFlowAnalysis.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -94,14 +96,15 @@ private:
 Value DialectHost::read(Value buffer, Value position) {
   auto type = MemRefType::get({1}, getElementTypeOrSelf(buffer));
   Type stored = builder.types.convertType(type.getElementType());
-  Value own = builder.toBuffer(allocate(stored, 1), type, {});
+  Value own = allocate(stored, 1);
   Value source = LLVM::GEPOp::create(
       builder, builder.getPointerType(), stored, builder.toPointer(buffer),
       ValueRange(
           arith::IndexCastOp::create(builder, builder.getI64Type(), position)));
-  copy(builder, own, builder.toBuffer(source, type, {}));
-  return memref::LoadOp::create(
-      builder, own, arith::ConstantIndexOp::create(builder, 0).getResult());
+  copy(builder, builder.toBuffer(own, type, {}),
+       builder.toBuffer(source, type, {}));
+  return builder.convert(LLVM::LoadOp::create(builder, stored, own),
+                         type.getElementType());
 }
 
 Value DialectHost::upload(memref::GetGlobalOp global) {
@@ -112,30 +115,39 @@ Value DialectHost::upload(memref::GetGlobalOp global) {
 
 Value DialectHost::describe(DescribeOp map) {
   constexpr int64_t kOf16Bits = 1, kSwizzle32 = 1, kPromote128 = 2;
-  DeviceBuilder b(builder.getLoc(), builder);
-  auto type = MemRefType::get({kMapBytes}, b.getI8Type());
-  Value encoded = allocate(b.getI8Type(), kMapBytes, kMapAlignment);
-  Int least = b.wide(1);
-  for (Value size : map.getSizes())
-    least = least.min(b.of(size));
-  // The driver takes no empty array, and the kernel then reads nothing.
-  b.when(least > 0, [&] {
-    OpBuilder::InsertionGuard guard(builder);
-    builder.restoreInsertionPoint(b.saveInsertionPoint());
-    builder.call("mgpuTensorMapEncodeTiled", nullptr,
-                 {encoded, b.small(kOf16Bits), b.small(map.getBox().size()),
-                  builder.toPointer(map.getBuffer()), storeAll(map.getSizes()),
-                  storeAll(map.getStrides().drop_front()),
-                  storeAll(map.getBox(), b.getI32Type()),
-                  storeAll(map.getSteps(), b.getI32Type()),
-                  /*interleave=*/b.small(0),
-                  b.small(kSwizzle32 + map.getSwizzle() / 64),
-                  b.small(kPromote128),
-                  /*fill=*/b.small(0)});
-  });
+  auto type = MemRefType::get({kMapBytes + kVectorBytes}, builder.getI8Type());
+  Value encoded =
+      allocate(builder.getI8Type(), type.getNumElements(), kMapAlignment);
   temporaries.push_back(allocateOnDevice(builder, type, {}));
+  Value stored = builder.toPointer(temporaries.back());
+
+  // The driver takes no empty array, so a zero after the map stands in for it.
+  DeviceBuilder b(builder.getLoc(), builder);
+  auto skipMap = [&](Value start) {
+    return b.advance(start, b.getI8Type(), b.wide(kMapBytes));
+  };
+  LLVM::StoreOp::create(b, Value(b.small(0)), skipMap(encoded));
+  Int isEmpty = b.truth(false);
+  for (Value size : map.getSizes())
+    isEmpty = isEmpty | (b.of(size) <= 0);
+  auto storeOr = [&](ValueRange values, int64_t otherwise) {
+    return storeAll(llvm::map_to_vector(values, [&](Value x) -> Value {
+      return isEmpty.select(b.wide(otherwise), b.of(x));
+    }));
+  };
+  Value base = LLVM::SelectOp::create(b, Value(isEmpty), skipMap(stored),
+                                      builder.toPointer(map.getBuffer()));
+  builder.call("mgpuTensorMapEncodeTiled", nullptr,
+               {encoded, b.small(kOf16Bits), b.small(map.getBox().size()), base,
+                storeOr(map.getSizes(), 1),
+                storeOr(map.getStrides().drop_front(), kVectorBytes),
+                storeAll(map.getBox(), b.getI32Type()),
+                storeAll(map.getSteps(), b.getI32Type()),
+                /*interleave=*/b.small(0),
+                b.small(kSwizzle32 + map.getSwizzle() / 64),
+                b.small(kPromote128), /*fill=*/b.small(0)});
   copy(builder, temporaries.back(), builder.toBuffer(encoded, type, {}));
-  return builder.toPointer(temporaries.back());
+  return stored;
 }
 
 void DialectHost::launch(const Launch &launch) {
@@ -174,18 +186,145 @@ static void ownResults(func::FuncOp function) {
   });
 }
 
-/// Moves the memory of `function` to the device, and frees what is left of it.
-static void lowerMemory(func::FuncOp function) {
-  for (auto alloc : function.front().getOps<memref::AllocOp>()) {
-    if (llvm::any_of(alloc->getUsers(), llvm::IsaPred<memref::DeallocOp>))
-      continue;
-    function.walk([&](func::ReturnOp exit) {
-      OpBuilder b(exit);
-      if (llvm::none_of(exit.getOperands(),
-                        [&](Value x) { return getViewedBuffer(x) == alloc; }))
-        memref::DeallocOp::create(b, exit.getLoc(), alloc);
-    });
+namespace {
+/// The buffers that a call has yet to free, where only the run can tell. They
+/// are a ring of nodes in the host's memory, each with the address of the next
+/// and that of a buffer. The first node has no buffer.
+class Ledger {
+public:
+  Ledger(RuntimeBuilder &b, func::FuncOp function) : b(b) {
+    b.moveTo(&function.front().front());
+    first = LLVM::AllocaOp::create(b, b.getPointerType(), b.getPointerType(),
+                                   b.getInteger(kFields));
+    LLVM::StoreOp::create(b, first, first);
   }
+
+  void add(Value buffer) {
+    Value node = b.call("malloc", b.getPointerType(),
+                        b.getInteger(kFields * sizeof(int64_t)));
+    LLVM::StoreOp::create(b, b.toPointer(buffer), getField(node));
+    LLVM::StoreOp::create(b, load(first), node);
+    LLVM::StoreOp::create(b, node, first);
+  }
+
+  /// Does nothing if `buffer` views none of them.
+  void remove(Value buffer) {
+    Value address = b.toPointer(buffer);
+    // This ends the search.
+    LLVM::StoreOp::create(b, address, getField(first));
+    Value before = loop(
+        [&](Value node) { return differ(load(getField(load(node))), address); },
+        [&](Value node) { return load(node); });
+    auto found = scf::IfOp::create(b, differ(load(before), first));
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(found.thenBlock());
+    dropAfter(before);
+  }
+
+  void freeAll() {
+    loop([&](Value node) { return differ(load(node), first); },
+         [&](Value node) {
+           freeOnDevice(b, b.toBuffer(load(getField(load(node))),
+                                      MemRefType::get({1}, b.getI8Type()), {}));
+           dropAfter(node);
+           return node;
+         });
+  }
+
+private:
+  static constexpr int64_t kFields = 2;
+
+  Value load(Value slot) {
+    return LLVM::LoadOp::create(b, b.getPointerType(), slot);
+  }
+  Value getField(Value node) {
+    return LLVM::GEPOp::create(b, node.getType(), node.getType(), node,
+                               ArrayRef<LLVM::GEPArg>{1});
+  }
+  Value differ(Value x, Value y) {
+    return LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::ne, x, y);
+  }
+  void dropAfter(Value node) {
+    Value dropped = load(node);
+    LLVM::StoreOp::create(b, load(dropped), node);
+    b.call("free", nullptr, dropped);
+  }
+  /// Takes steps from the first node on, and returns where they stop.
+  Value loop(function_ref<Value(Value)> goesOn,
+             function_ref<Value(Value)> step) {
+    return scf::WhileOp::create(
+               b, first.getType(), first,
+               [&](OpBuilder &, Location, ValueRange node) {
+                 scf::ConditionOp::create(b, goesOn(node[0]), node);
+               },
+               [&](OpBuilder &, Location, ValueRange node) {
+                 scf::YieldOp::create(b, step(node[0]));
+               })
+        .getResult(0);
+  }
+
+  RuntimeBuilder &b;
+  Value first;
+};
+} // namespace
+
+/// Frees what bufferisation leaves for the end of a call. A buffer that goes to
+/// another function may be freed there, and is left alone.
+static void freeLeftovers(RuntimeBuilder &b, func::FuncOp function) {
+  // 1. Settle the buffers whose fate is certain.
+  BufferViewFlowAnalysis views(function);
+  DenseSet<Value> settled;
+  SmallVector<memref::AllocOp> others;
+  function.walk([&](memref::AllocOp alloc) {
+    SmallVector<OpOperand *> ends;
+    for (Value view : views.resolve(alloc))
+      for (OpOperand &use : view.getUses())
+        if (isa<memref::DeallocOp, func::CallOp, func::ReturnOp>(
+                use.getOwner()))
+          ends.push_back(&use);
+    Block *block = alloc->getBlock();
+    if (llvm::any_of(ends, [&](OpOperand *use) {
+          return getViewedBuffer(use->get()) == alloc &&
+                 use->getOwner()->getBlock() == block &&
+                 !isa<func::CallOp>(use->getOwner());
+        })) {
+      settled.insert(alloc);
+    } else if (ends.empty() && isa<func::ReturnOp>(block->back())) {
+      b.moveTo(&block->back());
+      memref::DeallocOp::create(b, alloc);
+      settled.insert(alloc);
+    } else {
+      others.push_back(alloc);
+    }
+  });
+  if (others.empty())
+    return;
+
+  // 2. Keep track of the others.
+  SmallVector<Operation *> ends;
+  function.walk([&](Operation *op) {
+    if (isa<memref::DeallocOp, func::CallOp, func::ReturnOp>(op))
+      ends.push_back(op);
+  });
+  Ledger ledger(b, function);
+  for (memref::AllocOp alloc : others) {
+    b.moveTo(alloc->getNextNode());
+    ledger.add(alloc);
+  }
+  for (Operation *end : ends) {
+    b.moveTo(end);
+    for (Value buffer : end->getOperands())
+      if (isa<BaseMemRefType>(buffer.getType()) &&
+          !settled.contains(getViewedBuffer(buffer)))
+        ledger.remove(buffer);
+    if (isa<func::ReturnOp>(end))
+      ledger.freeAll();
+  }
+}
+
+/// Moves the memory of `function` to the device.
+static void lowerMemory(RuntimeBuilder &builder, func::FuncOp function) {
+  freeLeftovers(builder, function);
   function.walk([](Operation *op) {
     ImplicitLocOpBuilder b(op->getLoc(), op);
     if (auto alloc = dyn_cast<memref::AllocOp>(op))
@@ -290,16 +429,18 @@ static void callIntrinsicsByName(ModuleOp kernels) {
   });
 }
 
-/// Reports an op that only Braid could lower.
+/// Reports an op that upstream could not lower.
 static LogicalResult requireUpstream(ModuleOp module) {
-  return failure(
-      module
-          .walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
-            if (isa_and_present<BraidDialect>(op->getDialect()))
-              return op->emitOpError("has no form in upstream's dialects");
-            return WalkResult::advance();
-          })
-          .wasInterrupted());
+  auto check = [](Operation *op) -> WalkResult {
+    if (isa_and_present<BraidDialect>(op->getDialect()))
+      return op->emitOpError("has no form in upstream's dialects");
+    if (isa<arith::RemFOp>(op) && op->getParentOfType<gpu::GPUModuleOp>())
+      return emitError(op->getLoc(),
+                       "upstream cannot lower 'arith.remf' in a kernel; use "
+                       "braid-gpu-pipeline");
+    return WalkResult::advance();
+  };
+  return failure(module.walk<WalkOrder::PreOrder>(check).wasInterrupted());
 }
 
 namespace {
@@ -325,6 +466,12 @@ struct WorkToGpu : braid::impl::BraidWorkToGpuBase<WorkToGpu> {
     if (!gpu)
       return emitError(module.getLoc(), "the module's target is no GPU");
 
+    for (auto global : module.getOps<memref::GlobalOp>())
+      if (!global.getConstant())
+        return emitError(global.getLoc(),
+                         "each call copies globals to the GPU, so they must be "
+                         "constant; pass this one as an argument");
+
     // 1. Note the types to keep. Calls within the module go to copies.
     struct Kept {
       func::FuncOp function;
@@ -336,6 +483,8 @@ struct WorkToGpu : braid::impl::BraidWorkToGpuBase<WorkToGpu> {
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
       if (!function.isPublic() || function.isExternal())
         continue;
+      if (failed(getSignature(function)))
+        return failure();
       kept.push_back(
           {function, function.getFunctionType(), function.getArgAttrsAttr()});
       for (auto [i, type] : llvm::enumerate(function.getArgumentTypes()))
@@ -375,9 +524,9 @@ struct WorkToGpu : braid::impl::BraidWorkToGpuBase<WorkToGpu> {
     toGpuModule(*kernels);
 
     // 3. Move the memory to the device, and restore the types.
-    for (auto function : module.getOps<func::FuncOp>())
+    for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
       if (!function.isExternal())
-        lowerMemory(function);
+        lowerMemory(builder, function);
     for (Kept &own : kept) {
       restoreType(own.function, own.type);
       if (own.arguments)

@@ -55,29 +55,34 @@ def describe(array):
     return (ctypes.c_int64 * len(fields))(*fields)
 
 
-def check(graph, provider="", inputs=None, tolerance=None):
-    """Asserts that the stock pipeline's code computes `graph`, and returns its PTX."""
-    library, ptx = build(graph.text(), provider)
+def check_call(text, provider, inputs, elements, expected, tolerance):
+    """Asserts that the stock pipeline's code gives `expected`, and returns its PTX."""
+    library, ptx = build(text, provider)
     if os.environ.get("BRAID_TEST_PTXAS"):
         assemble(ptx, DEFAULT_TARGET, strict=False)
-    inputs = inputs or random_inputs(graph)
     placed = [cuda.DeviceArray(x) for x in inputs]
-    fields = (ctypes.c_int64 * sum(3 + 2 * x.rank for x in graph.results))()
+    fields = (ctypes.c_int64 * sum(3 + 2 * x.ndim for x in expected))()
     library._mlir_ciface_main(fields, *map(describe, placed))
     assert all(x.is_unchanged() for x in placed)
 
-    tolerance = tolerance or max(TOLERANCES.get(x.element, 0) for x in graph.inputs + graph.results)
-    for result, expected in zip(graph.results, graph.evaluate(inputs), strict=True):
-        allocation, address, offset, *shape = fields[: 3 + result.rank]
-        fields = fields[3 + 2 * result.rank :]
-        actual = np.empty(shape, STORAGE[result.element])
+    for element, wanted in zip(elements, expected, strict=True):
+        allocation, address, offset, *shape = fields[: 3 + wanted.ndim]
+        fields = fields[3 + 2 * wanted.ndim :]
+        actual = np.empty(shape, STORAGE[element])
         if actual.size:
             start = address + offset * actual.itemsize
             cuda.call("cuMemcpyDtoH_v2", actual.ctypes.data, start, actual.nbytes)
             cuda.call("cuMemFree_v2", allocation)
-        error = relative_error(decode(actual, result.element), expected)
+        error = relative_error(decode(actual, element), wanted)
         assert error <= tolerance, f"relative error {error:.3g}"
     return ptx
+
+
+def check(graph, provider="", inputs=None, tolerance=None):
+    inputs = inputs or random_inputs(graph)
+    tolerance = tolerance or max(TOLERANCES.get(x.element, 0) for x in graph.inputs + graph.results)
+    elements = [x.element for x in graph.results]
+    return check_call(graph.text(), provider, inputs, elements, graph.evaluate(inputs), tolerance)
 
 
 class StockPipeline(unittest.TestCase):
@@ -87,12 +92,32 @@ class StockPipeline(unittest.TestCase):
         ptx = check(graph.returns(ops.gelu(ops.einsum("mk,kn->mn", a, b))), TENSOR_CORES)
         self.assertIn(PRODUCT, ptx)
 
+    def test_product_of_no_terms(self):
+        graph = Graph()
+        a, b = graph.input([70, None], "f16"), graph.input([None, 64], "f16")
+        graph.returns(ops.einsum("mk,kn->mn", a, b))
+        check(graph, TENSOR_CORES, random_inputs(graph, [[70, 0], [0, 64]]))
+
     def test_attention(self):
         graph = Graph()
         q, k, v = (graph.input([2, 141, 64], "bf16") for _ in range(3))
         out = ops.attention(q, k, v, mask=lambda scores: ops.band_mask(scores, None, 0))
         ptx = check(graph.returns(out), TENSOR_CORES)
         self.assertEqual(len(re.findall(r"\.entry", ptx)), 1)
+        self.assertIn(PRODUCT, ptx)
+
+    def test_ragged_attention(self):
+        text = (Path(__file__).parents[3] / "docs/examples/ragged_attention.mlir").read_text()
+        text = text.replace("@ragged_attention", "@main").replace("f32", "f16")
+        offsets = np.array([0, 70, 70, 71, 210], np.int32)
+        q, k, v = np.random.default_rng(0).standard_normal([3, 210, 8, 64]).astype(np.float16)
+        expected = np.empty(q.shape)
+        for rows in map(slice, offsets, offsets[1:]):
+            weights = np.exp(np.einsum("mhk,lhk->mhl", q[rows], k[rows], dtype=float) / 8)
+            weights /= weights.sum(-1, keepdims=True)
+            expected[rows] = np.einsum("mhl,lhn->mhn", weights, v[rows])
+        inputs = [q, k, v, offsets]
+        ptx = check_call(text, TENSOR_CORES, inputs, ["f16"], [expected], TOLERANCES["f16"])
         self.assertIn(PRODUCT, ptx)
 
     def test_norm_of_dynamic_rows(self):
