@@ -32,7 +32,7 @@ CommonOptions::CommonOptions()
                       "or sm_90a")),
       provider("provider", cl::value_desc("NAME"), shown,
                cl::desc("Implement the micro kernels with vector, linalg or "
-                        "call:FUNCTION")),
+                        "call:FUNCTION; on a GPU, with wgmma, mma or fma")),
       records("records", cl::value_desc("FILE"), shown,
               cl::desc("Use the schedules that braid-tune has recorded")),
       linkPaths("link", cl::value_desc("FILE"), shown,

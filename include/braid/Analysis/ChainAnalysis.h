@@ -65,6 +65,9 @@ analyzeStages(llvm::ArrayRef<mlir::Operation *> stages,
 void setSchedule(const AnalyzedChain &analyzed, const model::Schedule &schedule,
                  mlir::Attribute provider = {});
 
+/// Whether `provider` names the warps, stages or clusters of a GPU's block.
+bool hasBlockSettings(mlir::Attribute provider);
+
 /// Reads the op's schedule, which must be present. Emits a diagnostic and fails
 /// if it is illegal.
 mlir::FailureOr<std::pair<model::Schedule, model::Nest>>

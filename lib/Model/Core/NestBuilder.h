@@ -86,6 +86,7 @@ private:
   // What differs on a GPU; in Gpu/GpuNest.cpp.
   Step stageFactors(StageId id, const View &sum);
   View stageFactor(StageId id, unsigned operand, Engine engine);
+  llvm::SmallVector<LoopId, 4> orderRows(const Stage &stage) const;
   void computeFactor(const Access &access, const View &factor);
   llvm::SmallVector<Tile, 4> getMergeTiles(StageId id) const;
 

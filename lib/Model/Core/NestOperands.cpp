@@ -115,7 +115,7 @@ Step NestBuilder::copyStep(const View &from, const View &to) {
 /// or else those of their consumer.
 Indices NestBuilder::layoutOf(StageId id, std::optional<LoopId> lanes) const {
   const Stage &stage = chain.stages[id];
-  Indices own = indicesOf(stage.loops);
+  Indices own = indicesOf(machine.gpu ? orderRows(stage) : stage.loops);
   if (stage.kind == Stage::Kind::Product)
     return withLast(own, scheduleOf(id).lanes);
   if (stage.kind == Stage::Kind::Reduction)

@@ -15,6 +15,22 @@ using Kind = Step::Kind;
 /// The columns that one warp merges of the parts of a sum.
 constexpr int64_t kMergedColumns = 32;
 
+/// The loops of `stage`, with those that the last product has too in its order.
+/// A thread then holds the same rows of all stages.
+llvm::SmallVector<LoopId, 4> NestBuilder::orderRows(const Stage &stage) const {
+  llvm::SmallVector<LoopId, 4> loops = stage.loops;
+  if (schedule.products.empty())
+    return loops;
+  auto common = llvm::filter_to_vector(
+      chain.stages[chain.products().back()].loops,
+      [&](LoopId loop) { return is_contained(loops, loop); });
+  size_t next = 0;
+  for (LoopId &loop : loops)
+    if (is_contained(common, loop))
+      loop = common[next++];
+  return loops;
+}
+
 /// Fills `factor` with the block of the intermediate that `access` reads.
 void NestBuilder::computeFactor(const Access &access, const View &factor) {
   StageId id = *chain.tensors[access.tensor].producer;
@@ -57,7 +73,7 @@ View NestBuilder::stageFactor(StageId id, unsigned operand, Engine engine) {
   Indices layout = access.indices;
   std::optional<LoopId> fastest;
   unsigned sides = 0;
-  for (LoopId loop : stage.loops) {
+  for (LoopId loop : orderRows(stage)) {
     if (!access.moves(loop) || (loop != lanes && scopes.bound(loop) == 1))
       continue;
     layout = withLast(layout, loop);

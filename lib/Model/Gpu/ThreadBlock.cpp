@@ -20,7 +20,8 @@ constexpr int64_t kReservedBytes = 1024;
 /// One wgmma must fit the registers that a thread has at the kernel's entry.
 constexpr int64_t kWidestOfThreeGroups = 192;
 /// Registers for addresses, counters and operands in flight.
-constexpr int64_t kWgmmaSpare = 32, kMmaSpare = 64, kLoadSpare = 32;
+constexpr int64_t kWgmmaSpare = 32, kMmaSpare = 64, kLoadSpare = 32,
+                  kExtentSpare = 6;
 /// The most dimensions of a tensor map, less the one that finds the matrix.
 constexpr int64_t kMostBoxDimensions = 4, kLongestBoxStep = 8;
 
@@ -173,6 +174,12 @@ static int64_t countRegisters(const Chain &chain, const Schedule &schedule,
              (block.rowWarps * block.columnWarps * kWarpThreads);
   int64_t registers =
       Pressure(nest, phase, isWgmma).peak + (loads + isSlow) * kLoadSpare;
+  // Whoever computes addresses keeps the extents and strides that they need.
+  if (loads || !block.hasProducer)
+    registers +=
+        kExtentSpare * llvm::count_if(chain.loops, [](const Loop &loop) {
+          return loop.extent == kDynamic;
+        });
   if (block.hasProducer)
     return std::max(registers, sums + kLoadSpare) + kWgmmaSpare;
   // Each copy that a thread makes in a step keeps an address.

@@ -222,6 +222,10 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
   LogicalResult initialize(MLIRContext *context) override {
     FailureOr<Attribute> named = parseProvider(provider, context);
     chosen = named.value_or(nullptr);
+    if (hasBlockSettings(chosen))
+      return emitError(UnknownLoc::get(context))
+             << "the planner chooses the warps, stages and clusters of "
+             << chosen << "; to fix them, write them in a schedule";
     if (failed(named) || records.empty())
       return named;
     if (llvm::Error error = Records::read(records).moveInto(measured))

@@ -143,6 +143,19 @@ void Records::set(Record record) {
     records.push_back(std::move(record));
 }
 
+/// A record must not overrule the provider, or round where that is not allowed.
+static bool hasWantedEngine(ScheduleAttr schedule, const model::Gpu &gpu) {
+  if (schedule.getProducts().empty())
+    return true;
+  auto provider = dyn_cast_if_present<Provider>(
+      schedule.getProducts().back().getProvider());
+  std::optional<model::Engine> engine =
+      provider ? provider.getEngine() : std::nullopt;
+  if (engine == model::Engine::Tf32)
+    return gpu.tf32 || gpu.engine == engine;
+  return !engine || !gpu.engine || gpu.engine == engine;
+}
+
 FailureOr<bool> Records::apply(const AnalyzedChain &analyzed,
                                const model::Machine &machine) const {
   FailureOr<Record> wanted = describeForRecord(analyzed);
@@ -154,6 +167,8 @@ FailureOr<bool> Records::apply(const AnalyzedChain &analyzed,
   ChainOp op = analyzed.op;
   if (auto schedule = dyn_cast_if_present<ScheduleAttr>(
           parseAttribute(record->schedule, op.getContext()))) {
+    if (machine.gpu && !hasWantedEngine(schedule, *machine.gpu))
+      return false;
     op.setScheduleAttr(schedule);
     if (succeeded(getSchedule(analyzed, machine)))
       return true;

@@ -13,9 +13,10 @@ func.func @aligned(%a: tensor<2048x1024xf16>, %b: tensor<1024x2048xf16>,
   return %0 : tensor<2048x2048xf32>
 }
 
-// The copy engine takes only rows that are a multiple of 16 bytes apart.
+// The copy engine takes only rows that are a multiple of 16 bytes apart, and
+// nothing else can serve a cluster.
 // CHECK-LABEL: func @unaligned
-// CHECK: #braid.mma<
+// CHECK-NOT: cluster
 func.func @unaligned(%a: tensor<2048x1023xf16>, %b: tensor<1023x2048xf16>,
                      %c: tensor<2048x2048xf32>) -> tensor<2048x2048xf32> {
   %0 = linalg.matmul ins(%a, %b : tensor<2048x1023xf16>, tensor<1023x2048xf16>)

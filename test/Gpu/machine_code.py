@@ -1,13 +1,14 @@
 # REQUIRES: ptxas
-# RUN: %python %s 0 10
-# RUN: %if slow %{ %python %s 10 100 %}
-"""ptxas keeps the pipeline of seeded chains whose every op rounds to 16 bits, as PyTorch's do.
+# RUN: %python %s 0 18
+# RUN: %if slow %{ %python %s 18 240 %}
+"""ptxas keeps the pipeline of seeded programs whose every op rounds to 16 bits, as PyTorch's do.
 
 It serialises no wgmma, spills nothing, and leaves a step's exponentials between the wait for its
 first product and the wait for the second product of the step before.
 """
 
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,13 +20,49 @@ from braid_testing.graph import Graph
 from braid_testing.kernel import Kernel, assemble
 
 
-def make_chain(seed):
-    """An MLP for an odd seed, and attention for an even one."""
+def make_product(r, graph, element):
+    """A linear layer, or a gated MLP."""
+    rows = r.choice([1, 16, 197, 1000, 4096, 16384, None])
+    x = graph.input([rows, r.choice([128, 200, 768, 1023, 4096])], element)
+    width = x.shape[1]
+
+    def linear(operand, depth, columns):
+        spec, shape = r.choice([("mk,kn->mn", [depth, columns]), ("mk,nk->mn", [columns, depth])])
+        return ops.cast(ops.einsum(spec, operand, graph.input(shape, element)), element)
+
+    columns = r.choice([64, 256, 1000, 3072])
+    y = linear(x, width, columns)
+    if r.random() < 0.6:
+        y = ops.add(y, graph.input([columns], element))
+    if activation := r.choice([None, ops.relu, ops.gelu, ops.silu]):
+        y = ops.cast(activation(ops.cast(y, "f32")), element)
+    if r.random() < 0.3:
+        y = linear(ops.multiply(y, linear(x, width, columns)), columns, width)
+    return ops.add(y, graph.input(y.shape, element)) if rows and r.random() < 0.3 else y
+
+
+def make_convolutions(r, graph, element):
+    side, channels = r.choice([(56, 64), (28, 128), (14, 256), (35, 96), (112, 3)])
+    x = graph.input([r.choice([1, 8, 32]), side, side, channels], element)
+    for _ in range(r.choice([1, 2])):
+        taps, filters = r.choice([1, 3]), r.choice([64, 128, 256])
+        weights = graph.input([taps, taps, x.shape[3], filters], element)
+        x = ops.conv(x, weights, "nhwc", r.choice([1, 1, 2]), taps // 2)
+        x = ops.relu(ops.cast(x, element))
+    return x
+
+
+def make_program(seed):
     r, graph = random.Random(seed), Graph()
     element = r.choice(["f16", "bf16"])
+    if seed % 6 in (3, 4):
+        return graph.returns(make_product(r, graph, element))
+    if seed % 6 == 5:
+        return graph.returns(make_convolutions(r, graph, element))
+    # An MLP for an odd seed, and attention for an even one.
     batch, m = r.choice([8, 32, 64]), r.choice([512, 1000, 2048])
     length = r.choice([256, 520, 2048, None])
-    k, n = r.choice([(64, 64), (64, 64), (128, 128), (80, 80), (32, 64)])
+    k, n = r.choice([(64, 64), (64, 64), (128, 128), (80, 80), (96, 96), (32, 64)])
     a, b, d = (graph.input([batch, *x], element) for x in ((m, k), (length, k), (length, n)))
     x = ops.cast(ops.einsum("bmk,blk->bml", a, b), element)
     if seed % 2:
@@ -66,9 +103,11 @@ def outline_machine_code(ptx):
 pipelined = 0
 for seed in range(*map(int, sys.argv[1:])):
     print("seed", seed, flush=True)
-    ptx = Kernel(make_chain(seed).text(), "sm_90a").ptx
+    source = make_program(seed).text()
+    assemble(Kernel(source, "sm_80").ptx, "sm_80")
+    ptx = Kernel(source, "sm_90a").ptx
     assemble(ptx, "sm_90a")
-    if seed % 2 == 0 and "wgmma.wait_group.sync.aligned \t1" in ptx:
+    if seed % 6 in (0, 2) and re.search(r"wgmma.wait_group.sync.aligned\s+1", ptx):
         letters = outline_machine_code(ptx)
         # At least 16 scores for each of a lane's two rows.
         assert "p1" + 32 * "e" in letters, letters
