@@ -37,10 +37,11 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
                 demand.element.value_or(tensor ? tileElement(chain, *tensor)
                                                : chain.element)};
   for (Index &dim : buffer.dims) {
-    // Leave room for the padding around a window's clipped range.
+    // Leave room for the padding around a window's clipped range. Products on a
+    // GPU have that in the tiles of their factors instead.
     std::optional<LoopId> loop = dim.asLoop();
     if (loop && chain.loops[*loop].window && !block.isTiled(*loop) &&
-        !machine.gpu)
+        (!machine.gpu || schedule.products.empty()))
       dim = *chain.loops[*loop].window;
     buffer.sizes.push_back(block.bound(dim));
   }
@@ -157,6 +158,8 @@ View NestBuilder::produce(const Access &access, const Demand &demand) {
   });
   for (Index &index : view.indices)
     index = access.indices[llvm::find(loops, index.asLoop()) - loops.begin()];
+  if (access.padded && machine.gpu && !schedule.products.empty())
+    refuse("only a product can read a padded intermediate on a GPU", "", id);
   if (access.padded)
     clearPadding(access, view);
   return view;

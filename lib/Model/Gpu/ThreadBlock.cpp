@@ -154,8 +154,12 @@ static int64_t countRegisters(const Chain &chain, const Schedule &schedule,
         isSlow |= nest.buffers[step.inputs[0].buffer].sizes.back() == kDynamic;
       }
       if (step.kind == Kind::Map)
-        for (const View &input : step.inputs)
-          loads |= !nest.buffers[input.buffer].residence.inRegisters();
+        for (const View &input : step.inputs) {
+          const Buffer &in = nest.buffers[input.buffer];
+          loads |= !in.residence.inRegisters();
+          // Each element of a row of unknown length has its own address.
+          isSlow |= !in.sizes.empty() && in.sizes.back() == kDynamic;
+        }
       if (step.kind == Kind::Product)
         isSlow |= step.engine == Engine::Fma ||
                   (isWgmma && llvm::any_of(step.inputs, [&](const View &input) {
