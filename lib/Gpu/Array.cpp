@@ -121,9 +121,17 @@ std::optional<Array> Array::of(DeviceBuilder &b, Value block) {
 
 Int Array::locate(ArrayRef<Int> subscripts) const {
   Int at = offset;
-  for (auto [subscript, stride] : llvm::zip_equal(subscripts, strides))
-    at = at + (isShared() ? subscript.narrow() : subscript) * stride;
-  return at;
+  // Constants come last, where a load or a store takes them for nothing.
+  int64_t constant = 0;
+  for (auto [subscript, stride] : llvm::zip_equal(subscripts, strides)) {
+    std::optional<int64_t> step =
+        isShared() ? std::nullopt : stride.getConstant();
+    auto [varying, fixed] =
+        step ? subscript.splitConstant() : std::pair(subscript, int64_t(0));
+    at = at + (isShared() ? varying.narrow() : varying) * stride;
+    constant += fixed * step.value_or(0);
+  }
+  return at + constant;
 }
 
 Value Array::pointAt(DeviceBuilder &b, Int at) const {

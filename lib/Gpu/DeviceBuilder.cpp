@@ -59,6 +59,19 @@ bool Int::isMultipleOf(int64_t factor) const {
   return countZeros(value, bits) == bits;
 }
 
+std::pair<Int, int64_t> Int::splitConstant() const {
+  Value rest = value;
+  int64_t constant = 0;
+  while (auto add = rest.getDefiningOp<arith::AddIOp>()) {
+    std::optional<int64_t> own = getConstantIntValue(add.getRhs());
+    if (!own)
+      break;
+    constant += *own;
+    rest = add.getLhs();
+  }
+  return {rebind(rest), constant};
+}
+
 Int Int::wide() const {
   if (value.getType().isIndex())
     return *this;

@@ -43,6 +43,9 @@ public:
   /// divides it.
   bool isMultipleOf(int64_t factor) const;
 
+  /// A value, and the constant that is added to it last.
+  std::pair<Int, int64_t> splitConstant() const;
+
   /// `other`, with the same builder.
   Int rebind(Value other) const { return {*b, other}; }
   Int wide() const;

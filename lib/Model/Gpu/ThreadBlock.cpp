@@ -21,7 +21,7 @@ constexpr int64_t kReservedBytes = 1024;
 constexpr int64_t kWidestOfThreeGroups = 192;
 /// Registers for addresses, counters and operands in flight.
 constexpr int64_t kWgmmaSpare = 32, kMmaSpare = 64, kLoadSpare = 32,
-                  kExtentSpare = 6;
+                  kExtentSpare = 6, kStatisticsSpare = 12;
 /// The most dimensions of a tensor map, less the one that finds the matrix.
 constexpr int64_t kMostBoxDimensions = 4, kLongestBoxStep = 8;
 
@@ -186,6 +186,8 @@ static int64_t countRegisters(const Chain &chain, const Schedule &schedule,
         });
   if (block.hasProducer)
     return std::max(registers, sums + kLoadSpare) + kWgmmaSpare;
+  if (chain.has(Stage::Kind::Softmax))
+    registers += kStatisticsSpare;
   // Each copy that a thread makes in a step keeps an address.
   return registers + kMmaSpare * std::max<int64_t>(chain.element.bits / 32, 1) +
          2 * copied / kVectorBytes / block.threads;

@@ -110,17 +110,25 @@ std::tuple<Value, Value, Int> ThreadFetch::locate(Int line, Int position) {
   Point point = delinearize(line, counts);
   point[along] = position;
   Int within = b.wide(0), exists = b.truth(true);
+  int64_t constant = 0;
   for (auto [dim, coordinate] : llvm::enumerate(point)) {
     int64_t own = permutation[dim];
-    within = within + coordinate * (source.strides[own] * stepOf(dim));
+    Int stride = source.strides[own] * stepOf(dim);
+    auto [varying, fixed] = stride.getConstant()
+                                ? coordinate.splitConstant()
+                                : std::pair(coordinate, int64_t(0));
+    within = within + varying * stride;
+    constant += fixed * stride.getConstant().value_or(0);
     if (llvm::is_contained(op.getOverhangs(), dim))
       exists = exists &
                (b.of(op.getOffsets()[own]).narrow() + coordinate * stepOf(dim))
                    .within(source.sizes[own].narrow());
   }
-  // What changes least comes first, so that it leaves the loop.
+  // What changes least comes first, so that it leaves the loop. Constants come
+  // last, where the instruction takes them.
+  Value first = b.advance(source.pointAt(b, within), source.element, corner);
   return {tile.pointAt(b, tile.locate(point)),
-          b.advance(source.pointAt(b, within), source.element, corner), exists};
+          b.advance(first, source.element, b.wide(constant)), exists};
 }
 
 void ThreadFetch::copy(int64_t width) {

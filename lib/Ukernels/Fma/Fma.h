@@ -64,8 +64,6 @@ int64_t getLongestRun(mlir::ValueRange blocks);
 /// time, and returns what each yields.
 llvm::SmallVector<Values> evaluate(DeviceBuilder &b, mlir::Block &body,
                                    llvm::ArrayRef<Values> arguments);
-/// `sum` as a value and the constant that is added to it.
-std::pair<Int, int64_t> splitConstant(Int sum);
 /// If `op` of a map compares two positions, builds it as a comparison of what a
 /// thread's elements share with a constant, which takes one instruction.
 Value comparePositions(DeviceBuilder &b, mlir::Operation *op,

@@ -112,7 +112,7 @@ LogicalResult Pointwise::expandOnFragment(const Fragment &leader,
       });
   // Comparing with constants takes no instruction for the column.
   auto hasColumn = [&](int64_t j) {
-    auto [base, own] = splitConstant(leader.columnOf(j));
+    auto [base, own] = leader.columnOf(j).splitConstant();
     Int first = leader.offsets.back(), end = first + leader.sizes.back();
     return (first - base <= own) & (end - base > own);
   };

@@ -19,19 +19,6 @@ constexpr int64_t kFar = 1 << 30, kLargestConstant = 1 << 24;
 /// The most values that a comparison is traced through.
 constexpr int64_t kMostSteps = 32;
 
-std::pair<Int, int64_t> device::splitConstant(Int sum) {
-  Value rest = sum;
-  int64_t constant = 0;
-  while (auto add = rest.getDefiningOp<arith::AddIOp>()) {
-    std::optional<int64_t> own = getConstantIntValue(add.getRhs());
-    if (!own)
-      break;
-    constant += *own;
-    rest = add.getLhs();
-  }
-  return {sum.rebind(rest), constant};
-}
-
 namespace {
 /// A sum, with signs, of a map's indices, of i32s from outside it, and of
 /// constants.
@@ -98,7 +85,7 @@ Value device::comparePositions(DeviceBuilder &b, Operation *op,
     Value index = known.lookup(argument);
     auto widened = index.getDefiningOp<arith::IndexCastOp>();
     auto [base, own] =
-        splitConstant(b.of(widened ? widened.getIn() : index).narrow());
+        b.of(widened ? widened.getIn() : index).narrow().splitConstant();
     apart = sign > 0 ? apart + base : apart - base;
     distance.constant += sign * own;
   }
