@@ -73,6 +73,16 @@ class Tune(unittest.TestCase):
             Path("other.json").write_text(text.replace(old, new))
             self.assertNotIn(schedule, explain("a.mlir", "--records=other.json"))
 
+    def test_a_record_overrules_neither_precision_nor_provider(self):
+        graph = products("f32.mlir", (130, 96, 136), element="f32")
+        run_tool("braid-tune", "f32.mlir", TARGET, "--tf32", "--candidates=1", "-o", "rounded")
+        records = "--records=rounded/0.json"
+        self.assertIn("tf32 = true", read_record("rounded/0.json")["schedule"])
+        self.assertIn("tf32", Kernel(graph.text(), options=[records, "--tf32"]).ptx)
+        check(graph, kernel=Kernel(graph.text(), options=[records]))
+        kernel = Kernel(self.graph.text(), options=["--records=a.json", "--provider=fma"])
+        self.assertNotRegex(kernel.ptx, r"mma\.")
+
     def test_a_record_replaces_the_plans_for_all_sizes(self):
         graph = products("dynamic.mlir", (None, 64, 128))
         self.assertGreater(explain("dynamic.mlir").count("#braid.schedule"), 1)
