@@ -49,8 +49,10 @@ static std::optional<model::BlockSchedule> readBlock(Attribute attribute) {
 
 bool braid::hasBlockSettings(Attribute provider) {
   std::optional<model::BlockSchedule> block = readBlock(provider);
-  return block && (block->rowWarps || block->stages || block->cluster > 1 || block->alternates ||
-                   (block->engine != model::Engine::Wgmma && block->columnWarps));
+  return block &&
+         (block->rowWarps || block->stages || block->cluster > 1 ||
+          block->alternates ||
+          (block->engine != model::Engine::Wgmma && block->columnWarps));
 }
 
 /// Whether some loop of a product that has several trips is in no level.
