@@ -30,9 +30,12 @@ exec "${BRAID_PYTHON:-python3}" -m braid_bench.gpu.run "$@"
 """
 
 
-def _list_tests() -> Iterator[str]:
+def _list_tests(target: str) -> Iterator[str]:
     for path in sorted((ROOT / "test" / "Gpu").glob("*.py")):
-        for group in ast.parse(path.read_text()).body:
+        text = path.read_text()
+        if f"%on_{target} " not in text:
+            continue
+        for group in ast.parse(text).body:
             if isinstance(group, ast.ClassDef):
                 for method in group.body:
                     if isinstance(method, ast.FunctionDef) and method.name.startswith("test"):
@@ -47,7 +50,7 @@ def _make_plan(batches: dict[str, list[int]], small: bool, only: str) -> Plan:
     if not small:
         cases += [f"{hopper}/{x}" for x in shapes if not is_small(x)]
         cases += [f"{portable}/{name}/{x}" for name, s in suites for x in s.portable]
-    tests = [] if small else [f"{target}/{x}" for target in GPU_TARGETS for x in _list_tests()]
+    tests = [] if small else [f"{own}/{x}" for own in GPU_TARGETS for x in _list_tests(own)]
     command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
     revision = subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
 
