@@ -272,3 +272,10 @@ Value braid::buildIsMasked(ImplicitLocOpBuilder &b, SoftmaxOp softmax,
   Value fact = prove(b, softmax, block);
   return fact ? fact : arith::ConstantOp::create(b, b.getBoolAttr(false));
 }
+
+std::optional<double> braid::getConstantFloat(Value value) {
+  APFloat constant(0.0);
+  if (!matchPattern(value, m_ConstantFloat(&constant)))
+    return std::nullopt;
+  return constant.convertToDouble();
+}

@@ -15,8 +15,8 @@ using namespace braid::device;
 using model::kWarpRows;
 using model::kWarpThreads;
 
-/// The lanes that share a row, and the rows that a warp's lanes cover at once.
-constexpr int64_t kQuad = 4, kLaneRows = 8;
+/// The rows that a warp's lanes cover at once.
+constexpr int64_t kLaneRows = kWarpThreads / kQuad;
 /// Bounds the code that an op on a fragment expands to.
 constexpr int64_t kMostElements = 1024;
 

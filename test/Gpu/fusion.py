@@ -8,6 +8,7 @@ from braid_testing import ops
 from braid_testing.graph import Graph
 from braid_testing.harness import check
 from braid_testing.kernel import Kernel
+from braid_testing.scripts import schedule, scripted
 
 
 def linear(graph, x, columns, element="f16"):
@@ -38,6 +39,18 @@ class Fusion(unittest.TestCase):
         for columns in 88, 40, 72:
             x = ops.cast(ops.relu(linear(graph, x, columns, "bf16")), "bf16")
         self.check(graph.returns(x), products=True)
+
+    def test_both_loop_orders(self):
+        """Each tile of columns computes the intermediate again, or a block keeps it for all."""
+        graph = Graph()
+        hidden = ops.cast(ops.relu(linear(graph, graph.input([131, 56], "f16"), 60)), "f16")
+        graph.returns(linear(graph, hidden, 104))
+        for parallel, nest in ("m = 64, n = 32", "l = 64"), ("m = 64", "n = 32, l = 64"):
+            text = (
+                f"<parallel = [{parallel}], products = [<nest = [k = 64], lanes = l>, "
+                f"<nest = [{nest}], lanes = n, provider = #braid.mma>]>"
+            )
+            check(graph, kernel=scripted(graph.text(), schedule(text)))
 
     def test_pointwise_op_on_an_operand(self):
         """The exponential of a tile's padding is not zero."""

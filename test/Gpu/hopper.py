@@ -9,23 +9,12 @@ from braid_testing import ops, ragged
 from braid_testing.graph import Graph
 from braid_testing.harness import check, random_inputs
 from braid_testing.kernel import Kernel
-
-SCRIPT = """
-!op = !transform.any_op
-module @script attributes {sym_visibility = "private", transform.with_named_sequence} {
-  transform.named_sequence @__transform_main(%module: !op {transform.readonly}) {
-    %function = transform.structured.match ops{["func.func"]} in %module : (!op) -> !op
-    %same, %chains = transform.braid.form_chains %function : (!op) -> (!op, !op)
-    %scheduled = transform.braid.schedule %chains with SCHEDULE : (!op) -> !op
-    transform.yield
-  }
-}
-"""
+from braid_testing.scripts import schedule, scripted
 
 
 def scheduled(graph, parallel, products):
-    script = SCRIPT.replace("SCHEDULE", f"<parallel = [{parallel}], products = [{products}]>")
-    return Kernel(graph.text() + script, passes=["--transform-interpreter", "--symbol-dce"])
+    text = f"<parallel = [{parallel}], products = [{products}]>"
+    return scripted(graph.text(), schedule(text))
 
 
 def layer(rows, settings, tile="m = 64, n = 64"):

@@ -9,23 +9,13 @@ from braid_testing import ops
 from braid_testing.graph import Graph
 from braid_testing.harness import check
 from braid_testing.kernel import DEFAULT_TARGET, BraidError, Kernel
+from braid_testing.scripts import schedule, scripted
 
 # The instructions that each provider multiplies with on tensor cores.
 INSTRUCTIONS = {"fma": set(), "mma": {"mma.sync"}}
 if DEFAULT_TARGET == "sm_90a":
     INSTRUCTIONS["wgmma"] = {"wgmma.mma_async"}
 
-SCRIPT = """
-!op = !transform.any_op
-module @script attributes {sym_visibility = "private", transform.with_named_sequence} {
-  transform.named_sequence @__transform_main(%module: !op {transform.readonly}) {
-    %function = transform.structured.match ops{["func.func"]} in %module : (!op) -> !op
-    %same, %chains = transform.braid.form_chains %function : (!op) -> (!op, !op)
-    STEPS
-    transform.yield
-  }
-}
-"""
 TILE = "%work = transform.braid.tile %scheduled : (!op) -> !op"
 
 
@@ -40,15 +30,6 @@ def attention():
     graph = Graph()
     graph.returns(ops.attention(*(graph.input((2, 150, 64), "f16") for _ in range(3)), 0.125))
     return graph
-
-
-def schedule(text=""):
-    return f"%scheduled = transform.braid.schedule %chains {text and 'with'} {text} : (!op) -> !op"
-
-
-def scripted(graph, *steps):
-    source = graph.text() + SCRIPT.replace("STEPS", "\n".join(steps))
-    return Kernel(source, passes=["--transform-interpreter", "--symbol-dce"])
 
 
 def instructions(kernel):
@@ -66,7 +47,7 @@ class Steering(unittest.TestCase):
 
     def test_a_script_may_leave_the_schedule_to_the_planner(self):
         for graph in product(), attention():
-            kernel = scripted(graph, schedule(), TILE)
+            kernel = scripted(graph.text(), schedule(), TILE)
             self.assertTrue(instructions(kernel))
             check(graph, kernel=kernel)
 
@@ -78,7 +59,7 @@ class Steering(unittest.TestCase):
                 "<nest = [l = 32], lanes = n, "
                 f"provider = #braid.mma<row_warps = {warps}, column_warps = 1, stages = 2>>]>"
             )
-            kernel = scripted(graph, schedule(text), TILE)
+            kernel = scripted(graph.text(), schedule(text), TILE)
             self.assertEqual(re.findall(r"\.maxntid (\d+)", kernel.ptx), [str(32 * warps)])
             check(graph, kernel=kernel)
 
@@ -91,7 +72,7 @@ class Steering(unittest.TestCase):
         for provider, wanted in INSTRUCTIONS.items():
             with self.subTest(provider):
                 choice = f"transform.braid.set_provider #braid.{provider} for %scheduled : !op"
-                kernel = scripted(graph, tiles, choice, TILE)
+                kernel = scripted(graph.text(), tiles, choice, TILE)
                 self.assertEqual(instructions(kernel), wanted)
                 check(graph, kernel=kernel)
 
@@ -101,7 +82,7 @@ class Steering(unittest.TestCase):
             "provider = #braid.mma<row_warps = 4, column_warps = 4>>]>"
         )
         with self.assertRaisesRegex(BraidError, f"cannot run on {DEFAULT_TARGET}: .*8 warps"):
-            scripted(product(), schedule(text))
+            scripted(product().text(), schedule(text))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,9 @@ mlir::Value buildIsAlways(mlir::ImplicitLocOpBuilder &b, mlir::Operation *stage,
                           mlir::Value condition, bool outcome,
                           llvm::ArrayRef<IndexBounds> block);
 
+/// The value of `value`, if it is a constant float.
+std::optional<double> getConstantFloat(mlir::Value value);
+
 } // namespace braid
 
 #endif // BRAID_ANALYSIS_MASKS_H

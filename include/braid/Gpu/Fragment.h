@@ -11,6 +11,9 @@
 
 namespace braid::device {
 
+/// The lanes that share a row of a fragment.
+constexpr int64_t kQuad = 4;
+
 /// A thread's part of a block in `#braid.fragment`. It has `ownRows` by
 /// `ownColumns` elements, which lists hold in the order of the tensor cores'
 /// registers. A provider loads them, computes, and stores them again; LLVM then

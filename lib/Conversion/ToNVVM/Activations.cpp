@@ -6,9 +6,9 @@
 
 #include "Activations.h"
 
+#include "braid/Analysis/Masks.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace braid;
@@ -25,13 +25,6 @@ constexpr double kSmallErf[] = {1.12837916, -0.376125126, 0.112809915,
 constexpr double kSmallTanh[] = {
     1, -0.333332833, 0.133316888, -0.0537686935, 0.0207535885, -0.00585211848};
 constexpr double kSmall = 0.6;
-
-static std::optional<double> getConstant(Value value) {
-  APFloat constant(0.0);
-  if (!matchPattern(value, m_ConstantFloat(&constant)))
-    return std::nullopt;
-  return constant.convertToDouble();
-}
 
 static Value evaluate(DeviceBuilder &b, ArrayRef<double> coefficients,
                       Value x) {
@@ -70,8 +63,8 @@ Value braid::buildSigmoidal(DeviceBuilder &b, Operation *op) {
   }
   if (onlyFeeds(op->getResult(0), [](Operation *user) {
         return isa<arith::AddFOp>(user) &&
-               (getConstant(user->getOperand(0)) == 1.0 ||
-                getConstant(user->getOperand(1)) == 1.0);
+               (getConstantFloat(user->getOperand(0)) == 1.0 ||
+                getConstantFloat(user->getOperand(1)) == 1.0);
       }))
     return large;
   Value small =
@@ -91,7 +84,8 @@ static Value skipCasts(Value value) {
 static bool isOnePlusExp(Value value) {
   auto sum = skipCasts(value).getDefiningOp<arith::AddFOp>();
   auto is = [](Value x, Value y) {
-    return getConstant(x) == 1.0 && skipCasts(y).getDefiningOp<math::ExpOp>();
+    return getConstantFloat(x) == 1.0 &&
+           skipCasts(y).getDefiningOp<math::ExpOp>();
   };
   return sum &&
          (is(sum.getLhs(), sum.getRhs()) || is(sum.getRhs(), sum.getLhs()));
@@ -103,7 +97,7 @@ void braid::relaxDivisions(Operation *root) {
     if (!isa<Float16Type, BFloat16Type, Float32Type>(type))
       return;
     DeviceBuilder b(op.getLoc(), op.getOperation());
-    std::optional<double> divisor = getConstant(op.getRhs());
+    std::optional<double> divisor = getConstantFloat(op.getRhs());
     Value inverse;
     if (divisor && std::isnormal(float(1 / *divisor)) &&
         (!type.isF32() ||

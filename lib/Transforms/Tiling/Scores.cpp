@@ -7,20 +7,12 @@
 #include "Scores.h"
 
 #include "braid/Analysis/Masks.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace braid;
 using namespace braid::model;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-static std::optional<double> getConstant(Value value) {
-  APFloat constant(0.0);
-  if (!matchPattern(value, m_ConstantFloat(&constant)))
-    return std::nullopt;
-  return constant.convertToDouble();
-}
 
 /// The value that `value` stands for, if a stage receives it from another.
 /// `isOnly` is cleared if anything else uses it on the way.
@@ -52,7 +44,8 @@ static bool isBareMask(const AnalyzedChain &analyzed, Value value) {
   if (auto select = value.getDefiningOp<arith::SelectOp>())
     return isBareMask(analyzed, select.getTrueValue()) &&
            isBareMask(analyzed, select.getFalseValue());
-  return getConstant(value) == 0.0 || getConstant(value) == -kInfinity;
+  return getConstantFloat(value) == 0.0 ||
+         getConstantFloat(value) == -kInfinity;
 }
 
 std::optional<double> braid::bypassScale(const AnalyzedChain &analyzed,
@@ -77,7 +70,7 @@ std::optional<double> braid::bypassScale(const AnalyzedChain &analyzed,
       isOnly = isBareMask(analyzed, x) != isBareMask(analyzed, y);
       continue;
     }
-    double factor = getConstant(y).value_or(0);
+    double factor = getConstantFloat(y).value_or(0);
     factor = isa<arith::DivFOp>(op) ? 1 / factor : factor;
     // A larger factor might overflow in the source, and a tiny one underflow.
     if (!(factor <= 1 && factor > std::numeric_limits<float>::epsilon()))
@@ -93,8 +86,9 @@ Value braid::buildIsUnmasked(IndexBuilder &b, const AnalyzedChain &analyzed,
   Operation *op = analyzed.stages[stage];
   Value holds;
   for (auto select : op->getRegion(0).getOps<arith::SelectOp>()) {
-    double ifTrue = getConstant(select.getTrueValue()).value_or(kInfinity);
-    double ifFalse = getConstant(select.getFalseValue()).value_or(kInfinity);
+    double ifTrue = getConstantFloat(select.getTrueValue()).value_or(kInfinity);
+    double ifFalse =
+        getConstantFloat(select.getFalseValue()).value_or(kInfinity);
     if (ifTrue == ifFalse)
       continue;
     if (Value fact = buildIsAlways(

@@ -13,8 +13,8 @@ using namespace mlir;
 using namespace braid;
 using namespace braid::device;
 
-/// The lanes that share a row, and the 16-bit elements of the widest store.
-constexpr int64_t kQuad = 4, kWideRun = 8;
+/// The 16-bit elements of the widest store.
+constexpr int64_t kWideRun = 8;
 
 /// Gives lane t of each quad word t of every lane of that quad.
 static void transposeQuad(DeviceBuilder &b, Values &words) {

@@ -14,22 +14,12 @@ from braid_testing import ops, ragged, sequences
 from braid_testing.elements import Array
 from braid_testing.graph import Graph, Tensor
 from braid_testing.kernel import Kernel
+from braid_testing.scripts import schedule, scripted
 from braid_testing.sequences import FEED_FORWARD, HEAD_SIZE, HEADS, HIDDEN
 
 # Drawing every value would take longer than all the timing. The period is prime, so rows differ.
 _PERIOD = 1000003
 _CHECKED_ROWS = 48
-_SCRIPT = """
-!op = !transform.any_op
-module @script attributes {sym_visibility = "private", transform.with_named_sequence} {
-  transform.named_sequence @__transform_main(%module: !op {transform.readonly}) {
-    %function = transform.structured.match ops{["func.func"]} in %module : (!op) -> !op
-    %same, %chains = transform.braid.form_chains %function : (!op) -> (!op, !op)
-    %scheduled = transform.braid.schedule %chains with SCHEDULE : (!op) -> !op
-    transform.yield
-  }
-}
-"""
 
 
 @dataclass(frozen=True)
@@ -61,8 +51,7 @@ class Workload(ABC):
     def compile(self, target: str) -> Kernel:
         if not self.schedule:
             return Kernel(self.source(), target)
-        script = _SCRIPT.replace("SCHEDULE", self.schedule)
-        return Kernel(self.source() + script, target, ["--transform-interpreter", "--symbol-dce"])
+        return scripted(self.source(), schedule(self.schedule), target=target)
 
     def make_inputs(self) -> list[Array]:
         return [self.random(x.shape) for x in self.graph.inputs]
