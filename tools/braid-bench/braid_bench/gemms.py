@@ -1,8 +1,10 @@
 """One product of row-major matrices. Every contender gets the same operands, none packed."""
 
 import ctypes
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -13,13 +15,14 @@ from braid_bench.workload import Contender, Workload, compile_kernel, import_tor
 from braid_testing import ops
 from braid_testing.elements import Array, decode, encode
 from braid_testing.graph import Graph
+from braid_testing.kernel import Kernel, aligned_empty
 
 # From cblas.h and mkl_types.h.
 _ROW_MAJOR, _NO_TRANSPOSE, _JIT_SUCCESS = 101, 111, 0
 # A timed run holds as many calls as come to this work, with each call's own cost on top.
 _FLOPS_PER_RUN, _FLOPS_PER_CALL = 5e7, 1e3
-# The float64 reference takes a sample of the rows beyond this much work.
-_MAX_CHECKED_FLOPS = 2**32
+# The float64 reference takes a sample of the rows beyond this much work or this many results.
+_MAX_CHECKED_FLOPS, _MAX_CHECKED_RESULTS = 2**31, 2**20
 
 
 def _pointer(array: Array) -> ctypes.c_void_p:
@@ -31,19 +34,41 @@ def _note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
 
 
+def _compile(target: str, name: str, shape: Sequence[int], element: str, threads: int) -> Kernel:
+    sizes = dict(zip("mnk", [None] * 3 if name == "braid-dynamic" else shape, strict=False))
+    left, right = ("km" if any(shape[3:4]) else "mk"), ("nk" if any(shape[4:]) else "kn")
+    graph = Graph()
+    a, b = (graph.input([sizes[x] for x in loops], element) for loops in (left, right))
+    text = graph.returns(ops.cast(ops.einsum(f"{left},{right}->mn", a, b), element)).text()
+    return compile_kernel(text, target, options=(f"--threads={threads}",))
+
+
+def compile_ahead(target: str, jobs: Iterable[tuple[str, Sequence[int], int]]) -> None:
+    """Compiles on all cores for each contender, shape and thread count, before any is timed."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda x: _compile(target, x[0], x[1], Gemm.element, x[2]), jobs))
+
+
 class Gemm(Workload):
+    """A shape is M, N and K, and optionally whether each operand is stored transposed."""
+
     element = "f32"
 
     def __init__(self, target: str, shape: Sequence[int]):
         super().__init__(target)
-        m, n, k = self.sizes = shape
+        m, n, k, *transposed = self.shape = [*shape, 0, 0][:5]
         self.flops = 2 * m * n * k
         self.calls = max(int(_FLOPS_PER_RUN / (self.flops + _FLOPS_PER_CALL)), 1)
-        self.a, self.b, self.c = (
-            self.aligned(encode(self.random(*x), self.element)) for x in ((m, k), (k, n), (m, n))
+        self.a, self.b = (
+            self.aligned(encode(self.random(*(x[::-1] if flip else x)), self.element))
+            for x, flip in zip(((m, k), (k, n)), transposed, strict=True)
         )
-        self.sample = slice(None, None, -(-self.flops // _MAX_CHECKED_FLOPS))
-        self.expected = decode(self.a[self.sample], self.element) @ decode(self.b, self.element)
+        self.c = aligned_empty((m, n), self.a.dtype)
+        self.c.view(np.uint8).fill(0xFF)
+        rows = min(m, _MAX_CHECKED_FLOPS // (2 * n * k) + 2, _MAX_CHECKED_RESULTS // n + 2)
+        self.sample = np.linspace(0, m - 1, rows).round().astype(int)
+        a, b = (x.T if flip else x for x, flip in zip((self.a, self.b), transposed, strict=True))
+        self.expected = decode(a[self.sample], self.element) @ decode(b, self.element)
 
     def view(self, _: object) -> Array:
         """Takes the result away, so that the next contender cannot pass with it."""
@@ -57,10 +82,10 @@ class Gemm(Workload):
 
     def sgemm(self, function: Any) -> Callable[[], object]:
         count, operands = ctypes.c_int64(self.calls), [*map(_pointer, (self.a, self.b, self.c))]
-        return lambda: libraries.repeater().repeat_sgemm(count, function, *self.sizes, *operands)
+        return lambda: libraries.repeater().repeat_sgemm(count, function, *self.shape, *operands)
 
     def peer(self, name: str, threads: int) -> Callable[[], object]:
-        m, n, k = self.sizes
+        m, n, k = self.shape[:3]
         operands = [_pointer(x) for x in (self.a, self.b, self.c)]
         if name == "libxsmm":
             call = (ctypes.c_void_p * 4)()
@@ -91,13 +116,10 @@ class Gemm(Workload):
         libraries.repeater()
         if not name.startswith("braid"):
             return Contender(self.peer(name, threads), self.expected, self.view, calls=self.calls)
-        graph = Graph()
-        a, b = (graph.input(x.shape, self.element) for x in (self.a, self.b))
-        text = graph.returns(ops.cast(ops.einsum("mk,kn->mn", a, b), self.element)).text()
-        kernel = compile_kernel(text, self.target, options=(f"--threads={threads}",))
+        kernel = _compile(self.target, name, self.shape, self.element, threads)
         call = kernel.bind([self.a, self.b], threads, [self.c])
         # The small peers check nothing either, once they have handed out a kernel.
-        plain = kernel.find_unchecked() if threads == 1 and name != "braid-checked" else None
+        plain = kernel.find_unchecked() if threads == 1 and name == "braid" else None
         if plain:
             run = self.repeat(plain, *map(_pointer, (self.a, self.b, self.c)))
         else:

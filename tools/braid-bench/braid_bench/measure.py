@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from braid_bench.suites import ROUNDS
 from braid_bench.workload import Contender
 from braid_testing.elements import relative_error
 
-_ROUNDS = 10
-# Calls longer than this warm the caches for themselves, and get fewer rounds.
-_LONG_CALL_SECONDS = 0.5
+# Calls longer than this many times a contender's whole time warm the caches for themselves, and
+# get fewer rounds.
+_LONG_CALL = 2
 _LONG_CALL_ROUNDS = 3
 
 
@@ -60,10 +61,12 @@ def check(name: str, contender: Contender, tolerance: float) -> Measurement:
     return Measurement(error, seconds, max(extra, 0), contender.compile_seconds)
 
 
-def race(entries: list[tuple[Contender, Measurement]], seconds: float) -> None:
+def race(
+    entries: list[tuple[Contender, Measurement]], seconds: float, rounds: int = ROUNDS
+) -> None:
     """Gives the contenders short turns, so that a busy moment on the machine hits them all."""
-    long = min(result.first_call_seconds for _, result in entries) > _LONG_CALL_SECONDS
-    rounds = _LONG_CALL_ROUNDS if long else _ROUNDS
+    long = min(result.first_call_seconds for _, result in entries) > _LONG_CALL * seconds
+    rounds = _LONG_CALL_ROUNDS if long else rounds
     for number in range(rounds):
         for contender, result in reversed(entries) if number % 2 else entries:
             if not long:

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,19 @@ from typing import Any
 import numpy as np
 
 from braid_bench.workload import Contender, Workload, import_torch
+from braid_testing.elements import Array
+
+
+def onnxruntime_call(path: Path, x: Array, threads: int) -> Callable[[], Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Its threads may spin while it runs, but not into another contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    feed = {session.get_inputs()[0].name: x}
+    return lambda: session.run(None, feed)[0]
 
 
 class Model(Workload):
@@ -55,19 +69,11 @@ class Model(Workload):
         return Contender(lambda: model(example), self.expected, torch.Tensor.numpy)
 
     def onnxruntime(self, threads: int) -> Contender:
-        import onnxruntime
-
         path = self.folder / "model.onnx"
         if not path.exists():
             model, example = self.pytorch
             import_torch(threads).onnx.export(model, (example,), path, verbose=False)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        # Its threads may spin while it runs, but not into another contender's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        feed = {session.get_inputs()[0].name: self.input}
-        return Contender(lambda: session.run(None, feed)[0], self.expected)
+        return Contender(onnxruntime_call(path, self.input, threads), self.expected)
 
     def iree(self, threads: int) -> Contender:
         from iree import compiler, runtime

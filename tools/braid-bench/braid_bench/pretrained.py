@@ -1,6 +1,5 @@
-"""Hugging Face's models with their real weights, through the Python package."""
+"""A sentence embedder with its real weights, through the Python package."""
 
-import copy
 import runpy
 import time
 from collections.abc import Callable, Sequence
@@ -9,12 +8,6 @@ from typing import Any
 
 from braid_bench.workload import Contender, Workload, import_torch
 
-_MODELS = {
-    "bert-base-uncased": ("google-bert", "AutoModel"),
-    "gpt2": ("openai-community", "AutoModelForCausalLM"),
-    "vit-base-patch16-224": ("google", "AutoModelForImageClassification"),
-    "resnet-50": ("microsoft", "AutoModelForImageClassification"),
-}
 _EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 _EXAMPLE = Path(__file__).parents[3] / "docs" / "examples" / "sentence_embeddings.py"
 
@@ -27,36 +20,6 @@ def _first_call(run: Callable[[], Any], expected: Any) -> Contender:
     with torch._inductor.config.patch(freezing=True):
         run()
     return Contender(run, expected.numpy(), torch.Tensor.numpy, time.perf_counter() - start)
-
-
-class Pretrained(Workload):
-    def __init__(self, target: str, name: str, shape: Sequence[int]):
-        super().__init__(target)
-        import transformers
-
-        torch = import_torch(1)
-        owner, kind = _MODELS[name]
-        self.model = getattr(transformers, kind).from_pretrained(f"{owner}/{name}")
-        if len(shape) == 4:
-            self.inputs = {"pixel_values": torch.from_numpy(self.random(*shape))}
-        else:
-            ids = torch.from_numpy(self._random.integers(1000, 30_000, shape))
-            self.inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        self.expected = self.model(**self.inputs)[0]
-
-    def contender(self, name: str, threads: int) -> Contender:
-        torch, model, inputs = import_torch(threads), self.model, self.inputs
-        if name == "braid":
-            # It comes first. Dynamo would run eagerly after too many variants of one function.
-            torch.compiler.reset()
-        elif name != "braid-default" and model.config.model_type == "resnet":
-            model = copy.deepcopy(model).to(memory_format=torch.channels_last)
-            inputs = {x: y.contiguous(memory_format=torch.channels_last) for x, y in inputs.items()}
-        if name.startswith("braid"):
-            model = torch.compile(model, backend="braid", options={"freezing": name == "braid"})
-        elif name != "pytorch":
-            model = torch.compile(model)
-        return _first_call(lambda: model(**inputs)[0], self.expected)
 
 
 class Sentences(Workload):

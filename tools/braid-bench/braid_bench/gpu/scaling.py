@@ -22,9 +22,9 @@ def make_case(case: str, target: str) -> tuple[Workload, list[str]]:
     """The workload, and the names of Braid's contender and of PyTorch's."""
     name, shape = case.split("/")
     suite = load_suites()[name]
-    workload = make_workload(suite, shape, Settings([], _SECONDS, target, Path(), Path()))
+    workload = make_workload(suite, shape, Settings([], target, Path(), Path()))
     peer = next(x for x in suite.baselines + suite.beside if x.startswith("pytorch"))
-    return workload, [suite.subject, peer]
+    return workload, [suite.subjects[0], peer]
 
 
 def measure_scaling(case: str) -> Iterator[dict[str, Any]]:

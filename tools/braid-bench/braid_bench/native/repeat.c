@@ -21,11 +21,13 @@ typedef void Sgemm(int, int, int, int, int, int, float, const float *, int,
                    const float *, int, float, float *, int);
 
 /// From cblas.h.
-enum { kRowMajor = 101, kNoTranspose = 111 };
+enum { kRowMajor = 101, kNoTranspose = 111, kTranspose = 112 };
 
 void repeat_sgemm(int64_t count, Sgemm *sgemm, int m, int n, int k,
-                  const float *a, const float *b, float *c) {
+                  int transposeA, int transposeB, const float *a,
+                  const float *b, float *c) {
   while (count--)
-    sgemm(kRowMajor, kNoTranspose, kNoTranspose, m, n, k, 1, a, k, b, n, 0, c,
-          n);
+    sgemm(kRowMajor, transposeA ? kTranspose : kNoTranspose,
+          transposeB ? kTranspose : kNoTranspose, m, n, k, 1, a,
+          transposeA ? m : k, b, transposeB ? k : n, 0, c, n);
 }
