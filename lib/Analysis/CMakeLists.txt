@@ -2,6 +2,7 @@ add_braid_library(BraidAnalysis
   ChainAnalysis.cpp
   Constants.cpp
   Contractions.cpp
+  Describe.cpp
   Extents.cpp
   Generics.cpp
   IndexMath.cpp

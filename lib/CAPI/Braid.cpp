@@ -11,6 +11,7 @@
 #include "Program.h"
 #include "braid/Execution/Config.h"
 #include "braid/Execution/Jit.h"
+#include "braid/Execution/Profile.h"
 
 using namespace braid;
 using namespace braid::capi;
@@ -127,3 +128,24 @@ BraidSizesFunction *braidGetSizesFunction(const BraidKernel *kernel) {
 }
 
 void braidUnload(BraidKernel *kernel) { delete kernel; }
+
+BraidProfile *braidCreateProfile() { return new Profile(); }
+
+BraidBytes braidWriteProfile(const BraidProfile *opaque, int32_t format) {
+  const auto &profile = static_cast<const Profile &>(*opaque);
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  if (format == BRAID_PROFILE_TABLE)
+    profile.printTable(os);
+  else if (format == BRAID_PROFILE_JSON)
+    os << llvm::json::Value(profile.summarize());
+  else if (format == BRAID_PROFILE_TRACE)
+    profile.writeTrace(os);
+  else
+    return {};
+  return toBytes(text);
+}
+
+void braidDestroyProfile(BraidProfile *profile) {
+  delete static_cast<Profile *>(profile);
+}

@@ -9,6 +9,7 @@ add_braid_library(BraidExecution
   Npy.cpp
   Optimize.cpp
   OutputFile.cpp
+  Profile.cpp
   Source.cpp
   LINK BraidPipelines
 )

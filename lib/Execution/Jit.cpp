@@ -31,9 +31,7 @@ namespace braid {
 
 static const llvm::StringMap<void *> &getRuntimeSymbols() {
 #define SYMBOL(name)                                                           \
-  {                                                                            \
-    #name, reinterpret_cast<void *>(&runtime::name)                            \
-  }
+  { #name, reinterpret_cast < void *>(&runtime::name) }
   static const llvm::StringMap<void *> symbols = {
       SYMBOL(braidRtCall),         SYMBOL(braidRtSizes),
       SYMBOL(braidRtCheckCpu),     SYMBOL(braidRtInput),
@@ -48,7 +46,7 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
       SYMBOL(braidRtGpuGlobal),    SYMBOL(braidRtGpuRead),
       SYMBOL(braidRtGpuTensorMap), SYMBOL(braidRtGpuDescribe),
       SYMBOL(__truncsfbf2),        SYMBOL(__truncdfbf2),
-      SYMBOL(braidRtCheckStack)};
+      SYMBOL(braidRtCheckStack),   SYMBOL(braidRtRunWorkAt)};
 #undef SYMBOL
   return symbols;
 }

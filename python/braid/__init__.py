@@ -24,6 +24,7 @@ from braid._pointwise import (
     where,
 )
 from braid._products import conv2d, einsum
+from braid._profile import Profile, profile
 from braid._program import CompileError
 from braid._ragged import Ragged
 from braid._reductions import layer_norm, softmax
@@ -36,6 +37,7 @@ __all__ = [
     "Function",
     "Kernel",
     "Plan",
+    "Profile",
     "Ragged",
     "Size",
     "Tensor",
@@ -56,6 +58,7 @@ __all__ = [
     "maximum",
     "minimum",
     "mlp",
+    "profile",
     "relu",
     "segment",
     "sigmoid",

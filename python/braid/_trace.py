@@ -73,6 +73,8 @@ class Trace:
         # The arrays that became weights, by their id, and their tensors.
         self.constants: dict[int, tuple[Any, Any]] = {}
         self.scopes = [Scope()]
+        # What plans and profiles call the ops that are emitted now, if anything.
+        self.label = ""
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -104,7 +106,8 @@ class Trace:
 
     def emit(self, operation: str) -> str:
         name = self.fresh()
-        self.scopes[-1].body.append(f"{name} = {operation}")
+        location = f" loc({quote(self.label)})" if self.label else ""
+        self.scopes[-1].body.append(f"{name} = {operation}{location}")
         return name
 
     def hoist(self, operation: str) -> str:

@@ -55,7 +55,8 @@ class _Context(ctypes.Structure):
         ("pool", ctypes.c_void_p),
         ("gpu_status", ctypes.c_void_p),
         ("gpu_program", ctypes.c_void_p),
-        ("reserved", ctypes.c_void_p * 2),
+        ("profile", ctypes.c_void_p),
+        ("reserved", ctypes.c_void_p * 1),
         ("message", ctypes.c_char * 512),
     )
 

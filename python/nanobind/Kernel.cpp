@@ -337,6 +337,8 @@ nb::object Call::finish() {
   // This comes first, since a call that fails may have written a part.
   for (nb::handle tensor : written)
     markWritten(tensor);
+  std::shared_ptr<BraidProfile> profile = Profile::active;
+  context.profile = profile.get();
   int32_t status = BRAID_OK;
   {
     nb::gil_scoped_release released;

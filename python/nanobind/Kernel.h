@@ -29,6 +29,14 @@ struct Operand {
   int argument;
 };
 
+/// Records the calls of kernels on a CPU, from any thread, while it is active.
+struct Profile {
+  std::shared_ptr<BraidProfile> records{braidCreateProfile(),
+                                        braidDestroyProfile};
+  /// The GIL guards this. A call holds on to what it found here.
+  static inline std::shared_ptr<BraidProfile> active;
+};
+
 /// This takes the calls that are right as they stand, and does so quickly. All
 /// others go to the Python subclass, which converts or explains them.
 class Kernel {

@@ -141,6 +141,17 @@ NB_MODULE(_native, module) {
   module.def("describe_program", describeProgram);
   module.def("inspect", inspect, "array"_a.none());
   module.def("summarize", summarize);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init<>())
+      .def("_write", [](const Profile &profile, int32_t format) {
+        return toBytes(braidWriteProfile(profile.records.get(), format));
+      });
+  module.def(
+      "activate",
+      [](const Profile *profile) {
+        Profile::active = profile ? profile->records : nullptr;
+      },
+      "profile"_a.none());
   static PyType_Slot slots[] = {
       {Py_tp_call, reinterpret_cast<void *>(callSlot)}, {0, nullptr}};
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots))

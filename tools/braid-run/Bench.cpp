@@ -8,12 +8,13 @@
 
 namespace braid {
 
-llvm::Expected<Timing> measure(Invocation &call, double seconds) {
-  constexpr size_t kMinRuns = 3, kMaxRuns = 1000000;
+llvm::Expected<Timing> measure(Invocation &call, double seconds,
+                               size_t mostRuns) {
+  constexpr size_t kMinRuns = 3;
   std::vector<double> times;
   Stopwatch total;
   while (times.size() < kMinRuns ||
-         (total.getSeconds() < seconds && times.size() < kMaxRuns)) {
+         (total.getSeconds() < seconds && times.size() < mostRuns)) {
     Stopwatch one;
     if (llvm::Error error = call.repeat())
       return error;

@@ -31,7 +31,8 @@ struct Timing {
 };
 
 /// Repeats `call`, which has run once already, for about `seconds`.
-llvm::Expected<Timing> measure(Invocation &call, double seconds);
+llvm::Expected<Timing> measure(Invocation &call, double seconds,
+                               size_t mostRuns = 1000000);
 
 } // namespace braid
 

@@ -13,6 +13,7 @@
 #include "braid/Execution/Check.h"
 #include "braid/Execution/Npy.h"
 #include "braid/Execution/OutputFile.h"
+#include "braid/Execution/Profile.h"
 #include "braid/Execution/Source.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Runtime/Threads.h"
@@ -58,10 +59,16 @@ struct Options : CommonOptions {
   cl::opt<bool> check{"check", cl::desc("Compare with the unfused reference"),
                       shown};
   cl::opt<bool> bench{"bench", cl::desc("Time the call"), shown};
+  cl::opt<bool> profile{"profile", cl::desc("Time each kernel"), shown};
+  cl::opt<std::string> trace{
+      "trace", cl::value_desc("FILE"), shown,
+      cl::desc("Write the times of the kernels as a Chrome trace")};
   cl::opt<double> benchSeconds{
       "bench-seconds", cl::value_desc("S"), cl::init(1), shown,
       cl::desc("How long to repeat the call for (default: 1)")};
   cl::opt<bool> json{"json", cl::desc("Report as one JSON object"), shown};
+
+  bool timesKernels() const { return profile || trace.getNumOccurrences(); }
 };
 
 /// The steps of one run, each of which reports its own failure.
@@ -75,6 +82,7 @@ private:
   LogicalResult openFiles();
   std::unique_ptr<Executable> compile(ModuleOp module, bool isReference);
   LogicalResult bench();
+  LogicalResult profile();
   LogicalResult check();
   LogicalResult writeOutputs();
   void printOutputs();
@@ -90,6 +98,7 @@ private:
   size_t numOutputs = 0;
   std::vector<Array> inputs;
   std::vector<std::unique_ptr<OutputFile>> files;
+  std::unique_ptr<OutputFile> traceFile;
   Invocation call;
   double compileSeconds = 0;
   llvm::json::Object summary;
@@ -131,13 +140,23 @@ LogicalResult Runner::openFiles() {
     return reject(llvm::formatv(
         "the function has {0} output{1}, but --output names {2}", numOutputs,
         numOutputs == 1 ? "" : "s", options.outputs.size()));
-  for (const std::string &path : options.outputs) {
+  SmallVector<std::string> paths(options.outputs.begin(),
+                                 options.outputs.end());
+  if (options.trace.getNumOccurrences())
+    paths.push_back(options.trace);
+  for (const std::string &path : paths) {
     if (llvm::sys::fs::equivalent(path, options.file))
       return reject("the output '" + path + "' is the source");
     if (llvm::count(options.outputs, path) > 1 && !OutputFile::isStream(path))
       return reject("--output names '" + path + "' twice");
+    if (llvm::count(paths, path) > 1 && !OutputFile::isStream(path))
+      return reject("--output and --trace both name '" + path + "'");
     if (failed(report(OutputFile::open(path).moveInto(files.emplace_back()))))
       return failure();
+  }
+  if (options.trace.getNumOccurrences()) {
+    traceFile = std::move(files.back());
+    files.pop_back();
   }
 
   Progress progress("preparing inputs");
@@ -215,6 +234,30 @@ LogicalResult Runner::bench() {
   return success();
 }
 
+LogicalResult Runner::profile() {
+  // More calls would only make the trace long.
+  constexpr size_t kMostCalls = 200;
+  Progress progress("profiling");
+  Profile kernels;
+  call.setProfile(&kernels);
+  llvm::Error error =
+      measure(call, options.benchSeconds, kMostCalls).takeError();
+  call.setProfile(nullptr);
+  if (failed(report(std::move(error))))
+    return failure();
+  if (traceFile) {
+    kernels.writeTrace(traceFile->os());
+    if (failed(report(traceFile->finish())) ||
+        failed(report(traceFile->commit())))
+      return failure();
+  }
+  if (options.profile && options.json)
+    summary["profile"] = kernels.summarize();
+  else if (options.profile)
+    kernels.printTable(llvm::outs());
+  return success();
+}
+
 LogicalResult Runner::writeOutputs() {
   for (auto [file, output] : llvm::zip(files, call.getOutputs())) {
     writeNpy(output, file->os());
@@ -254,6 +297,9 @@ LogicalResult Runner::run() {
   if (!executable)
     return failure();
   compileSeconds += stopwatch.getSeconds();
+  if (options.timesKernels() && executable->isForGpu())
+    return reject("--profile and --trace are for CPUs; on a GPU, use NVIDIA's "
+                  "profilers");
 
   {
     // Compiled code prints through C's buffer, which is not LLVM's.
@@ -267,7 +313,8 @@ LogicalResult Runner::run() {
   }
   // Timing comes last: with mutable globals, only the first call is comparable.
   if ((options.check && failed(check())) || failed(writeOutputs()) ||
-      (options.bench && failed(bench())))
+      (options.bench && failed(bench())) ||
+      (options.timesKernels() && failed(profile())))
     return failure();
 
   if (options.json) {
@@ -279,7 +326,8 @@ LogicalResult Runner::run() {
                                                  /*isDefault=*/true);
     llvm::raw_fd_ostream(jsonStream, /*shouldClose=*/true)
         << llvm::json::Value(std::move(summary)) << "\n";
-  } else if (files.empty() && !options.check && !options.bench) {
+  } else if (files.empty() && !options.check && !options.bench &&
+             !options.timesKernels()) {
     printOutputs();
   }
   return success();

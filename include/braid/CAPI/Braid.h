@@ -81,6 +81,22 @@ BraidSizesFunction *braidGetSizesFunction(const BraidKernel *kernel);
 
 void braidUnload(BraidKernel *kernel);
 
+/// An empty profile, for the contexts of any kernels and compiled libraries.
+BraidProfile *braidCreateProfile(void);
+
+/// The forms of braid-run's `--profile`, `--profile --json` and `--trace`.
+typedef enum BraidProfileFormat {
+  BRAID_PROFILE_TABLE = 0,
+  BRAID_PROFILE_JSON = 1,
+  BRAID_PROFILE_TRACE = 2
+} BraidProfileFormat;
+
+/// What has been recorded so far. The data is null for an unknown `format`.
+BraidBytes braidWriteProfile(const BraidProfile *profile, int32_t format);
+
+/// No call may still be using `profile`.
+void braidDestroyProfile(BraidProfile *profile);
+
 // NOLINTEND
 
 #ifdef __cplusplus

@@ -49,6 +49,7 @@ public:
        llvm::StringRef entry, llvm::ArrayRef<Link> links = {});
   ~Executable();
 
+  bool isForGpu() const { return onGpu; }
   BraidFunction *getFunction() const { return function; }
   BraidSizesFunction *getSizesFunction() const { return sizes; }
 
@@ -78,6 +79,9 @@ public:
   /// As `run`, so many `times`. A GPU is waited for only after the last, and
   /// keeps its results.
   llvm::Error repeat(int64_t times = 1);
+
+  /// Has the calls from now on recorded in `profile`, unless that is null.
+  void setProfile(BraidProfile *profile) { context.profile = profile; }
 
   llvm::ArrayRef<Array> getOutputs() const { return outputs; }
   size_t getScratchBytes() const { return context.scratchBytes; }

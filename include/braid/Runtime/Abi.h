@@ -67,6 +67,9 @@ typedef void BraidPoolFunction(void *pool, int32_t workers,
 /// The size of a status record, which is aligned to 8 bytes.
 #define BRAID_GPU_STATUS_BYTES 64
 
+/// Records the time of each kernel; see braid/CAPI/Braid.h.
+typedef struct BraidProfile BraidProfile;
+
 /// The resources of one call. All zeros is a valid context.
 typedef struct BraidContext {
   /// Zero means every core that the affinity mask and the cgroup allow, up to
@@ -85,8 +88,10 @@ typedef struct BraidContext {
   void *gpuStatus;
   /// Set by a call on a GPU, for braidReadGpuStatus.
   const void *gpuProgram;
+  /// If not null, a call on a CPU adds its kernels to this.
+  BraidProfile *profile;
   /// For later releases; must be null.
-  void *reserved[2];
+  void *reserved[1];
   /// Receives the cause of a status other than BRAID_OK.
   char message[512];
 } BraidContext;
@@ -108,7 +113,8 @@ typedef int32_t BraidSizesFunction(const BraidTensor *inputs,
 #ifdef __cplusplus
 extern "C"
 #endif
-    int32_t braidReadGpuStatus(BraidContext *context);
+    int32_t
+    braidReadGpuStatus(BraidContext *context);
 
 // NOLINTEND
 

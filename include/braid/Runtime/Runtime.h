@@ -85,6 +85,20 @@ using Routine = void();
 using WorkFunction = void(const int64_t *arguments, int64_t item,
                           void *scratch);
 
+/// What a profile is told of a work op that has run, or of a whole call.
+struct Event {
+  /// Nanoseconds on the monotonic clock.
+  int64_t begin, end;
+  /// What the compiler noted of the work op; null for a call.
+  const char *site = nullptr;
+  const int64_t *arguments = nullptr;
+  int64_t items = 0;
+  /// The threads that the call may use, and those that the op had.
+  int32_t threads = 0, workers = 0;
+  /// Whether it is work on constants, which only the first call does.
+  bool isOnce = false;
+};
+
 extern "C" {
 
 /// The two entry points of a function. `measure` makes the same calls to the
@@ -115,6 +129,10 @@ void braidRtPreferHugePages(void *pointer, int64_t bytes);
 /// Runs `function` on each item, giving each worker `scratchBytes` of its own.
 void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
                     int64_t items, int64_t scratchBytes, int64_t order);
+/// The same, with the text by which a profile knows this call site.
+void braidRtRunWorkAt(WorkFunction *function, const int64_t *arguments,
+                      int64_t items, int64_t scratchBytes, int64_t order,
+                      const char *site);
 /// Counts the memory that braidRtRunWork would take.
 void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t order);
 
@@ -141,5 +159,9 @@ float __truncdfbf2(double value);
 }
 
 } // namespace braid::runtime
+
+struct BraidProfile {
+  void (*record)(BraidProfile *self, const braid::runtime::Event &event);
+};
 
 #endif // BRAID_RUNTIME_RUNTIME_H

@@ -34,7 +34,7 @@ constexpr int64_t kMostOperandBytes = 1 << 20;
 constexpr int64_t kMostScratchBytes = 32 << 10;
 
 namespace {
-/// A call of braidRtRunWork with constant sizes.
+/// A call of braidRtRunWorkAt with constant sizes.
 struct Work {
   func::FuncOp adapter;
   int64_t items, scratchBytes;
@@ -80,7 +80,7 @@ static int64_t bytesOf(const Parameter &parameter) {
 }
 
 std::optional<Work> DirectCall::getWork(LLVM::CallOp call) {
-  if (call.getCallee() != "braidRtRunWork")
+  if (call.getCallee() != "braidRtRunWorkAt")
     return std::nullopt;
   std::optional<int64_t> items = getConstantIntValue(call.getOperand(2));
   std::optional<int64_t> bytes = getConstantIntValue(call.getOperand(3));
@@ -207,7 +207,9 @@ void DirectCall::checkContext(Value context) {
     require(Predicate::ule, threads, runtime::kMaxThreads);
   else
     require(Predicate::eq, threads, 1);
-  Value reserved = b.getInteger(0);
+  // Only the runtime can fill a profile.
+  Value reserved =
+      load(context, offsetof(BraidContext, profile), b.getI64Type());
   for (size_t offset = 0; offset < sizeof(BraidContext::reserved);
        offset += sizeof(void *))
     reserved = LLVM::OrOp::create(

@@ -156,9 +156,9 @@ static func::FuncOp createRehearsal(RuntimeBuilder &builder, func::FuncOp body,
   for (Operation &op : body.front()) {
     auto call = dyn_cast<LLVM::CallOp>(op);
     StringRef callee = call ? call.getCallee().value_or("") : "";
-    if (callee == "braidRtRunWork") {
+    if (callee == "braidRtRunWorkAt") {
       // Neither the function nor its arguments matter to the memory it takes.
-      ValueRange sizes = op.getOperands().drop_front(2);
+      ValueRange sizes = op.getOperands().slice(2, 3);
       if (llvm::all_of(sizes, isKnown))
         builder.call("braidRtReserveWork", nullptr,
                      llvm::map_to_vector(

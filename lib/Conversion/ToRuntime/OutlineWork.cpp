@@ -14,12 +14,14 @@
 #include "../Lowering.h"
 #include "RuntimeBuilder.h"
 
+#include "braid/Analysis/Describe.h"
 #include "braid/Dialect/Braid.h"
 #include "braid/Runtime/Runtime.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -48,12 +50,14 @@ private:
   func::FuncOp getAdapter(func::FuncOp body, const Arguments &arguments,
                           Type record);
   Value getField(Value pointer, Type record, size_t field);
+  Value describeSite(WorkOp work, const Arguments &arguments);
 
   RuntimeBuilder &builder;
   FunctionPool bodies;
   DenseMap<func::FuncOp, func::FuncOp> adapters;
   /// Work ops share these, so that the stack does not grow with the model.
   DenseMap<std::pair<func::FuncOp, Type>, Value> records;
+  int64_t numSites = 0;
 };
 } // namespace
 
@@ -228,6 +232,19 @@ func::FuncOp Outliner::getAdapter(func::FuncOp body, const Arguments &arguments,
   return adapters[first];
 }
 
+/// The text by which a profile knows `work`. Its number keeps it apart from the
+/// others that have the same location.
+Value Outliner::describeSite(WorkOp work, const Arguments &arguments) {
+  llvm::json::Object note = getKernelNote(work);
+  size_t first = arguments.numOperands + arguments.numScratch;
+  note["site"] = numSites++;
+  note["first_size"] = first;
+  note["num_sizes"] =
+      arguments.values.size() - arguments.captured.size() - first;
+  return builder.getString(
+      llvm::formatv("{0}", llvm::json::Value(std::move(note))));
+}
+
 void Outliner::outline(WorkOp work) {
   builder.moveTo(work);
   Arguments arguments = collectArguments(work);
@@ -252,9 +269,10 @@ void Outliner::outline(WorkOp work) {
   runtime::Order order = work.getSerial()          ? runtime::kSerial
                          : work.getHeaviestFirst() ? runtime::kHeaviestFirst
                                                    : runtime::kAnyOrder;
-  builder.call("braidRtRunWork", nullptr,
+  builder.call("braidRtRunWorkAt", nullptr,
                {builder.getAddress(adapter), storage, work.getItems(),
-                arguments.scratchBytes, builder.getInteger(order)});
+                arguments.scratchBytes, builder.getInteger(order),
+                describeSite(work, arguments)});
   work.erase();
 }
 

@@ -208,7 +208,9 @@ bool Call::initialize() {
   }
   // An empty arena takes this work's intermediates from the heap.
   frame.arena.reset(nullptr, 0);
+  frame.initializing = true;
   bool passed = frame.run(kernel.initialize);
+  frame.initializing = false;
   __atomic_store_n(kernel.initialized, passed ? kDone : 0, __ATOMIC_RELEASE);
   return passed;
 }
@@ -296,9 +298,14 @@ int32_t braidRtCall(const BraidTensor *inputs, const BraidTensor *outputs,
                     BraidContext *context, const int64_t *signature,
                     Routine *body, Routine *measure, Routine *initialize,
                     int64_t *initialized) {
-  return enter<Call>({signature, body, measure, initialize, initialized},
-                     context,
-                     [&](Call &call) { call.compute(inputs, outputs); });
+  BraidProfile *profile = context ? context->profile : nullptr;
+  int64_t begin = profile ? getNanoseconds() : 0;
+  int32_t status =
+      enter<Call>({signature, body, measure, initialize, initialized}, context,
+                  [&](Call &call) { call.compute(inputs, outputs); });
+  if (profile)
+    profile->record(profile, {begin, getNanoseconds()});
+  return status;
 }
 
 int32_t braidRtSizes(const BraidTensor *inputs, BraidTensor *outputs,

@@ -10,10 +10,17 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 
 namespace braid::runtime {
 
 static thread_local Frame *currentFrame = nullptr;
+
+int64_t getNanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * int64_t{1000000000} + now.tv_nsec;
+}
 
 Frame &Frame::current() { return *currentFrame; }
 

@@ -45,6 +45,8 @@ public:
   Call *call = nullptr;
   /// The threads that OpenMP has for this call; zero until it needs some.
   int32_t openMpThreads = 0;
+  /// Whether it is doing the module's work on constants.
+  bool initializing = false;
   Arena arena;
   BraidStatus status = BRAID_OK;
   char message[sizeof(BraidContext::message)];
@@ -52,6 +54,9 @@ public:
 private:
   std::jmp_buf exit;
 };
+
+/// The monotonic clock.
+int64_t getNanoseconds();
 
 } // namespace braid::runtime
 

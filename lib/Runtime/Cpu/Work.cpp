@@ -113,9 +113,10 @@ void Job::runWorker(int32_t worker) {
     caller.report(frame.status, "%s", frame.message);
 }
 
-void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
-                    int64_t items, int64_t scratchBytes, int64_t order) {
-  Frame &frame = Frame::current();
+/// Returns the number of workers.
+static int32_t runWork(Frame &frame, WorkFunction *function,
+                       const int64_t *arguments, int64_t items,
+                       int64_t scratchBytes, int64_t order) {
   const BraidContext &context = frame.context;
   Team team(frame, items, scratchBytes, order == kSerial);
   auto *shares = static_cast<Share *>(frame.allocate(team.getBytes()));
@@ -129,7 +130,8 @@ void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
   if (team.workers == 1) {
     for (int64_t item = 0; item < items; ++item)
       function(arguments, item, scratch);
-    return frame.arena.release(shares);
+    frame.arena.release(shares);
+    return 1;
   }
 
   int64_t begin = 0;
@@ -160,6 +162,38 @@ void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
   if (job.failed)
     frame.unwind();
   frame.arena.release(shares);
+  return team.workers;
+}
+
+/// The threads that a work op with enough items would get.
+static int32_t countThreads(Frame &frame) {
+  const BraidContext &context = frame.context;
+  int32_t threads =
+      context.threads ? context.threads : Team::getDefaultThreads();
+  if (threads == 1 || context.runOnPool)
+    return threads;
+  if (!frame.openMpThreads)
+    frame.openMpThreads = prepareOpenMp(threads, !context.threads);
+  return frame.openMpThreads;
+}
+
+void braidRtRunWorkAt(WorkFunction *function, const int64_t *arguments,
+                      int64_t items, int64_t scratchBytes, int64_t order,
+                      const char *site) {
+  Frame &frame = Frame::current();
+  BraidProfile *profile = frame.call ? frame.context.profile : nullptr;
+  int64_t begin = profile ? getNanoseconds() : 0;
+  int32_t workers =
+      runWork(frame, function, arguments, items, scratchBytes, order);
+  if (profile)
+    profile->record(profile,
+                    {begin, getNanoseconds(), site, arguments, items,
+                     countThreads(frame), workers, frame.initializing});
+}
+
+void braidRtRunWork(WorkFunction *function, const int64_t *arguments,
+                    int64_t items, int64_t scratchBytes, int64_t order) {
+  braidRtRunWorkAt(function, arguments, items, scratchBytes, order, "{}");
 }
 
 void braidRtReserveWork(int64_t items, int64_t scratchBytes, int64_t order) {

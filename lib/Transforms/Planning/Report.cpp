@@ -9,7 +9,6 @@
 #include "mlir/IR/Remarks.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <cmath>
 
@@ -42,24 +41,6 @@ std::string braid::formatTime(double cycles, const model::Machine &machine) {
 
 static std::string formatBytes(double bytes) {
   return inUnits(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
-}
-
-static std::string formatLocation(Location loc) {
-  auto file = loc->findInstanceOf<FileLineColLoc>();
-  if (!file)
-    return "<unknown>";
-  return formatv("{0}:{1}:{2}",
-                 llvm::sys::path::filename(file.getFilename().getValue()),
-                 file.getLine(), file.getColumn());
-}
-
-std::string braid::describeStages(const model::Chain &chain) {
-  static constexpr StringRef kNames[] = {"product", "pointwise", "softmax",
-                                         "reduction"};
-  SmallVector<StringRef> names;
-  for (const model::Stage &stage : chain.stages)
-    names.push_back(kNames[static_cast<size_t>(stage.kind)]);
-  return llvm::join(names, ", ");
 }
 
 static StringRef nameOf(const model::Nest &nest, const model::Step &step) {
@@ -270,7 +251,7 @@ void Reporter::printLine(StringRef label, const Twine &text) {
 void Reporter::printChain(const AnalyzedChain &analyzed,
                           const model::Nest &nest) {
   ChainOp op = analyzed.op;
-  *os << formatLocation(op.getLoc()) << ": chain of "
+  *os << describeLocation(op.getLoc()) << ": chain of "
       << describeStages(analyzed.chain) << "\n";
   printLine("loops", describeLoops(analyzed.chain));
   printLine("schedule", formatv("{0}", op.getScheduleAttr()));
@@ -300,5 +281,5 @@ void Reporter::notFused(Operation *scope, Location at, StringRef reason) {
   remark::missed(at, remarkFor(scope, "NotFused"))
       << remark::reason("{0}", reason);
   if (os)
-    *os << formatLocation(at) << ": not fused: " << reason << "\n";
+    *os << describeLocation(at) << ": not fused: " << reason << "\n";
 }

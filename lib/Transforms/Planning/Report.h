@@ -7,13 +7,12 @@
 #ifndef BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
 #define BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
 
-#include "braid/Analysis/ChainAnalysis.h"
+#include "braid/Analysis/Describe.h"
 #include "braid/Model/Cost.h"
 
 namespace braid {
 
 std::string formatTime(double cycles, const model::Machine &machine);
-std::string describeStages(const model::Chain &chain);
 std::string describeLoops(const model::Chain &chain);
 
 /// Sends plans and reasons to the remark engine, and as text to `os` if given.

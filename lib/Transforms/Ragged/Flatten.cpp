@@ -398,6 +398,7 @@ void Flattener::emit(WorkOp work) {
   auto all =
       WorkOp::create(b, b.at(firstItems, count), reads.getArrayRef(), writes);
   all.setHeaviestFirst(true);
+  all->setLoc(work.getLoc());
   inheritAttributes(work, all);
   for (StringRef name : {kLaunchName, kPipelineName})
     if (Attribute own = work->getAttr(name))

@@ -8,6 +8,7 @@
 
 #include "GpuItems.h"
 #include "StepEmitter.h"
+#include "braid/Analysis/Describe.h"
 #include "braid/Analysis/Extents.h"
 #include "braid/Dialect/Provenance.h"
 #include "braid/Target/Target.h"
@@ -209,6 +210,12 @@ LogicalResult braid::tileChain(RewriterBase &rewriter, ChainOp op,
           .emit(phase.steps);
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, work);
+    if (!machine.gpu)
+      noteKernel(work,
+                 llvm::to_vector(llvm::concat<const BufferId>(
+                     operands.read, operands.written)),
+                 *analyzed, schedule, nest, &phase - nest.phases.data(),
+                 machine);
   }
 
   rewriter.replaceOp(
