@@ -6,6 +6,7 @@ add_library(BraidRuntime STATIC
   Cpu/Call.cpp
   Cpu/Cores.cpp
   Cpu/Cpu.cpp
+  Cpu/Crew.cpp
   Cpu/Frame.cpp
   Cpu/Layout.cpp
   Cpu/Stack.cpp

@@ -7,6 +7,7 @@
 #ifndef BRAID_LIB_RUNTIME_CPU_CALL_H
 #define BRAID_LIB_RUNTIME_CPU_CALL_H
 
+#include "Crew.h"
 #include "Frame.h"
 
 #include <alloca.h>
@@ -55,6 +56,8 @@ public:
   const Operand &getInput(int64_t index) const { return inputs[index]; }
   void *getOutput(int64_t index, int64_t bytes);
   void setOutputSize(int64_t index, int64_t dimension, int64_t size);
+
+  Crew crew;
 
 protected:
   /// Comes after the operands are bound, if the body is going to run.

@@ -43,8 +43,6 @@ public:
   const BraidContext &context;
   /// Null in a worker, which has no operands of its own and starts no threads.
   Call *call = nullptr;
-  /// The threads that OpenMP has for this call; zero until it needs some.
-  int32_t openMpThreads = 0;
   /// Whether it is doing the module's work on constants.
   bool initializing = false;
   Arena arena;

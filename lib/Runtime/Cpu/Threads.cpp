@@ -33,7 +33,8 @@ namespace braid::runtime {
 
 constexpr char kOpenMpName[] = "libgomp.so.1";
 
-static void (*gompParallel)(void (*)(void *), void *, unsigned, unsigned);
+static void (*gompParallelStart)(void (*)(void *), void *, unsigned),
+    (*gompParallelEnd)();
 static int (*ompGetThreadNum)(), (*ompGetNumThreads)(), (*ompGetMaxThreads)(),
     (*ompGetLevel)(), (*ompGetActiveLevel)(), (*ompGetMaxActiveLevels)();
 static std::atomic<bool> forked{false};
@@ -41,6 +42,8 @@ static std::atomic<bool> forked{false};
 __attribute__((constructor)) static void watchForks() {
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
 }
+
+bool isForkedChild() { return forked.load(std::memory_order_relaxed); }
 
 /// Catches a fork that came before this library was loaded.
 static bool isForkWithoutExec() {
@@ -70,8 +73,9 @@ static void loadOpenMp() {
       find(library, "omp_get_max_threads", ompGetMaxThreads) &&
       find(library, "omp_get_level", ompGetLevel) &&
       find(library, "omp_get_active_level", ompGetActiveLevel) &&
-      find(library, "omp_get_max_active_levels", ompGetMaxActiveLevels))
-    find(library, "GOMP_parallel", gompParallel);
+      find(library, "omp_get_max_active_levels", ompGetMaxActiveLevels) &&
+      find(library, "GOMP_parallel_end", gompParallelEnd))
+    find(library, "GOMP_parallel_start", gompParallelStart);
 }
 
 int getCoresBeforeBinding() {
@@ -160,10 +164,10 @@ static int32_t tryThreads(int32_t count) {
 
 int32_t prepareOpenMp(int32_t wanted, bool isDefault) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (forked.load(std::memory_order_relaxed))
+  if (isForkedChild())
     return 1;
   pthread_once(&once, loadOpenMp);
-  if (!gompParallel || ompGetActiveLevel() >= ompGetMaxActiveLevels())
+  if (!gompParallelStart || ompGetActiveLevel() >= ompGetMaxActiveLevels())
     return 1;
   if (isDefault)
     wanted = std::min(wanted, ompGetMaxThreads());
@@ -193,22 +197,20 @@ int32_t prepareOpenMp(int32_t wanted, bool isDefault) {
       if (ompGetThreadNum() == ompGetNumThreads() - 1)
         *static_cast<long *>(last) = getThreadId();
     };
-    gompParallel(enroll, &pool.last, next, /*flags=*/0);
+    forkOpenMp(next, enroll, &pool.last);
+    enroll(&pool.last);
+    joinOpenMp();
   }
   pthread_mutex_unlock(&growth);
   return next;
 }
 
-void runOnOpenMp(int32_t workers, void (*task)(void *, int32_t), void *data) {
-  struct Closure {
-    void (*task)(void *, int32_t);
-    void *data;
-  } closure{task, data};
-  auto member = [](void *opaque) {
-    auto *closure = static_cast<Closure *>(opaque);
-    closure->task(closure->data, ompGetThreadNum());
-  };
-  gompParallel(member, &closure, workers, /*flags=*/0);
+void forkOpenMp(int32_t threads, void (*member)(void *), void *data) {
+  gompParallelStart(member, data, threads);
 }
+
+void joinOpenMp() { gompParallelEnd(); }
+
+int32_t getOpenMpMember() { return ompGetThreadNum(); }
 
 } // namespace braid::runtime

@@ -10,8 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Frame.h"
-#include "braid/Runtime/Threads.h"
+#include "Call.h"
 
 #include <algorithm>
 #include <atomic>
@@ -122,11 +121,9 @@ static int32_t runWork(Frame &frame, WorkFunction *function,
   auto *shares = static_cast<Share *>(frame.allocate(team.getBytes()));
   auto *scratch = reinterpret_cast<char *>(shares + team.workers);
 
-  if (team.workers > 1 && !context.runOnPool) {
-    if (!frame.openMpThreads)
-      frame.openMpThreads = prepareOpenMp(team.threads, !context.threads);
-    team.workers = std::min(team.workers, frame.openMpThreads);
-  }
+  if (team.workers > 1 && !context.runOnPool)
+    team.workers = std::min(
+        team.workers, frame.call->crew.getSize(team.threads, !context.threads));
   if (team.workers == 1) {
     for (int64_t item = 0; item < items; ++item)
       function(arguments, item, scratch);
@@ -153,12 +150,10 @@ static int32_t runWork(Frame &frame, WorkFunction *function,
   auto task = [](void *data, int32_t worker) {
     static_cast<Job *>(data)->runWorker(worker);
   };
-  // OpenMP ends the threads that a smaller team leaves out, so it is always
-  // asked for all of them.
   if (context.runOnPool)
     context.runOnPool(context.pool, team.workers, task, &job);
   else
-    runOnOpenMp(frame.openMpThreads, task, &job);
+    frame.call->crew.run(team.workers, task, &job);
   if (job.failed)
     frame.unwind();
   frame.arena.release(shares);
@@ -170,11 +165,9 @@ static int32_t countThreads(Frame &frame) {
   const BraidContext &context = frame.context;
   int32_t threads =
       context.threads ? context.threads : Team::getDefaultThreads();
-  if (threads == 1 || context.runOnPool)
-    return threads;
-  if (!frame.openMpThreads)
-    frame.openMpThreads = prepareOpenMp(threads, !context.threads);
-  return frame.openMpThreads;
+  return threads == 1 || context.runOnPool
+             ? threads
+             : frame.call->crew.getSize(threads, !context.threads);
 }
 
 void braidRtRunWorkAt(WorkFunction *function, const int64_t *arguments,
