@@ -409,7 +409,8 @@ Error Analyzer::addOperand(StageId id, Value value, AffineMap map,
   return Error::success();
 }
 
-/// The model takes the rows of a table to line up with those of the stage.
+/// The model takes the rows of a table to line up with those of the stage, and
+/// a branch that reads one to be rare.
 Error Analyzer::addTable(StageId id, Value table) {
   model::Access access;
   access.indirect = true;
@@ -419,9 +420,12 @@ Error Analyzer::addTable(StageId id, Value table) {
   if (tensor.producer)
     return refuse("a stage gathers from an intermediate");
   access.indices.resize(tensor.shape.size());
-  for (auto [index, loop] : llvm::zip(llvm::reverse(access.indices),
-                                      llvm::reverse(chain.stages[id].loops)))
-    index = Index::of(loop);
+  if (llvm::any_of(table.getUsers(), [&](Operation *user) {
+        return user->getParentOp() == result.stages[id];
+      }))
+    for (auto [index, loop] : llvm::zip(llvm::reverse(access.indices),
+                                        llvm::reverse(chain.stages[id].loops)))
+      index = Index::of(loop);
   chain.stages[id].inputs.push_back(std::move(access));
   return Error::success();
 }

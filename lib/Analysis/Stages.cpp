@@ -13,6 +13,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -97,13 +98,19 @@ static bool hasVectorElements(Value tensor) {
                                               type.getIntOrFloatBitWidth());
 }
 
+bool braid::isDetour(Operation &op) {
+  auto branch = dyn_cast<scf::IfOp>(op);
+  return branch && op.getNumResults() &&
+         branch.elseBlock()->without_terminator().empty();
+}
+
 llvm::Error braid::describeBody(GenericOp op, model::Stage &stage,
                                 SetVector<Value> &tables) {
   Operation *fault = nullptr;
   visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) {
     Value value = use->get();
     if (isa<tensor::ExtractOp>(use->getOwner()) &&
-        use->getOwner()->getParentOp() == op &&
+        (use->getOwner()->getParentOp() == op || !getGpu(op)) &&
         getElementTypeOrSelf(value).isSignlessIntOrIndexOrFloat()) {
       if (isa<TensorType>(value.getType()))
         tables.insert(value);
@@ -126,12 +133,12 @@ llvm::Error braid::describeBody(GenericOp op, model::Stage &stage,
   body.vectorizes = llvm::all_of(tables, hasVectorElements) &&
                     llvm::all_of(op->getOperands(), hasVectorElements);
   for (Operation &scalar : op.getBody()->without_terminator()) {
-    body.vectorizes &= (OpTrait::hasElementwiseMappableTraits(&scalar) ||
-                        isa<linalg::IndexOp, arith::ConstantOp,
-                            tensor::ExtractOp, cf::AssertOp>(scalar)) &&
-                       llvm::all_of(scalar.getResultTypes(), [](Type type) {
-                         return type.isIntOrIndexOrFloat();
-                       });
+    body.vectorizes &=
+        (OpTrait::hasElementwiseMappableTraits(&scalar) || isDetour(scalar) ||
+         isa<linalg::IndexOp, arith::ConstantOp, tensor::ExtractOp,
+             cf::AssertOp>(scalar)) &&
+        llvm::all_of(scalar.getResultTypes(),
+                     [](Type type) { return type.isIntOrIndexOrFloat(); });
     bool isMath = isa_and_present<math::MathDialect>(scalar.getDialect());
     bool costly = isa<arith::DivFOp>(scalar) ||
                   (isMath && !isa<math::AbsFOp, math::FmaOp>(scalar));

@@ -58,7 +58,9 @@ static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFuseRows());
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
-  buildFormChainsPipeline(pm);
+  buildFormProductChainsPipeline(pm,
+                                 {/*rewritesWeights=*/true, options.winograd});
+  buildFormOtherChainsPipeline(pm);
   addPlanner(pm, options);
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -179,9 +180,17 @@ class Trace:
         arguments = ", ".join(f"%{x}: {type_}" for x, type_ in self.parameters.items())
         values, types = (", ".join(column) for column in zip(*results, strict=True))
         return (
-            f"func.func @{name}({arguments}) -> ({types}) {{\n{self.scopes[0].text()}"
-            f"  return {values} : {types}\n}}\n"
+            f"func.func @{name}({arguments}) -> ({types}) {_attributes()}{{\n"
+            f"{self.scopes[0].text()}  return {values} : {types}\n}}\n"
         )
+
+
+def _attributes() -> str:
+    """What the environment asks of the compiler. In the text, it is part of the cache's key."""
+    choice = os.environ.get("BRAID_WINOGRAD", "").strip()
+    if choice not in ("", "0", "1"):
+        raise ValueError(f"BRAID_WINOGRAD is {choice!r}, expected 0 or 1")
+    return f"attributes {{braid.winograd = {str(choice == '1').lower()}}} " if choice else ""
 
 
 def is_tracing() -> bool:

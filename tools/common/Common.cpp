@@ -40,7 +40,11 @@ CommonOptions::CommonOptions()
       threads(claim("threads"), cl::value_desc("N"), shown,
               cl::desc("The number of threads (default: the target's)")),
       explain("explain", cl::desc("Print the plan"), shown),
-      tf32("tf32", cl::desc("On a GPU, multiply f32 as TF32"), shown) {}
+      tf32("tf32", cl::desc("On a GPU, multiply f32 as TF32"), shown),
+      winograd(
+          "winograd", cl::init(true), shown,
+          cl::desc("=false keeps 3x3 convolutions from Winograd's algorithm")) {
+}
 
 LogicalResult CommonOptions::parse(int argc, char **argv, StringRef overview) {
   registerAsmPrinterCLOptions();
@@ -67,6 +71,7 @@ void CommonOptions::fill(PipelineOptions &options) const {
   options.provider = provider.getValue();
   options.explain = explain.getValue();
   options.tf32 = tf32.getValue();
+  options.winograd = winograd.getValue();
   options.records = records.getValue();
 }
 

@@ -32,7 +32,7 @@ struct CommonOptions {
   llvm::cl::opt<std::string> file, target, provider, records;
   llvm::cl::list<std::string> linkPaths;
   llvm::cl::opt<unsigned> threads;
-  llvm::cl::opt<bool> explain, tf32;
+  llvm::cl::opt<bool> explain, tf32, winograd;
   /// The files of `linkPaths`, once parsed.
   std::vector<Link> links;
 };

@@ -27,6 +27,10 @@ bool isMultiplyAdd(mlir::Operation *op);
 /// other runs as a plain reduction.
 bool isProductStage(mlir::Operation *op);
 
+/// Whether `op` is an `scf.if` that replaces some values, and computes nothing
+/// otherwise. Vectors pass it by unless one of their lanes takes it.
+bool isDetour(mlir::Operation &op);
+
 /// Describes the scalar code of `op`, and adds the tensors that it indexes
 /// itself to `tables`. Fails if a work item cannot run that code.
 llvm::Error describeBody(mlir::linalg::GenericOp op, model::Stage &stage,

@@ -35,6 +35,9 @@ struct PipelineOptions : mlir::PassPipelineOptions<PipelineOptions> {
       *this, "tf32",
       llvm::cl::desc(
           "On a GPU, round f32 factors to TF32 and use the tensor cores")};
+  Option<bool> winograd{
+      *this, "winograd", llvm::cl::init(true),
+      llvm::cl::desc("Allow Winograd's algorithm for 3x3 convolutions")};
   Option<bool> explain{*this, "explain", llvm::cl::desc("Print each plan")};
   Option<std::string> prefix{
       *this, "prefix", llvm::cl::init("braid_"),

@@ -12,10 +12,13 @@
 
 using namespace mlir;
 
-void braid::buildFormProductChainsPipeline(OpPassManager &pm) {
+void braid::buildFormProductChainsPipeline(OpPassManager &pm,
+                                           GraphOptions options) {
   pm.addPass(createBraidGeneralize());
   pm.addPass(createBraidRecognizeSoftmax());
   pm.addPass(createBraidChooseLayouts());
+  if (options.winograd)
+    pm.addPass(createBraidChooseWinograd());
   pm.addPass(createBraidGroupProducts());
 }
 

@@ -54,6 +54,21 @@ Value StageBody::lookUp(const OperandSource &source, ValueRange position) {
       SmallVector<int64_t>(llvm::make_first_range(access.padding)));
 }
 
+Value StageBody::lookUp(tensor::ExtractOp extract, const IRMapping &mapping) {
+  const model::Access *table =
+      llvm::find_if(stage.inputs, [&](const model::Access &access) {
+        return access.indirect &&
+               analyzed.tensors[access.tensor] == extract.getTensor();
+      });
+  auto at = llvm::map_to_vector(extract.getIndices(), [&](Value index) {
+    return mapping.lookupOrDefault(index);
+  });
+  return LookupOp::create(
+      b, extract.getLoc(), extract.getType(),
+      blocks.whole(step.inputs[table - stage.inputs.begin()].buffer), at,
+      /*filler=*/Value(), ArrayRef<int64_t>());
+}
+
 SmallVector<Value> StageBody::emit(ValueRange indices, ValueRange elements,
                                    ValueRange carried) {
   auto op = cast<linalg::GenericOp>(analyzed.stages[step.stage]);
@@ -92,22 +107,14 @@ SmallVector<Value> StageBody::emit(ValueRange indices, ValueRange elements,
       mapping.map(scalar.getResult(0),
                   mapping.lookupOrDefault(scalar.getOperand(found->second)));
     } else if (auto extract = dyn_cast<tensor::ExtractOp>(scalar)) {
-      const model::Access *table =
-          llvm::find_if(stage.inputs, [&](const model::Access &access) {
-            return access.indirect &&
-                   analyzed.tensors[access.tensor] == extract.getTensor();
-          });
-      auto at = llvm::map_to_vector(extract.getIndices(), [&](Value index) {
-        return mapping.lookupOrDefault(index);
-      });
-      mapping.map(
-          extract.getResult(),
-          LookupOp::create(
-              b, scalar.getLoc(), extract.getType(),
-              blocks.whole(step.inputs[table - stage.inputs.begin()].buffer),
-              at, /*filler=*/Value(), ArrayRef<int64_t>()));
+      mapping.map(extract.getResult(), lookUp(extract, mapping));
     } else {
-      b.clone(scalar, mapping);
+      b.clone(scalar, mapping)->walk([&](tensor::ExtractOp nested) {
+        OpBuilder::InsertionGuard guard(b);
+        b.setInsertionPoint(nested);
+        nested.replaceAllUsesWith(lookUp(nested, {}));
+        nested.erase();
+      });
     }
   }
   // A position that nothing uses would keep the kernel from merging its loops.

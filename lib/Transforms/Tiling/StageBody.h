@@ -36,6 +36,8 @@ public:
   bool isNarrow = false;
 
 private:
+  mlir::Value lookUp(mlir::tensor::ExtractOp extract,
+                     const mlir::IRMapping &mapping);
   mlir::Value lookUp(const OperandSource &source, mlir::ValueRange position);
 
   IndexBuilder &b;

@@ -15,10 +15,14 @@
 
 #include "KernelBuilder.h"
 
+#include "braid/Analysis/Stages.h"
+
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace braid;
@@ -49,6 +53,7 @@ private:
   Value isInside(LookupOp lookup);
   Value lookUp(LookupOp lookup);
   void emitOnVectors(Operation &op);
+  void emitDetour(scf::IfOp branch);
 
   KernelBuilder &b;
   Value mask;
@@ -186,6 +191,42 @@ void Evaluator::emitOnVectors(Operation &op) {
   b.insert(copy);
 }
 
+/// If any lane takes `branch`, runs it as scalar code for each lane in turn.
+void Evaluator::emitDetour(scf::IfOp branch) {
+  SetVector<Value> used;
+  getUsedValuesDefinedAbove(branch->getRegions(), used);
+  Value taken = b.splat(get(branch.getCondition()));
+  if (mask)
+    taken = arith::AndIOp::create(b, taken, mask);
+  Values results =
+      llvm::map_to_vector(branch.elseYield().getOperands(),
+                          [&](Value x) { return b.splat(get(x)); });
+
+  auto runLane = [&](Value lane, ValueRange sofar) {
+    IRMapping own;
+    for (Value value : used) {
+      Value copy = get(value);
+      own.map(value,
+              varies(value) ? vector::ExtractOp::create(b, copy, lane) : copy);
+    }
+    Value isTaken = vector::ExtractOp::create(b, taken, lane);
+    Operation *scalar = b.clone(*branch, own);
+    scalar->setOperand(0, isTaken);
+    Values next;
+    for (auto [element, all] : llvm::zip_equal(scalar->getResults(), sofar))
+      next.push_back(vector::InsertOp::create(b, element, all, lane));
+    return next;
+  };
+  auto all = scf::IfOp::create(
+      b, vector::ReductionOp::create(b, vector::CombiningKind::OR, taken),
+      [&](OpBuilder &, Location) {
+        scf::YieldOp::create(
+            b, b.fold(b.index(0), b.index(b.lanes), 1, results, runLane));
+      },
+      [&](OpBuilder &, Location) { scf::YieldOp::create(b, results); });
+  copies.map(branch.getResults(), all.getResults());
+}
+
 Values Evaluator::run(Block &body, ValueRange arguments,
                       std::optional<unsigned> laneArgument) {
   copies.map(body.getArguments(), arguments);
@@ -194,6 +235,8 @@ Values Evaluator::run(Block &body, ValueRange arguments,
   for (Operation &op : body.without_terminator()) {
     if (auto lookup = dyn_cast<LookupOp>(op)) {
       copies.map(lookup.getResult(), lookUp(lookup));
+    } else if (isDetour(op)) {
+      emitDetour(cast<scf::IfOp>(op));
     } else if (llvm::none_of(op.getOperands(),
                              [&](Value x) { return varies(x); })) {
       b.clone(op, copies);
@@ -214,7 +257,7 @@ bool KernelBuilder::isVectorizable(Block &body) {
     if (auto lookup = dyn_cast<LookupOp>(op))
       return lookup.getTable().getParentBlock() != &body &&
              isAddressable(lookup.getTable(), AffineMap::get(op.getContext()));
-    return (isa<arith::ConstantOp, cf::AssertOp>(op) ||
+    return (isa<arith::ConstantOp, cf::AssertOp>(op) || isDetour(op) ||
             OpTrait::hasElementwiseMappableTraits(&op)) &&
            llvm::all_of(op.getResultTypes(),
                         [](Type type) { return type.isIntOrIndexOrFloat(); });

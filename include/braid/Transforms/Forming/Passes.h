@@ -17,8 +17,15 @@ namespace braid {
 #define GEN_PASS_REGISTRATION
 #include "braid/Transforms/Forming/Passes.h.inc"
 
+/// The passes that change which products there are. They need a target.
+struct GraphOptions {
+  bool rewritesWeights = false;
+  bool winograd = false;
+};
+
 /// Adds the passes that put contractions, and their neighbours, in chains.
-void buildFormProductChainsPipeline(mlir::OpPassManager &pm);
+void buildFormProductChainsPipeline(mlir::OpPassManager &pm,
+                                    GraphOptions options = {});
 
 /// Adds the passes that put all other ops that compute in chains.
 void buildFormOtherChainsPipeline(mlir::OpPassManager &pm);

@@ -9,6 +9,23 @@
 
 include "mlir/Pass/PassBase.td"
 
+def BraidChooseWinograd : Pass<"braid-choose-winograd"> {
+  let summary = "Gives 3x3 convolutions Winograd's algorithm where it gains";
+  let description = [{
+    A convolution of f32 with a constant filter and a stride of 1 becomes a chain
+    of an input transform, a batched product and an output transform, if the
+    model of the CPU expects that to be faster. A result that is not finite is
+    summed again directly. `braid.winograd = true` or `false` on the function or
+    the module overrules the model. On a GPU the pass does nothing.
+  }];
+  let dependentDialects = [
+    "::braid::BraidDialect", "::mlir::affine::AffineDialect",
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def BraidGroupProducts : Pass<"braid-group-products"> {
   let summary = "Wraps contractions and what lies between them in chains";
   let description = [{
