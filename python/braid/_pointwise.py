@@ -22,6 +22,11 @@ _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "and": (None, "arith.andi", "arith.andi"),
     "or": (None, "arith.ori", "arith.ori"),
     "xor": (None, "arith.xori", "arith.xori"),
+    "floordiv": (None, "arith.floordivsi", None),
+    "floor": ("math.floor", None, None),
+    "ceil": ("math.ceil", None, None),
+    "trunc": ("math.trunc", None, None),
+    "round": ("math.roundeven", None, None),
     "neg": ("arith.negf", None, None),
     "abs": ("math.absf", "math.absi", None),
 }
@@ -30,6 +35,7 @@ _FLOAT_OPS = {
     "div": "arith.divf",
     "pow": "math.powf",
     **{x: f"math.{x}" for x in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos")},
+    **{x: f"math.{x}" for x in ("exp2", "log2", "log10", "log1p")},
 }
 _COMPARISONS = {
     "eq": ("arith.cmpf oeq,", "arith.cmpi eq,", "arith.cmpi eq,"),

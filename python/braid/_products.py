@@ -11,7 +11,7 @@ from braid._tensor import Tensor, Value, constant, loops
 from braid._trace import current
 
 
-def _contract(
+def sum_products(
     inputs: Sequence[tuple[Tensor, Sequence[str]]], shape: Sequence[Extent], summed: int
 ) -> Tensor:
     """Sums the products of `inputs`. Narrow floats give f32."""
@@ -48,7 +48,7 @@ def contract(operands: Sequence[tuple[Tensor, Sequence[str]]], result: Sequence[
         )
         for x, labels in operands
     ]
-    return _contract(inputs, [sizes[label] for label in result], len(order) - len(result))
+    return sum_products(inputs, [sizes[label] for label in result], len(order) - len(result))
 
 
 def _batch_labels(count: int) -> list[str]:
@@ -159,7 +159,7 @@ def convolve(
         (x, ["d0", *group, channel, *slide(places, taps, stride, dilation)]),
         (weight, [*group, own, channel, *taps]),
     ]
-    y = _contract(inputs, shape, 1 + spatial).reshape(images, filters, *sizes)
+    y = sum_products(inputs, shape, 1 + spatial).reshape(images, filters, *sizes)
     return cast(y if bias is None else y + constant(bias).reshape(-1, *[1] * spatial), dtype)
 
 

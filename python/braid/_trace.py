@@ -159,6 +159,10 @@ class Trace:
             self.require_within(value, *_integers(dtype), f"{value} does not fit in {dtype}")
         return self.hoist(f"arith.index_cast {self.index(value)} : index to {type_}")
 
+    def require(self, holds: str, message: str) -> None:
+        """Ends a call with `message` unless a condition in a generic's body holds."""
+        self.scopes[-1].body.append(f"cf.assert {holds}, {quote(message)}")
+
     def _require(self, predicate: str, a: Extent, b: Extent, message: str) -> None:
         holds = self.hoist(f"arith.cmpi {predicate}, {self.index(a)}, {self.index(b)} : index")
         scope = self.scopes[-1]

@@ -23,7 +23,7 @@ def _extent(value: Any) -> Extent:
     return value if isinstance(value, Size) else operator.index(value)
 
 
-def _copy(x: Tensor, subscripts: Sequence[str], shape: Sequence[Extent]) -> Tensor:
+def copy(x: Tensor, subscripts: Sequence[str], shape: Sequence[Extent]) -> Tensor:
     return _tensor.generic([(x, subscripts)], _tensor.empty(shape, x.dtype), lambda a, _: a)
 
 
@@ -33,7 +33,7 @@ def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
         raise ValueError(f"{list(axes)} is no order of the axes of {x!r}")
     if order == sorted(order):
         return x
-    return _copy(x, [f"d{order.index(i)}" for i in range(x.ndim)], [x.shape[i] for i in order])
+    return copy(x, [f"d{order.index(i)}" for i in range(x.ndim)], [x.shape[i] for i in order])
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -43,7 +43,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 
 def broadcast(x: Tensor, shape: Sequence[Extent]) -> Tensor:
     shape = _tensor.broadcast_shape(shape, x.shape)
-    return x if shape == x.shape else _copy(x, _tensor.stretched(x, shape), shape)
+    return x if shape == x.shape else copy(x, _tensor.stretched(x, shape), shape)
 
 
 def retype(x: Tensor, shape: Sequence[Extent]) -> Tensor:
@@ -101,7 +101,7 @@ def reshape(x: Tensor, wanted: Sequence[Extent]) -> Tensor:
     sizes = [count([shape[axis] for axis in group]) for group in split]
     if len(split) == len(shape) and sizes[-1] != x.shape[-1]:
         # An op over both sizes has the compiler check that they agree.
-        return _copy(x, _tensor.loops(x.ndim), shape)
+        return copy(x, _tensor.loops(x.ndim), shape)
     x = retype(x, sizes)
     return x if len(split) == len(shape) else _expand(x, split, shape)
 
@@ -206,6 +206,12 @@ def concat(tensors: Sequence[Value], axis: int = 0) -> Tensor:
 
 
 def pad(x: Tensor, low: Sequence[int], high: Sequence[int], value: float) -> Tensor:
+    """A negative width cuts off."""
+    if min([0, *low, *high]) < 0:
+        x = pad(x, [max(n, 0) for n in low], [max(n, 0) for n in high], value)
+        for axis, (a, b) in enumerate(zip(low, high, strict=True)):
+            x = narrow(x, axis, max(-a, 0), x.shape[axis] + min(a, 0) + min(b, 0))
+        return x
     if not any(low) and not any(high):
         return x
     shape = [a + size + b for a, size, b in zip(low, x.shape, high, strict=True)]
@@ -248,8 +254,7 @@ def gather(
             at = trace.emit(f"arith.select {negative}, {moved}, {at} : index")
         inside = trace.emit(f"arith.cmpi ult, {at}, {size} : index")
         owner = "" if index._name[1].isdigit() else f" in argument '{index._name[1:]}'"
-        message = _trace.quote(f"an index{owner} is out of range for a size of {extent}")
-        trace.scopes[-1].body.append(f"cf.assert {inside}, {message}")
+        trace.require(inside, f"an index{owner} is out of range for a size of {extent}")
         return at
 
     def body(*elements: str) -> str:

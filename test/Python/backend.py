@@ -106,7 +106,54 @@ class Ops(Case):
             return torch.randn(*shape, 5), torch.randn(5, 6), torch.randint(5, (2, 4))
 
         torch._dynamo.mark_dynamic((first := inputs(3, 4))[0], 0)
-        self.check(function, first, inputs(7, 4), kept=["floor_divide"])
+        self.check(function, first, inputs(7, 4))
+
+    def test_rarer_functions(self):
+        def function(x, w, ids):
+            y = x @ w
+            n, size = ids + (y > 99), y.abs() + 0.1
+            return [
+                F.softplus(9 * y) + F.softplus(y, 2, 1) + F.logsigmoid(y) + F.mish(30 * y),
+                F.softplus(-9 - size) + F.mish(-9 - size),
+                (y / 1e4).expm1(),
+                F.elu(y) + F.selu(y) + F.prelu(y, w[0, :1]) + F.threshold(y, 0.2, 3) + y.sign(),
+                y.floor() + 3 * y.ceil() + 9 * y.trunc() + (n / 2).round(),
+                y.exp2() + size.log2() + size.log10() + size.log1p() + 3**y + size**y,
+                n // 3 + 10 * (n % -4) + 100 * torch.div(7, n * 2 + 1, rounding_mode="floor"),
+                y.log().nan_to_num(2) + y.log().isnan() + (1 / n).isinf(),
+                F.normalize(y, dim=1) + y.norm(1, (0, 2), keepdim=True) + y.max(0)[0] + y.min(),
+                n.argmax(1),
+                y.log().argmin(-1, True) + y.argmax(),
+            ]
+
+        def inputs(*shape):
+            return torch.randn(*shape, 5), torch.randn(5, 6), torch.randint(-9, 9, (*shape, 1))
+
+        self.check(function, inputs(2, 3), inputs(4, 7), dynamic=None, kernels=2)
+
+    def test_rarer_moves(self):
+        def function(x, w):
+            y = x @ w
+            z = y + 1
+            z[1:-1, :, 1::2], z[:, -2], z[0] = y[2:, :, :3], 5, y[1] * 2
+            return [
+                z,
+                y.flip(0, -1),
+                y.roll((-5, 1, 12), (0, 1, 2)) + y.roll(7),
+                y.repeat(2, 1, 3, 2),
+                y.unfold(0, 2, 2) * 2,
+                F.pad(y, (2, 1), mode="circular"),
+                y.cumsum(-1) + (y > 0).cumsum(1),
+            ]
+
+        def inputs(rows):
+            return torch.randn(rows, 3, 5), torch.randn(5, 6)
+
+        self.check(function, inputs(5), inputs(8), dynamic=None, kernels=2)
+
+    def test_a_channels_last_pooling_does_not_end_a_kernel(self):
+        model = nn.Sequential(nn.Conv2d(8, 9, 3), nn.AdaptiveAvgPool2d(1), nn.Conv2d(9, 4, 1))
+        self.check(model, [torch.randn(2, 6, 7, 8).permute(0, 3, 1, 2)])
 
     def test_convolutions(self):
         model = nn.Sequential(
@@ -152,12 +199,12 @@ class Ops(Case):
 
     def test_what_braid_does_not_take(self):
         def function(x, w):
-            y = (x @ w).cumsum(0).sort(-1).values
+            y = (x @ w).cumprod(0).sort(-1).values
             z = (y @ w.T).relu()
-            return z, z.argmax(), torch.fft.rfft(z).abs(), x.long() @ w.long()
+            return z, torch.fft.rfft(z).abs(), x.long() @ w.long()
 
         inputs = torch.randn(4, 5), torch.randn(5, 6)
-        kept = ["_fft_r2c", "abs", "argmax", "cumsum", "mm", "sort"]
+        kept = ["_fft_r2c", "abs", "cumprod", "mm", "sort"]
         self.check(function, inputs, kernels=2, kept=kept)
 
     def test_bad_index_raises_what_pytorch_does(self):

@@ -17,7 +17,8 @@ aten = torch.ops.aten
 # Any other op stays whole, so that PyTorch keeps its own kernel for it.
 _PYTORCHS = """
     _fused_rms_norm _log_softmax _weight_norm_interface addcdiv addcmul celu dot elu glu hardsigmoid
-    hardswish hardtanh leaky_relu new_full new_ones new_zeros ones rsub stack tril triu zeros
+    hardswish hardtanh leaky_relu nan_to_num new_full new_ones new_zeros ones rsub stack threshold
+    tril triu zeros
 """
 
 # How `mask_type` marks a mask of [batch, keys].

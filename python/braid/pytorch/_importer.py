@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,18 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from braid import _dtypes, _pointwise, _sizes, _tensor, _trace, _views
 from braid._sizes import Extent, Size
 from braid._tensor import Tensor
+from braid.pytorch import _images  # noqa: F401 (registers its lowerings)
 from braid.pytorch._lowerings import LOWERINGS, PRODUCTS, Type, Unsupported, require
+
+
+def _restrides_only(node: Node) -> bool:
+    """Whether `node` is its operand but for axes of size 1, as after a channels-last pooling."""
+
+    def layout(tensor: Any) -> list[str]:
+        axes = [x for x in zip(tensor.shape, tensor.stride(), strict=True) if str(x[0]) != "1"]
+        return [str(x) for x in (*axes, tensor.storage_offset())]
+
+    return layout(traced(node)) == layout(traced(node.args[0]))
 
 
 def lowering_name(node: Node) -> str | None:
@@ -21,6 +33,8 @@ def lowering_name(node: Node) -> str | None:
     op = node.target
     if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
         return None
+    if op is torch.ops.aten.as_strided.default and _restrides_only(node):
+        return "view.default"
     names = op.__name__, op.__name__.partition(".")[0]
     ours = op.namespace == "aten" or names[1] == "convert_element_type"
     return next((name for name in names if ours and name in LOWERINGS), None)
@@ -63,6 +77,14 @@ def memory_order(tensor: Any) -> list[int] | None:
 
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _label(node: Node) -> str:
+    """The name of `node`, after the path of the module that ran it."""
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {"": ("", None)}).values()]
+    # Dynamo spells a path as the code that reaches the module from a local variable.
+    names = re.findall(r"\w+", re.sub(r"^[LG]\[.*?\]|\b(getattr|_modules)\b", "", paths[-1]))
+    return f"{'.'.join(names)}:{node.name}".removeprefix(":")
 
 
 class Importer:
@@ -147,6 +169,7 @@ class Importer:
         if node.target is operator.getitem:
             self.values[node] = self.values[node.args[0]]
             return
+        _trace.current().label = _label(node)
         out = self.type_of(traced(node))
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._operand)
         result = _pointwise.cast(

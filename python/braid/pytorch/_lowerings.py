@@ -4,6 +4,7 @@ Each function takes the type of its result, as PyTorch traced it, and then the o
 an op with several results it gives the first, and the op is taken only if no other is used.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -45,6 +46,10 @@ def lowers(names: str, product: bool = False) -> Callable[[Lowering], Lowering]:
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)
+
+
+def clamp(index: Tensor, size: Extent) -> Tensor:
+    return apply("min", apply("max", index, 0), size - 1)
 
 
 def _require_fit(dtype: str, *values: Value) -> None:
@@ -104,6 +109,8 @@ def _logical(op: str) -> Callable[..., Tensor]:
 
 for _name in "mul abs exp log sqrt rsqrt tanh erf sin cos div.Tensor div.Scalar".split():  # noqa: SIM905
     LOWERINGS[_name] = _primitive(_name.partition(".")[0])
+for _name in ("floor", "ceil", "trunc", "round.default", "exp2", "log2", "log10", "log1p"):
+    LOWERINGS[_name] = _primitive(_name.partition(".")[0])
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     LOWERINGS[_name] = _comparison(_name)
 for _name in ("and", "or", "xor"):
@@ -120,6 +127,12 @@ LOWERINGS.update(
     relu=_elementwise(_pointwise.relu),
     sigmoid=_elementwise(_pointwise.sigmoid),
     silu=_elementwise(_pointwise.silu),
+    sign=lambda _, x: where(x > 0, 1, 0) - where(x < 0, 1, 0),
+    isnan=lambda _, x: x != x,
+    isinf=lambda _, x: abs(x) == math.inf,
+    isposinf=lambda _, x: x == math.inf,
+    isneginf=lambda _, x: x == -math.inf,
+    _prelu_kernel=lambda _, x, slope: where(x > 0, x, x * slope),
 )
 
 
@@ -141,6 +154,70 @@ def _sub(out: Type, a: Value, b: Value, alpha: Value = 1) -> Tensor:
 def _pow(out: Type, x: Tensor, exponent: Value) -> Tensor:
     require(_dtypes.is_float(out.dtype), "it is on integers")
     return _pointwise.power(cast(x, out.dtype), exponent)
+
+
+@lowers("pow.Scalar pow.Tensor_Tensor")
+def _pow_of_tensor(out: Type, base: Value, exponent: Tensor) -> Tensor:
+    require(_dtypes.is_float(out.dtype), "it is on integers")
+    return apply("pow", *_operands(out.dtype, base, exponent))
+
+
+@lowers("floor_divide")
+def _floor_divide(out: Type, a: Tensor, b: Value) -> Tensor:
+    require(not _dtypes.is_float(out.dtype), "it is on floats")
+    return apply("floordiv", *_operands(out.dtype, a, b))
+
+
+@lowers("div.Tensor_mode div.Scalar_mode")
+def _divide_and_round(out: Type, a: Tensor, b: Value, rounding_mode: str | None) -> Tensor:
+    require(rounding_mode == "floor", "it does not round down")
+    return _floor_divide(out, a, b)
+
+
+@lowers("remainder.Scalar remainder.Tensor")
+def _remainder(out: Type, a: Tensor, b: Value) -> Tensor:
+    a, b = _operands(out.dtype, a, b)
+    return apply("sub", a, _floor_divide(out, a, b) * b)
+
+
+def _series(x: Tensor, coefficient: Callable[[int], float]) -> Tensor:
+    """A power series whose terms shrink at least ninefold on average, to the precision of `x`.
+
+    The compiler's own `log1p` and `expm1` call the C library for each lane.
+    """
+    *rest, second, last = map(coefficient, range(_dtypes.DTYPES[x.dtype].bits // 4))
+    return functools.reduce(lambda total, term: total * x + term, reversed(rest), x * last + second)
+
+
+def _softened(x: Tensor) -> Tensor:
+    """log(1 + exp(x)), with log(1 + u) as 2 atanh(u / (2 + u))."""
+    u = _pointwise.exp(-abs(x))
+    z = u / (2 + u)
+    return _pointwise.relu(x) + z * _series(z * z, lambda n: 2 / (2 * n + 1))
+
+
+@lowers("softplus")
+def _softplus(_: Type, x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    x = widened(x)[0]
+    return where(x * beta > threshold, x, _softened(x * beta) / beta)
+
+
+LOWERINGS["log_sigmoid_forward"] = lambda _, x: -_softened(-widened(x)[0])
+
+
+@lowers("mish")
+def _mish(_: Type, x: Tensor) -> Tensor:
+    # tanh(log(1 + u)) is n / (n + 2). From here on that is 1, and n must not overflow.
+    u = _pointwise.exp(apply("min", widened(x)[0], 40))
+    n = u * (u + 2)
+    return x * (n / (n + 2))
+
+
+@lowers("expm1")
+def _expm1(out: Type, x: Tensor) -> Tensor:
+    x = widened(cast(x, out.dtype))[0]
+    near = x * _series(x, lambda n: 1 / math.factorial(n + 1))
+    return where(abs(x) < 0.5, near, _pointwise.exp(x) - 1)
 
 
 @lowers("gelu")
@@ -196,6 +273,8 @@ def _scalar(out: Type, value: Value, **_options: Any) -> Tensor:
 
 LOWERINGS["zeros_like"] = lambda out, *_, **__: _scalar(out, 0)
 LOWERINGS["ones_like"] = lambda out, *_, **__: _scalar(out, 1)
+# As the destination of copies.
+LOWERINGS["new_empty"] = LOWERINGS["empty_like"] = LOWERINGS["zeros_like"]
 
 
 @lowers("arange")
@@ -235,6 +314,82 @@ def _select(_: Type, x: Tensor, dim: int, index: Extent) -> Tensor:
     return _views.select(x, normalize_axis(dim, x.ndim), index)
 
 
+@lowers("slice_scatter")
+def _slice_scatter(
+    _: Type,
+    x: Tensor,
+    part: Tensor,
+    dim: int = 0,
+    start: Value = None,
+    _end: Value = None,
+    step: int = 1,
+) -> Tensor:
+    require(isinstance(step, int), "its step is dynamic")
+    axis = normalize_axis(dim, x.ndim)
+    start = 0 if start is None else _views.clamp_bound(start, x.shape[axis])
+    return _overwrite(x, cast(part, x.dtype), axis, start, step)
+
+
+@lowers("select_scatter")
+def _select_scatter(_: Type, x: Tensor, part: Tensor, dim: int, index: Extent) -> Tensor:
+    require(isinstance(index, int), "its index is dynamic")
+    axis = normalize_axis(dim, x.ndim)
+    part = cast(part, x.dtype).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    return _overwrite(x, part, axis, _views.clamp_bound(index, x.shape[axis]), 1)
+
+
+def _overwrite(x: Tensor, part: Tensor, axis: int, start: Extent, step: int) -> Tensor:
+    count, size = part.shape[axis], x.shape[axis]
+    if count == 0:
+        return x
+    if step == 1:
+        after = _views.narrow(x, axis, start + count, size - start - count)
+        return _views.concat([_views.narrow(x, axis, 0, start), part, after], axis)
+    offset = _pointwise.arange(size) - start
+    index = clamp(apply("floordiv", offset, step), count)
+    written = (index * step == offset).reshape(size, *[1] * (x.ndim - axis - 1))
+    return where(written, _views.take(part, axis, [index], wrap=False), x)
+
+
+@lowers("flip")
+def _flip(_: Type, x: Tensor, dims: Sequence[int]) -> Tensor:
+    for axis in (normalize_axis(dim, x.ndim) for dim in dims):
+        backwards = (x.shape[axis] - 1) - _pointwise.arange(x.shape[axis])
+        x = _views.take(x, axis, [backwards], wrap=False)
+    return x
+
+
+@lowers("roll")
+def _roll(out: Type, x: Tensor, shifts: Sequence[Extent], dims: Sequence[int] = ()) -> Tensor:
+    require(0 not in x.shape, "it is empty")
+    x = x if dims else x.reshape(-1)
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        size = x.shape[axis := normalize_axis(dim, x.ndim)]
+        wrapped = shift - shift // size * size
+        end = _views.narrow(x, axis, size - wrapped, wrapped)
+        x = _views.concat([end, _views.narrow(x, axis, 0, size - wrapped)], axis)
+    return x.reshape(out.shape)
+
+
+@lowers("repeat")
+def _repeat(out: Type, x: Tensor, counts: Sequence[Extent]) -> Tensor:
+    sizes = [1] * (len(counts) - x.ndim) + list(x.shape)
+    # A count of 1 gets no axis, as each one is a loop of whatever reads the result.
+    pairs = [([count] * (count != 1), size) for count, size in zip(counts, sizes, strict=True)]
+    x = x.reshape([n for count, size in pairs for n in (*[1] * len(count), size)])
+    return _views.broadcast(x, [n for count, size in pairs for n in (*count, size)]).reshape(
+        out.shape
+    )
+
+
+@lowers("unfold")
+def _unfold(out: Type, x: Tensor, dim: int, _width: Extent, step: int) -> Tensor:
+    require(isinstance(step, int), "its step is dynamic")
+    axis, (*subscripts, tap) = normalize_axis(dim, x.ndim), loops(x.ndim + 1)
+    subscripts[axis] = f"d{axis} * {step} + {tap}"
+    return _views.copy(x, subscripts, out.shape)
+
+
 @lowers("cat")
 def _cat(out: Type, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     # PyTorch lets an empty vector join tensors of any rank.
@@ -243,8 +398,8 @@ def _cat(out: Type, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @lowers("constant_pad_nd")
 def _pad(_: Type, x: Tensor, widths: Sequence[Extent], value: float = 0) -> Tensor:
-    known = [width for width in widths if isinstance(width, int) and width >= 0]
-    require(len(known) == len(widths), "a width is dynamic or negative")
+    known = [width for width in widths if isinstance(width, int)]
+    require(len(known) == len(widths), "a width is dynamic")
     _require_fit(x.dtype, value)
     known += [0] * (2 * x.ndim - len(known))
     return _views.pad(x, known[::2][::-1], known[1::2][::-1], value)
@@ -260,7 +415,7 @@ def _index_select(_: Type, x: Tensor, dim: int, indices: Tensor) -> Tensor:
     return _views.take(x, normalize_axis(dim, x.ndim), [indices], wrap=False)
 
 
-@lowers("index.Tensor")
+@lowers("index.Tensor _unsafe_index")
 def _index(_: Type, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     require(max(given) - min(given) < len(given), "its indices are not neighbours")
@@ -293,6 +448,10 @@ for _name, _op in {
     "mean": "mean",
     "amax": "max",
     "amin": "min",
+    "max.dim": "max",
+    "max.default": "max",
+    "min.dim": "min",
+    "min.default": "min",
     "any.dim": "max",
     "any.default": "max",
     "all.dim": "min",
@@ -310,6 +469,45 @@ def _var(
     count = cast(_reductions.count(x, axes), "float64")
     freedom = _pointwise.relu(count - (1 if correction is None else correction))
     return (_reductions.centre(wide, axes) ** 2).sum(axes, keepdim) / cast(freedom, wide.dtype)
+
+
+def _position(op: str) -> Callable[..., Tensor]:
+    def lower(out: Type, x: Tensor, dim: int | None = None, _keepdim: bool = False) -> Tensor:
+        x = x.reshape(-1) if dim is None else x
+        size = x.shape[axis := normalize_axis(dim or 0, x.ndim)]
+        # A NaN wins, and of equal elements the first.
+        wins = (x == _reductions.reduce(op, x, axis, keepdims=True)) | (x != x)
+        places = _pointwise.arange(size).reshape(size, *[1] * (x.ndim - axis - 1))
+        return _reductions.reduce("min", where(wins, places, size), axis, False).reshape(out.shape)
+
+    return lower
+
+
+LOWERINGS.update(argmax=_position("max"), argmin=_position("min"))
+
+
+@lowers("linalg_vector_norm")
+def _norm(
+    out: Type, x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
+) -> Tensor:
+    require(ord in (1, 2) and x.ndim, "it is not the 1-norm or 2-norm of a vector")
+    x, axes = widened(cast(x, out.dtype))[0], dim or None
+    return abs(x).sum(axes, keepdim) if ord == 1 else _pointwise.sqrt((x * x).sum(axes, keepdim))
+
+
+@lowers("cumsum")
+def _cumsum(out: Type, x: Tensor, dim: int, **_: Any) -> Tensor:
+    """Each pass doubles the number of terms in a sum."""
+    size = x.shape[axis := normalize_axis(dim, x.ndim)]
+    if not isinstance(size, int):
+        raise Unsupported("its length is dynamic")
+    x = cast(x, out.dtype)
+    # As in PyTorch.
+    x = cast(x, "float64" if x.dtype == "float32" else _dtypes.widen(x.dtype))
+    for step in (1 << n for n in range(max(size - 1, 0).bit_length())):
+        low = [step * (i == axis) for i in range(x.ndim)]
+        x = x + _views.pad(_views.narrow(x, axis, 0, size - step), low, [0] * x.ndim, 0)
+    return x
 
 
 @lowers("_softmax")
@@ -349,6 +547,15 @@ def _group_norm(
     return y if bias is None else y + bias.reshape(each)
 
 
+@lowers("_native_batch_norm_legit.no_stats")
+def _instance_norm(
+    _: Type, x: Tensor, weight: Value, bias: Value, training: bool, _momentum: float, eps: float
+) -> Tensor:
+    require(training, "it has no statistics")
+    each = [None if y is None else y.reshape([-1] + [1] * (x.ndim - 2)) for y in (weight, bias)]
+    return _reductions.layer_norm(x, each[0], each[1], eps, [0, *range(2, x.ndim)])
+
+
 @lowers("_native_batch_norm_legit_no_training")
 def _batch_norm(
     _: Type,
@@ -366,71 +573,6 @@ def _batch_norm(
     shift = (0 if bias is None else bias) - mean * scale
     channels = [-1] + [1] * (x.ndim - 2)
     return x * scale.reshape(channels) + shift.reshape(channels)
-
-
-def _pair(values: Sequence[int], otherwise: Sequence[int] = ()) -> list[int]:
-    values = list(values or otherwise)
-    require(all(isinstance(x, int) for x in values), "its window is dynamic")
-    return values * (2 // len(values))
-
-
-def _pool(
-    op: str,
-    out: Type,
-    x: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> Tensor:
-    x, _ = widened(x)
-    window, stride = _pair(window), _pair(stride, window)
-    start, whole = _reductions.identity(op, x.dtype), [0] * (x.ndim - 2)
-    x = _views.pad(x, whole + _pair(padding), whole + _pair(padding), start)
-    *outer, row, column = loops(x.ndim)
-    taps = loops(2, x.ndim)
-    inputs = [
-        (x, [*outer, *_products.slide([row, column], taps, stride, _pair(dilation))]),
-        (_tensor.empty(window, x.dtype), taps),
-    ]
-    return _tensor.generic(
-        inputs,
-        _tensor.full(out.shape, start, x.dtype),
-        lambda element, _, total: _pointwise.combine(op, x.dtype, total, element),
-        len(taps),
-    )
-
-
-@lowers("max_pool2d_with_indices")
-def _max_pool(
-    out: Type,
-    x: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
-    ceil_mode: bool = False,
-) -> Tensor:
-    require(not ceil_mode and _dtypes.is_float(x.dtype), "it has ceil_mode, or is on integers")
-    return _pool("max", out, x, window, stride, padding, dilation)
-
-
-@lowers("avg_pool2d")
-def _average_pool(
-    out: Type,
-    x: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor: int | None = None,
-) -> Tensor:
-    require(not ceil_mode and (count_include_pad or not any(padding)), "its windows differ in size")
-    require(_dtypes.is_float(x.dtype), "it is on integers")
-    return _pool("add", out, x, window, stride, padding, [1]) / (
-        divisor or math.prod(_pair(window))
-    )
 
 
 # Products
@@ -453,27 +595,6 @@ def _addmm(
     y = _products.multiply(a, b)
     y = y if alpha == 1 else y * alpha
     return y if beta == 0 else y + (bias if beta == 1 else widened(bias)[0] * beta)
-
-
-@lowers("convolution", product=True)
-def _convolution(
-    _: Type,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    transposed: bool,
-    _output_padding: list[int],
-    groups: int,
-) -> Tensor:
-    require(not transposed and _dtypes.is_float(x.dtype), "it is transposed, or on integers")
-    require(
-        all(isinstance(n, int) for n in (*stride, *padding, *dilation, groups)), "it is dynamic"
-    )
-    stride, padding, dilation = (n * ((x.ndim - 2) // len(n)) for n in (stride, padding, dilation))
-    return _products.convolve(x, weight, bias, stride, padding, dilation, groups)
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu", product=True)

@@ -1,6 +1,8 @@
 """Calls the kernel of one part of a graph, and packs frozen parameters again when they change."""
 
+import itertools
 import logging
+import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,9 +31,13 @@ class Argument:
         return value if self.order is None else value.permute(self.order)
 
 
-def _state(parameter: Any) -> tuple[int, int]:
-    """What is sure to show a change. A tensor that was made in inference mode has no version."""
-    return parameter.data_ptr(), 0 if parameter.is_inference() else parameter._version
+_version = operator.attrgetter("_version")
+
+
+def _state(parameters: Sequence[Any], versioned: Sequence[bool]) -> list[int]:
+    """What is sure to show a change. Each call takes this of hundreds, so no bytecode loops."""
+    versions = map(_version, itertools.compress(parameters, versioned))
+    return [*map(torch.Tensor.data_ptr, parameters), *versions]
 
 
 def _dense(parameter: Any) -> Any:
@@ -42,13 +48,15 @@ def _dense(parameter: Any) -> Any:
 @dataclass(frozen=True)
 class _Packed:
     kernel: Kernel
-    states: list[tuple[int, int]]
+    # A tensor that was made in inference mode has no version.
+    versioned: list[bool]
+    state: list[int]
     # Their callbacks drop this entry when a parameter is freed.
     parameters: list[weakref.ref[Any]]
 
     def is_stale(self) -> bool:
-        alive = (parameter() for parameter in self.parameters)
-        return [_state(x) for x in alive if x is not None] != self.states
+        alive = [parameter() for parameter in self.parameters]
+        return any(x is None for x in alive) or _state(alive, self.versioned) != self.state
 
 
 _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
@@ -77,14 +85,16 @@ class Runner:
                 self._packed.pop(key, None)
 
     def _find_kernel(self, parameters: Sequence[Any]) -> Kernel:
-        key, states = tuple(map(id, parameters)), list(map(_state, parameters))
-        if (packed := self._packed.get(key)) is not None and packed.states == states:
+        packed = self._packed.get(key := tuple(map(id, parameters)))
+        if packed is not None and _state(parameters, packed.versioned) == packed.state:
             return packed.kernel
 
         # The old copies go first, those of other graphs too, so that there never are two.
         packed = None
         for runner in list(_runners):
             runner._drop_stale()
+        versioned = [not x.is_inference() for x in parameters]
+        state = _state(parameters, versioned)
         weights = {
             argument.name: _dense(argument.arrange(value.detach()))
             for argument, value in zip(self._parameters, parameters, strict=True)
@@ -94,7 +104,7 @@ class Runner:
             "packing %d parameters of %s\n%s", len(weights), self._source.file_name, kernel.plan
         )
         watchers = [weakref.ref(x, lambda _: self._packed.pop(key, None)) for x in parameters]
-        self._packed[key] = _Packed(kernel, states, watchers)
+        self._packed[key] = _Packed(kernel, versioned, state, watchers)
         return kernel
 
     def __call__(self, parameters: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
