@@ -19,10 +19,11 @@ static bool isCheap(Operation &scalar) {
                arith::CeilDivSIOp, arith::CeilDivUIOp>(scalar));
 }
 
-/// Whether `op` only widens, so that repeating it saves a pass over memory.
-static bool widens(GenericOp op) {
+/// Whether `op` only widens or negates, so that repeating it saves a pass over
+/// memory.
+static bool isTrivial(GenericOp op) {
   return llvm::all_of(op.getBody()->without_terminator(),
-                      llvm::IsaPred<arith::ExtFOp>);
+                      llvm::IsaPred<arith::ExtFOp, arith::NegFOp>);
 }
 
 static bool spansAllLoops(OpOperand &operand) {
@@ -87,7 +88,7 @@ private:
       return false;
     return virtualOps.contains(producer) ||
            (producer->hasOneUse() &&
-            (getMap(input).isPermutation() || widens(producer)));
+            (getMap(input).isPermutation() || isTrivial(producer)));
   }
 
   DenseSet<Operation *> virtualOps;

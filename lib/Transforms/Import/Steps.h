@@ -47,7 +47,8 @@ void dropUnitDims(RewriterBase &rewriter, Operation *root);
 void resolveSizes(RewriterBase &rewriter, Operation *root);
 
 /// Rewrites a slice that takes one of several equal parts as a copy with a
-/// constant subscript, which then folds into the maps of its readers.
+/// constant subscript, which then folds into the maps of its readers. So
+/// does a concatenation that only rearranges the halves of a tensor.
 void convertSlices(RewriterBase &rewriter, Operation *root);
 
 /// Patterns that compose reshapes and move them above padding.

@@ -81,7 +81,58 @@ static void convertSlice(RewriterBase &rewriter, tensor::ExtractSliceOp slice) {
                  [](OpBuilder &, ValueRange in) { return in[0]; }));
 }
 
+/// The tensor that `part` is a slice of, or the image of such a slice.
+static Value findOrigin(Value part) {
+  if (linalg::GenericOp map = getPointwiseProducer(part);
+      map && map.getNumDpsInputs() == 1)
+    part = map.getInputs()[0];
+  auto slice = part.getDefiningOp<tensor::ExtractSliceOp>();
+  return slice ? slice.getSource() : part;
+}
+
+/// Spells a concatenation of two halves of one tensor, as in a rotary
+/// embedding, as a choice between them.
+static void convertHalves(RewriterBase &rewriter, tensor::ConcatOp concat) {
+  ValueRange parts = concat.getInputs();
+  int64_t dim = concat.getDim();
+  RankedTensorType type = getTensorType(parts.front());
+  if (parts.size() != 2 || parts.back().getType() != type ||
+      type.getDimSize(dim) < 2 || !type.getElementType().isIntOrFloat() ||
+      findOrigin(parts.front()) != findOrigin(parts.back()))
+    return;
+
+  rewriter.setInsertionPoint(concat);
+  Location loc = concat.getLoc();
+  SmallVector<OpFoldResult> sizes = getSizes(rewriter, parts.front());
+  sizes.insert(sizes.begin() + dim, rewriter.getIndexAttr(2));
+  AffineMap loops = rewriter.getMultiDimIdentityMap(sizes.size());
+  linalg::GenericOp choice = createPointwise(
+      rewriter, loc, parts,
+      createEmpty(rewriter, loc, sizes, type.getElementType()),
+      {loops.dropResult(dim), loops.dropResult(dim), loops},
+      [&](OpBuilder &b, ValueRange halves) {
+        Value half = linalg::IndexOp::create(b, loc, dim);
+        Value isFirst =
+            arith::CmpIOp::create(b, loc, arith::CmpIPredicate::eq, half,
+                                  arith::ConstantIndexOp::create(b, loc, 0));
+        return arith::SelectOp::create(b, loc, isFirst, halves[0], halves[1]);
+      });
+  SmallVector<ReassociationIndices> groups;
+  for (int64_t fine : llvm::seq<int64_t>(sizes.size())) {
+    if (fine != dim + 1)
+      groups.emplace_back();
+    groups.back().push_back(fine);
+  }
+  Value whole =
+      CollapseShapeOp::create(rewriter, loc, choice.getResult(0), groups);
+  rewriter.replaceOp(concat, rewriter.createOrFold<tensor::CastOp>(
+                                 loc, concat.getType(), whole));
+}
+
 void generics::convertSlices(RewriterBase &rewriter, Operation *root) {
+  for (auto concat : collectFree<tensor::ConcatOp>(root))
+    if (isOnDenseTensors(concat) && isReadOnlyByGenerics(concat))
+      convertHalves(rewriter, concat);
   auto slices = collectFree<tensor::ExtractSliceOp>(root);
   for (tensor::ExtractSliceOp slice : llvm::reverse(slices))
     if (isOnDenseTensors(slice) && slice.hasUnitStride() &&
@@ -93,6 +144,16 @@ void generics::convertSlices(RewriterBase &rewriter, Operation *root) {
 // Reshapes that upstream does not compose
 //===----------------------------------------------------------------------===//
 
+/// The dimension of `group` beside which all others have size 1, if any.
+static std::optional<int64_t> findKeptDim(RankedTensorType fine,
+                                          ArrayRef<int64_t> group) {
+  auto kept = llvm::filter_to_vector(
+      group, [&](int64_t dim) { return fine.getDimSize(dim) != 1; });
+  if (kept.size() > 1)
+    return std::nullopt;
+  return kept.empty() ? group.front() : kept.front();
+}
+
 /// Whether `reshape` only adds or removes dimensions of size 1.
 template <typename ReshapeOp>
 static bool changesOnlyUnitDims(ReshapeOp reshape) {
@@ -100,9 +161,7 @@ static bool changesOnlyUnitDims(ReshapeOp reshape) {
                               ? reshape.getResultType()
                               : reshape.getSrcType();
   return llvm::all_of(reshape.getReassociationIndices(), [&](auto &group) {
-    return llvm::count_if(group, [&](int64_t dim) {
-             return fine.getDimSize(dim) != 1;
-           }) <= 1;
+    return findKeptDim(fine, group).has_value();
   });
 }
 
@@ -239,20 +298,25 @@ static LogicalResult expandBeforePad(ExpandShapeOp expand,
   SmallVector<ReassociationIndices> groups = expand.getReassociationIndices();
   if (!pad || groups.empty())
     return failure();
-  for (auto [dim, group] : llvm::enumerate(groups))
-    if (group.size() > 1 &&
-        (pad.getPaddedDims()[dim] || pad.getSourceType().getDimSize(dim) !=
-                                         pad.getResultType().getDimSize(dim)))
+  // A padded dimension may gain unit dimensions, but is not split.
+  SmallVector<std::pair<int64_t, int64_t>> moved;
+  for (auto [dim, group] : llvm::enumerate(groups)) {
+    std::optional<int64_t> kept = findKeptDim(expand.getResultType(), group);
+    if (!pad.getPaddedDims()[dim] && group.size() > 1 &&
+        pad.getSourceType().getDimSize(dim) ==
+            pad.getResultType().getDimSize(dim))
+      continue;
+    if (!kept)
       return failure();
+    moved.emplace_back(dim, *kept);
+  }
 
   SmallVector<OpFoldResult> sizes = expand.getMixedOutputShape();
   SmallVector<int64_t> low(sizes.size()), high(sizes.size());
-  for (auto [dim, group] : llvm::enumerate(groups)) {
-    if (group.size() > 1)
-      continue;
-    sizes[group[0]] = getSize(rewriter, pad.getSource(), dim);
-    low[group[0]] = pad.getStaticLow()[dim];
-    high[group[0]] = pad.getStaticHigh()[dim];
+  for (auto [from, to] : moved) {
+    sizes[to] = getSize(rewriter, pad.getSource(), from);
+    low[to] = pad.getStaticLow()[from];
+    high[to] = pad.getStaticHigh()[from];
   }
   replaceByPad(rewriter, expand, pad,
                createExpand(rewriter, pad.getSource(), groups, sizes), low,
@@ -260,7 +324,71 @@ static LogicalResult expandBeforePad(ExpandShapeOp expand,
   return success();
 }
 
+//===----------------------------------------------------------------------===//
+// Concatenations and slices, which lose the unit dimensions that generics lose
+//===----------------------------------------------------------------------===//
+
+/// The reshape that only adds unit dimensions and gives `tensor`, if any.
+static ExpandShapeOp getUnitExpansion(Value tensor) {
+  auto expand = tensor.getDefiningOp<ExpandShapeOp>();
+  return expand && expand.getSrcType().getRank() && changesOnlyUnitDims(expand)
+             ? expand
+             : nullptr;
+}
+
+/// concat(expand(x), y) -> expand(concat(x, collapse(y)))
+static LogicalResult concatBeforeExpand(tensor::ConcatOp concat,
+                                        PatternRewriter &rewriter) {
+  ExpandShapeOp expand;
+  for (Value part : concat.getInputs())
+    expand = expand ? expand : getUnitExpansion(part);
+  RankedTensorType type = concat.getResultType();
+  if (!expand || !isOnDenseTensors(concat) || !type.hasStaticShape() ||
+      !llvm::all_of(concat.getInputs(), [](Value part) {
+        return getTensorType(part).hasStaticShape();
+      }))
+    return failure();
+  SmallVector<ReassociationIndices> groups = expand.getReassociationIndices();
+  const ReassociationIndices *joined = llvm::find_if(groups, [&](auto &group) {
+    return llvm::is_contained(group, concat.getDim());
+  });
+  if (findKeptDim(type, *joined) != concat.getDim())
+    return failure();
+  SmallVector<Value> parts;
+  for (Value part : concat.getInputs())
+    parts.push_back(
+        CollapseShapeOp::create(rewriter, concat.getLoc(), part, groups));
+  Value whole = tensor::ConcatOp::create(rewriter, concat.getLoc(),
+                                         joined - groups.begin(), parts);
+  rewriter.replaceOpWithNewOp<ExpandShapeOp>(concat, type, whole, groups);
+  return success();
+}
+
+/// slice(expand(x)) -> expand(slice(x))
+static LogicalResult sliceBeforeExpand(tensor::ExtractSliceOp slice,
+                                       PatternRewriter &rewriter) {
+  ExpandShapeOp expand = getUnitExpansion(slice.getSource());
+  if (!expand || !isOnDenseTensors(slice) || slice.getDroppedDims().any() ||
+      !slice.getType().hasStaticShape() || !slice.getType().getNumElements())
+    return failure();
+  SmallVector<ReassociationIndices> groups = expand.getReassociationIndices();
+  SmallVector<OpFoldResult> offsets, sizes, strides;
+  for (const ReassociationIndices &group : groups) {
+    int64_t kept = *findKeptDim(expand.getResultType(), group);
+    offsets.push_back(slice.getMixedOffsets()[kept]);
+    sizes.push_back(slice.getMixedSizes()[kept]);
+    strides.push_back(slice.getMixedStrides()[kept]);
+  }
+  Value part = tensor::ExtractSliceOp::create(
+      rewriter, slice.getLoc(), expand.getSrc(), offsets, sizes, strides);
+  rewriter.replaceOpWithNewOp<ExpandShapeOp>(slice, slice.getType(), part,
+                                             groups);
+  return success();
+}
+
 void generics::populateViewPatterns(RewritePatternSet &patterns) {
+  patterns.add(concatBeforeExpand);
+  patterns.add(sliceBeforeExpand);
   patterns.add(cancelUnitReshapes<CollapseShapeOp, ExpandShapeOp>);
   patterns.add(cancelUnitReshapes<ExpandShapeOp, CollapseShapeOp>);
   patterns.add(cancelEqualSizes);
