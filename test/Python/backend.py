@@ -3,6 +3,7 @@
 """torch.compile(backend="braid") against eager PyTorch."""
 
 import copy
+import re
 import unittest
 
 import torch
@@ -239,6 +240,26 @@ class Models(Case):
                 torch.compiler.reset()
                 self.check(layer, args)
                 self.assertRegex("".join(self.messages), "chain of product.*softmax")
+
+    def test_products_are_narrow_in_bf16_and_under_autocast(self):
+        model = nn.Sequential(
+            nn.Conv1d(8, 16, 3),
+            nn.ConvTranspose1d(16, 7, 2, 2),
+            nn.TransformerEncoderLayer(16, 2, 24, batch_first=True),
+            nn.Linear(16, 5),
+        )
+        model, x = perturbed(model), torch.randn(3, 8, 10)
+        expected = model(x)
+        for autocast in True, False:
+            self.messages.clear()
+            model, x = (model, x) if autocast else (model.bfloat16(), x.bfloat16())
+            compiled = torch.compile(model, backend="braid", options={"freezing": True})
+            with torch.autocast("cpu", enabled=autocast):
+                self.compare(compiled(x), expected.bfloat16(), 3e-2)
+            self.assertEqual((self.kernels(), self.kept()), (1, []))
+            product = r'"reduction"\]}\n +ins\(.*x(\w+)>, .*x(\w+)>\) outs\(.*x(\w+)>'
+            types = re.findall(product, "".join(self.messages))
+            self.assertEqual(types, [("bf16", "bf16", "f32")] * 9)
 
     def test_fused_ops_called_directly(self):
         layer = perturbed(nn.MultiheadAttention(16, 4, batch_first=True))

@@ -10,7 +10,7 @@ import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 
 from braid._program import CompileError
-from braid.pytorch import _decompositions, _partition, _resizing
+from braid.pytorch import _decompositions, _partition, _stand_ins
 
 __all__ = ["backend"]
 
@@ -39,7 +39,7 @@ def backend(
         log.info("a graph stays with PyTorch, as it records gradients; see torch.no_grad()")
         run: Callable[..., Any] = graph.forward
         return run
-    _resizing.hide(graph)
+    _stand_ins.insert(graph)
     run = aot_autograd(
         fw_compiler=_leave,
         inference_compiler=functools.partial(_compile, freezing=freezing),
@@ -68,14 +68,14 @@ def _box(function: Callable[..., Any]) -> Callable[[list[Any]], Any]:
 
 
 def _leave(graph: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
-    _resizing.restore(graph)
+    _stand_ins.remove(graph)
     return _box(graph.forward)
 
 
 def _compile(
     graph: torch.fx.GraphModule, _: Sequence[Any], freezing: bool
 ) -> Callable[[list[Any]], Any]:
-    _resizing.restore(graph)
+    _stand_ins.remove(graph)
     traced = torch._guards.TracingContext.get().fw_metadata
     fixed = set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
     compiled = _partition.rewrite(graph, fixed if freezing else ())

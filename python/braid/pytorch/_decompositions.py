@@ -73,7 +73,7 @@ def _multi_head_attention(
     return result, weights.mean(1) if average_weights else weights
 
 
-def _encoder_layer(
+def encoder_layer(
     x: Tensor,
     size: int,
     heads: int,
@@ -122,5 +122,5 @@ def table() -> dict[Any, Callable[..., Any]]:
         aten.split_with_sizes.default: _split_with_sizes,
         aten.unbind.int: _unbind,
         aten._native_multi_head_attention.default: _multi_head_attention,
-        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        aten._transformer_encoder_layer_fwd.default: encoder_layer,
     }

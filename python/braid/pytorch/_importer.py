@@ -75,6 +75,11 @@ def memory_order(tensor: Any) -> list[int] | None:
     return order
 
 
+def dense_order(tensor: Any) -> list[int]:
+    """The order of the axes in which a kernel takes or gives `tensor`."""
+    return memory_order(tensor) or list(range(tensor.ndim))
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
@@ -148,7 +153,7 @@ class Importer:
         """The kernel takes the axes in their order in memory, so that nothing is copied."""
         value = traced(node)
         shape, dtype = self.type_of(value)
-        order = memory_order(value) or list(range(len(shape)))
+        order = dense_order(value)
         tensor = _tensor.argument(node.name, [shape[axis] for axis in order], dtype)
         self.arguments.append((node, order))
         for symbol, size in self._sizes.items():
@@ -185,6 +190,12 @@ class Importer:
         self.values[node] = _views.retype(result, out.shape)
 
 
+def _is_only_scattered(node: Node) -> bool:
+    """An assignment to a slice is traced with that slice's strides, which then matter to nobody."""
+    scatters = "slice_scatter", "select_scatter"
+    return all(lowering_name(x) in scatters and x.args[0] is not node for x in node.users)
+
+
 def refusal(node: Node, symbols: dict[sympy.Symbol, Any]) -> str | None:
     """Why `node` stays with PyTorch, or None. It is built once, and the IR is thrown away."""
     if lowering_name(node) is None:
@@ -197,7 +208,8 @@ def refusal(node: Node, symbols: dict[sympy.Symbol, Any]) -> str | None:
         with _trace.Trace().active():
             importer = Importer(symbols)
             importer.type_of(traced(node))
-            require(is_view(node) or memory_order(traced(node)) is not None, "its result has gaps")
+            has_gaps = not is_view(node) and memory_order(traced(node)) is None
+            require(not has_gaps or _is_only_scattered(node), "its result has gaps")
             for operand in node.all_input_nodes:
                 if not is_size(operand):
                     importer.add_argument(operand)

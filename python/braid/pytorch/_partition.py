@@ -152,7 +152,7 @@ class _Rewriter:
             for node in stretch.nodes:
                 add_view(node)
             laid_out = [
-                _views.permute(importer.values[x], _importer.memory_order(traced(x)) or [])
+                _views.permute(importer.values[x], _importer.dense_order(traced(x)))
                 for x in results
             ]
             # An empty tensor makes the results PyTorch's, whatever the other arguments are.
@@ -178,7 +178,7 @@ class _Rewriter:
         target = (
             _arrays.choose_target(_arrays.CUDA, device.index) if device.type == "cuda" else "host"
         )
-        orders = [_importer.inverse(_importer.memory_order(traced(x)) or []) for x in results]
+        orders = [_importer.inverse(_importer.dense_order(traced(x))) for x in results]
         runner = Runner(
             Source(text.encode(), "<graph>", None, target, torch.get_num_threads()),
             list(parameters.values()),

@@ -1,8 +1,11 @@
-"""Keeps `interpolate` whole while AOTAutograd traces.
+"""Replaces the calls in Dynamo's graph that AOTAutograd would trace badly.
 
-PyTorch opens it up into gathers whatever the backend's decompositions are. Those are slow, and can
-round a position otherwise than eager PyTorch. So an op of Braid's stands in while the graph is
-traced, and ATen's then takes its place.
+It opens `interpolate` up into gathers, whatever the backend's decompositions are. Those are slow,
+and can round a position otherwise than eager PyTorch. So an op of Braid's stands in while the graph
+is traced, and ATen's then takes its place.
+
+Autocast is off by the time that a fused encoder layer is decomposed, although eager PyTorch narrows
+that layer's products. So under autocast it is opened up first.
 """
 
 from collections.abc import Sequence
@@ -12,10 +15,16 @@ import torch
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
+from braid.pytorch import _decompositions
 from braid.pytorch._lowerings import LOWERINGS
 
 _library = torch.library.Library("braid", "FRAGMENT")
 _library.define("resize(Tensor x, SymInt[] sizes, float[]? factors, str op, bool? align) -> Tensor")
+
+
+def _replace(node: torch.fx.Node, other: torch.fx.Node) -> None:
+    node.replace_all_uses_with(other, propagate_meta=True)
+    node.graph.erase_node(node)
 
 
 def _allocate(x: Any, sizes: Sequence[Any], *_: Any) -> Any:
@@ -51,20 +60,30 @@ def _interpolate(
     return torch.ops.braid.resize(input.to(y.dtype), y.shape[2:], factors, op, align)
 
 
-def hide(module: torch.fx.GraphModule) -> None:
+def _encoder_layer(x: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or x.is_nested or not torch.is_autocast_enabled(x.device.type):
+        return torch._transformer_encoder_layer_fwd(x, *args, **kwargs)
+    # Dynamo has traced what follows with this dtype.
+    return _decompositions.encoder_layer(x, *args).to(x.dtype)
+
+
+def insert(module: torch.fx.GraphModule) -> None:
     """Prepares a graph of Dynamo's for tracing."""
-    for node in module.graph.find_nodes(op="call_function", target=functional.interpolate):
-        node.target = _interpolate
+    for target, stand_in in (
+        (functional.interpolate, _interpolate),
+        (torch._transformer_encoder_layer_fwd, _encoder_layer),
+    ):
+        for node in module.graph.find_nodes(op="call_function", target=target):
+            with module.graph.inserting_before(node):
+                _replace(node, module.graph.call_function(stand_in, node.args, node.kwargs))
     module.recompile()
 
 
-def restore(module: torch.fx.GraphModule) -> None:
+def remove(module: torch.fx.GraphModule) -> None:
     """Makes a traced graph one of ATen's ops again."""
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.braid.resize.default):
         x, sizes, factors, op, align = node.args
         with module.graph.inserting_before(node):
             args = x, None if factors else sizes, *[align] * (align is not None), factors
-            whole = module.graph.call_function(getattr(torch.ops.aten, op).vec, args)
-        node.replace_all_uses_with(whole, propagate_meta=True)
-        module.graph.erase_node(node)
+            _replace(node, module.graph.call_function(getattr(torch.ops.aten, op).vec, args))
     module.recompile()
