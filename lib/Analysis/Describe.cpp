@@ -283,3 +283,16 @@ json::Object braid::getKernelNote(WorkOp work) {
   note["source"] = describeSource(work.getLoc());
   return note;
 }
+
+void braid::eraseKernelNotes(Operation *root) {
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([](FusedLoc fused) -> std::optional<Attribute> {
+    auto metadata = dyn_cast_if_present<DictionaryAttr>(fused.getMetadata());
+    if (!metadata || !metadata.contains(kNoteName))
+      return std::nullopt;
+    return LocationAttr(
+        FusedLoc::get(fused.getContext(), fused.getLocations()));
+  });
+  replacer.recursivelyReplaceElementsIn(root, /*replaceAttrs=*/false,
+                                        /*replaceLocs=*/true);
+}

@@ -87,9 +87,10 @@ void createEntryPoints(RuntimeBuilder &builder, llvm::StringRef name,
                        mlir::func::FuncOp body, const Signature &signature);
 
 /// Has `entry`, which calls the runtime to run `body`, run it by itself where
-/// the function is tiny and the arguments need no copy.
+/// the work is tiny and the arguments need no copy.
 void addDirectCall(RuntimeBuilder &builder, mlir::func::FuncOp entry,
-                   mlir::func::FuncOp body, const Signature &signature);
+                   mlir::func::FuncOp body, mlir::func::FuncOp rehearsal,
+                   const Signature &signature);
 
 /// Defines the C function `name`. It returns a function that runs `body` on
 /// plain pointers, or null if `body` needs the runtime.

@@ -12,6 +12,7 @@ add_library(BraidModel STATIC
   Cpu/Solver.cpp
   Cpu/Sweep.cpp
   Cpu/Traffic.cpp
+  Cpu/Variants.cpp
   Gpu/GpuCost.cpp
   Gpu/GpuNest.cpp
   Gpu/GpuSolver.cpp

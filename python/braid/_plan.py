@@ -55,7 +55,9 @@ class Plan:
 
     def __init__(self, remarks: Sequence[dict[str, Any]]) -> None:
         self._text = "".join(x["Text"] for x in remarks if x["Name"] == "Explanation").rstrip()
-        self.chains = [_read_chain(x) for x in remarks if x["Name"] == "Planned" and "Flops" in x]
+        planned = [x for x in remarks if x["Name"] == "Planned" and "Flops" in x]
+        # A variant runs in place of the chain before it, at other sizes.
+        self.chains = [_read_chain(x) for x in planned if "Variant" not in x]
 
     @property
     def seconds(self) -> float:

@@ -67,7 +67,7 @@ struct Task {
   Record record;
   model::Machine machine;
   std::vector<model::Candidate> candidates;
-  /// On a GPU, a chain of dynamic size has copies with these plans for smaller
+  /// A chain of dynamic size has copies with these plans for smaller
   /// sizes. A record replaces them all.
   SetVector<ScheduleAttr> smallerPlans;
   /// The chains that are no such copy.
@@ -248,7 +248,10 @@ LogicalResult Tuner::collectTasks() {
     }
     Task &task = tasks[position->second];
     task.chains.push_back(chain);
-    if (machine->gpu &&
+    if (llvm::any_of(analyzed->chain.loops,
+                     [](const model::Loop &loop) {
+                       return loop.extent == model::kDynamic;
+                     }) &&
         chain.getScheduleAttr() != task.chains.front().getScheduleAttr())
       task.smallerPlans.insert(chain.getScheduleAttr());
     else

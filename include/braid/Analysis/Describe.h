@@ -31,6 +31,9 @@ void noteKernel(WorkOp work, llvm::ArrayRef<model::BufferId> buffers,
 /// That note, or one with only its location if `work` has none.
 llvm::json::Object getKernelNote(WorkOp work);
 
+/// Takes the notes out of all locations under `root`.
+void eraseKernelNotes(mlir::Operation *root);
+
 } // namespace braid
 
 #endif // BRAID_ANALYSIS_DESCRIBE_H

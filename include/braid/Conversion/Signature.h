@@ -38,8 +38,9 @@ struct Signature {
   /// The results, then the memref arguments that the function writes.
   llvm::SmallVector<Parameter> outputs;
 
-  /// Whether plain pointers describe a call: the operands are few, their sizes
-  /// static, and none is both read and written.
+  /// Whether the operands are few, and none is both read and written.
+  bool hasFewPlainOperands() const;
+  /// Whether their sizes are static too, so that pointers describe a call.
   bool needsNoDescriptors() const;
 };
 

@@ -4,12 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The runtime takes about 100 ns to check a call, rehearse it and place its
-// buffers, which is longer than a product of 16 x 16 matrices. If a small
-// function needs none of that, its entry point compares the descriptors with
-// constants and runs the work itself. Any other call goes to the runtime, which
-// also words the errors. Even these comparisons take as long as a product of
-// 4 x 4 matrices, so a caller may ask for the work without them.
+// The runtime takes 100 to 200 ns to check a call, rehearse it and place its
+// buffers, which is longer than a product of 16 x 16 matrices. So the entry
+// point of a short function checks the descriptors and rehearses by itself, and
+// runs the work if that is small and needs only a little stack. Any other call
+// goes to the runtime, which also words the errors. Even these comparisons take
+// as long as a product of 4 x 4 matrices, so a caller may ask for the work
+// without them.
 
 #include "../Lowering.h"
 #include "../ToGpu/Kernels.h"
@@ -32,13 +33,14 @@ using Predicate = LLVM::ICmpPredicate;
 constexpr int64_t kMostOperandBytes = 1 << 20;
 /// Scratch comes from the caller's stack.
 constexpr int64_t kMostScratchBytes = 32 << 10;
+/// The entry point holds a second copy of the code around each work op.
+constexpr int64_t kMostWorkOps = 32;
 
 namespace {
-/// A call of braidRtRunWorkAt with constant sizes.
-struct Work {
-  func::FuncOp adapter;
-  int64_t items, scratchBytes;
-  bool isSerial;
+/// The caller's dense array.
+struct Operand {
+  Value data, bytes;
+  SmallVector<Value, 4> sizes;
 };
 
 class DirectCall {
@@ -47,89 +49,131 @@ public:
       : b(b), body(body), signature(signature) {}
 
   bool isPossible();
-  void emit(func::FuncOp entry);
+  /// Whether it is possible for some calls only.
+  bool needsChecks() const { return numChecks || mayNotFit; }
+  /// Whether `rehearsal` has all that must be checked before any work runs.
+  bool isCompleteIn(func::FuncOp rehearsal) const;
+
+  void emit(func::FuncOp entry, func::FuncOp rehearsal);
   func::FuncOp emitUnchecked();
 
 private:
-  std::optional<Work> getWork(LLVM::CallOp call);
-  bool needsNoRuntime(Operation *root);
+  func::FuncOp getAdapter(LLVM::CallOp work);
+  bool isPossible(Block &block);
   Value load(Value base, size_t offset, Type type);
   Value constant(Type type, int64_t value);
+  Value compare(Predicate predicate, Value lhs, int64_t rhs);
+  Block *addBlock();
+  void require(Value holds);
   void require(Predicate predicate, Value lhs, int64_t rhs);
-  Value checkOperand(Value tensors, size_t index, const Parameter &parameter);
+  Operand checkOperand(Value tensors, size_t index, const Parameter &parameter);
   void checkContext(Value context);
   void allocate();
-  void run(const Work &work, Value record);
-  void runBody(ValueRange inputs, ValueRange outputs);
+  void run(LLVM::CallOp work);
+  void replaceCall(LLVM::CallOp call, bool isRehearsal);
+  void copy(Block &block, bool isRehearsal);
 
   RuntimeBuilder &b;
   func::FuncOp body;
   const Signature &signature;
   Block *fallback = nullptr;
-  Value scratch;
+  Value scratch, threads;
+  SmallVector<Operand, 4> inputs, outputs;
   /// From the values of the body to those of the function being built.
   IRMapping copies;
-  int64_t scratchBytes = 0;
-  bool isSerial = true;
+  int64_t scratchBytes = 0, numWorkOps = 0, numChecks = 0, numAllocations = 0;
+  bool mayNotFit = false;
 };
 } // namespace
 
-static int64_t bytesOf(const Parameter &parameter) {
-  return runtime::getElementBytes(parameter.type) *
-         ShapedType::getNumElements(parameter.shape);
+static StringRef getCallee(Operation *op) {
+  auto call = dyn_cast<LLVM::CallOp>(op);
+  return call ? call.getCallee().value_or("") : "";
 }
 
-std::optional<Work> DirectCall::getWork(LLVM::CallOp call) {
-  if (call.getCallee() != "braidRtRunWorkAt")
-    return std::nullopt;
-  std::optional<int64_t> items = getConstantIntValue(call.getOperand(2));
-  std::optional<int64_t> bytes = getConstantIntValue(call.getOperand(3));
-  if (!items || !bytes)
-    return std::nullopt;
-  auto address = call.getOperand(0)
-                     .getDefiningOp()
-                     ->getOperand(0)
-                     .getDefiningOp<func::ConstantOp>();
-  return Work{
-      b.symbols.lookup<func::FuncOp>(address.getValue()), *items, *bytes,
-      *items <= 1 || isConstantIntValue(call.getOperand(4), runtime::kSerial)};
+static bool isCheck(Operation *op) {
+  return isa<cf::AssertOp>(op) || getCallee(op) == "braidRtOutputSize";
 }
 
-bool DirectCall::needsNoRuntime(Operation *root) {
+static bool needsRuntime(Operation *root) {
   WalkResult result = root->walk([](Operation *op) {
     return isa<CallOpInterface, cf::AssertOp, AssertOp>(op)
                ? WalkResult::interrupt()
                : WalkResult::advance();
   });
-  return !result.wasInterrupted();
+  return result.wasInterrupted();
+}
+
+func::FuncOp DirectCall::getAdapter(LLVM::CallOp work) {
+  auto address = work.getOperand(0)
+                     .getDefiningOp()
+                     ->getOperand(0)
+                     .getDefiningOp<func::ConstantOp>();
+  return b.symbols.lookup<func::FuncOp>(address.getValue());
+}
+
+/// A branch may hold what only the runtime can do, and is then left to it.
+bool DirectCall::isPossible(Block &block) {
+  bool isBranch = &block != &body.front();
+  for (Operation &op : block) {
+    StringRef callee = getCallee(&op);
+    if (isCheck(&op)) {
+      ++numChecks;
+    } else if (isa<scf::IfOp>(op) && !op.getNumResults()) {
+      for (Region &region : op.getRegions())
+        if (!region.empty() && !isPossible(region.front()))
+          return false;
+    } else if (callee == "braidRtRunWorkAt") {
+      std::optional<int64_t> bytes = getConstantIntValue(op.getOperand(3));
+      func::FuncOp adapter = getAdapter(cast<LLVM::CallOp>(op));
+      if ((bytes > kMostScratchBytes && !isBranch) ||
+          ++numWorkOps > kMostWorkOps ||
+          needsRuntime(b.symbols.lookup(
+              (*adapter.getOps<func::CallOp>().begin()).getCallee())))
+        return false;
+      if (bytes > kMostScratchBytes || !bytes)
+        mayNotFit = true;
+      if (bytes <= kMostScratchBytes)
+        scratchBytes =
+            std::max(scratchBytes, bytes.value_or(kMostScratchBytes));
+    } else if (isBranch &&
+               (callee == "braidRtAllocate" || callee == "braidRtFree")) {
+      mayNotFit = true;
+      ++numAllocations;
+    } else if (needsRuntime(&op) && callee != "braidRtInput" &&
+               callee != "braidRtInputSize" && callee != "braidRtOutput") {
+      return false;
+    }
+  }
+  return true;
 }
 
 bool DirectCall::isPossible() {
-  if (!signature.needsNoDescriptors() || b.symbols.lookup(kInitializerName) ||
+  if (!signature.hasFewPlainOperands() || b.symbols.lookup(kInitializerName) ||
       b.symbols.lookup(kProgramName))
     return false;
   int64_t bytes = 0;
   for (const Parameter &operand :
        llvm::concat<const Parameter>(signature.inputs, signature.outputs)) {
-    if (llvm::is_contained(operand.shape, 0) ||
-        (bytes += bytesOf(operand)) > kMostOperandBytes)
-      return false;
+    int64_t least = runtime::getElementBytes(operand.type);
+    for (int64_t size : operand.shape)
+      if (size == 0 || size > kMostOperandBytes ||
+          (least *= std::max<int64_t>(size, 1)) > kMostOperandBytes)
+        return false;
+    bytes += least;
   }
-  for (Operation &op : body.front()) {
-    auto call = dyn_cast<LLVM::CallOp>(op);
-    if (!call ? needsNoRuntime(&op)
-              : call.getCallee() == "braidRtInput" ||
-                    call.getCallee() == "braidRtOutput")
-      continue;
-    std::optional<Work> work = call ? getWork(call) : std::nullopt;
-    if (!work || work->scratchBytes > kMostScratchBytes ||
-        !needsNoRuntime(b.symbols.lookup(
-            (*work->adapter.getOps<func::CallOp>().begin()).getCallee())))
-      return false;
-    scratchBytes = std::max(scratchBytes, work->scratchBytes);
-    isSerial &= work->isSerial;
-  }
-  return true;
+  return bytes <= kMostOperandBytes && isPossible(body.front());
+}
+
+bool DirectCall::isCompleteIn(func::FuncOp rehearsal) const {
+  int64_t missing = numChecks + numWorkOps + numAllocations;
+  rehearsal.walk([&](Operation *op) {
+    missing -=
+        isCheck(op) || llvm::is_contained({"braidRtReserveWork",
+                                           "braidRtAllocate", "braidRtFree"},
+                                          getCallee(op));
+  });
+  return missing == 0;
 }
 
 Value DirectCall::load(Value base, size_t offset, Type type) {
@@ -145,21 +189,33 @@ Value DirectCall::constant(Type type, int64_t value) {
                           : b.getNull();
 }
 
-/// Leaves the call to the runtime unless the comparison holds.
-void DirectCall::require(Predicate predicate, Value lhs, int64_t rhs) {
-  constexpr std::pair<uint32_t, uint32_t> kLikely = {1000, 1};
-  Value holds =
-      LLVM::ICmpOp::create(b, predicate, lhs, constant(lhs.getType(), rhs));
-  auto *next = new Block();
-  next->insertBefore(fallback);
-  LLVM::CondBrOp::create(b, holds, next, ValueRange(), fallback, ValueRange(),
-                         kLikely);
+Value DirectCall::compare(Predicate predicate, Value lhs, int64_t rhs) {
+  return LLVM::ICmpOp::create(b, predicate, lhs, constant(lhs.getType(), rhs));
+}
+
+/// A new block after the one that is being built.
+Block *DirectCall::addBlock() {
+  auto *block = new Block();
+  block->insertAfter(b.getBlock());
+  return block;
+}
+
+/// Leaves the call to the runtime unless `holds`.
+void DirectCall::require(Value holds) {
+  constexpr int32_t kLikely[] = {1000, 1};
+  Block *next = addBlock();
+  cf::CondBranchOp::create(b, holds, next, ValueRange(), fallback, ValueRange(),
+                           kLikely);
   b.setInsertionPointToStart(next);
 }
 
-/// Returns the data of a dense, aligned operand of the expected type and sizes.
-Value DirectCall::checkOperand(Value tensors, size_t index,
-                               const Parameter &parameter) {
+void DirectCall::require(Predicate predicate, Value lhs, int64_t rhs) {
+  require(compare(predicate, lhs, rhs));
+}
+
+/// Requires a small, dense and aligned operand of the expected type and sizes.
+Operand DirectCall::checkOperand(Value tensors, size_t index,
+                                 const Parameter &parameter) {
   Type pointer = b.getPointerType(), i64 = b.getI64Type();
   size_t start = index * sizeof(BraidTensor);
   auto rank = static_cast<int64_t>(parameter.shape.size());
@@ -171,42 +227,53 @@ Value DirectCall::checkOperand(Value tensors, size_t index,
   Value sizes = load(tensors, start + offsetof(BraidTensor, sizes), pointer);
   if (rank > 0)
     require(Predicate::ne, sizes, 0);
-  for (auto [dim, size] : llvm::enumerate(parameter.shape))
-    require(Predicate::eq, load(sizes, dim * sizeof(int64_t), i64), size);
+  Operand operand;
+  operand.bytes = b.getInteger(runtime::getElementBytes(parameter.type));
+  for (auto [dim, known] : llvm::enumerate(parameter.shape)) {
+    Value size = load(sizes, dim * sizeof(int64_t), i64);
+    if (ShapedType::isStatic(known)) {
+      require(Predicate::eq, size, known);
+      size = b.getInteger(known);
+    } else {
+      require(Predicate::ult, LLVM::SubOp::create(b, size, b.getInteger(1)),
+              kMostOperandBytes);
+    }
+    operand.sizes.push_back(size);
+    operand.bytes = b.createOrFold<arith::MulIOp>(operand.bytes, size);
+    if (!getConstantIntValue(operand.bytes))
+      require(Predicate::ule, operand.bytes, kMostOperandBytes);
+  }
 
   Value strides =
       load(tensors, start + offsetof(BraidTensor, strides), pointer);
-  auto *given = new Block(), *dense = new Block();
-  given->insertBefore(fallback);
-  LLVM::CondBrOp::create(
-      b, LLVM::ICmpOp::create(b, Predicate::eq, strides, b.getNull()), dense,
-      given);
+  Block *dense = addBlock(), *given = addBlock();
+  cf::CondBranchOp::create(b, compare(Predicate::eq, strides, 0), dense, given);
   b.setInsertionPointToStart(given);
-  for (int64_t dim = rank, stride = 1; dim-- > 0;
-       stride *= parameter.shape[dim])
-    if (parameter.shape[dim] > 1)
-      require(Predicate::eq, load(strides, dim * sizeof(int64_t), i64), stride);
-  dense->insertBefore(fallback);
-  LLVM::BrOp::create(b, dense);
+  Value stride = b.getInteger(1);
+  for (int64_t dim = rank; dim-- > 0;) {
+    Value size = operand.sizes[dim];
+    require(LLVM::OrOp::create(
+        b, compare(Predicate::eq, size, 1),
+        LLVM::ICmpOp::create(b, Predicate::eq, stride,
+                             load(strides, dim * sizeof(int64_t), i64))));
+    stride = b.createOrFold<arith::MulIOp>(stride, size);
+  }
+  cf::BranchOp::create(b, dense);
   b.setInsertionPointToStart(dense);
 
-  Value data = load(tensors, start + offsetof(BraidTensor, data), pointer);
-  require(Predicate::ne, data, 0);
+  operand.data = load(tensors, start + offsetof(BraidTensor, data), pointer);
+  require(Predicate::ne, operand.data, 0);
   require(Predicate::eq,
           LLVM::AndOp::create(
-              b, LLVM::PtrToIntOp::create(b, i64, data),
+              b, LLVM::PtrToIntOp::create(b, i64, operand.data),
               b.getInteger(runtime::getElementBytes(parameter.type) - 1)),
           0);
-  return data;
+  return operand;
 }
 
 void DirectCall::checkContext(Value context) {
-  Value threads =
-      load(context, offsetof(BraidContext, threads), b.getI32Type());
-  if (isSerial)
-    require(Predicate::ule, threads, runtime::kMaxThreads);
-  else
-    require(Predicate::eq, threads, 1);
+  threads = load(context, offsetof(BraidContext, threads), b.getI32Type());
+  require(Predicate::ule, threads, runtime::kMaxThreads);
   // Only the runtime can fill a profile.
   Value reserved =
       load(context, offsetof(BraidContext, profile), b.getI64Type());
@@ -220,13 +287,16 @@ void DirectCall::checkContext(Value context) {
 }
 
 /// Inlines the adapter, so that the record of arguments stays in registers.
-void DirectCall::run(const Work &work, Value record) {
+void DirectCall::run(LLVM::CallOp work) {
   auto index = [&](int64_t value) -> Value {
     return arith::ConstantIndexOp::create(b, value);
   };
-  auto loop = scf::ForOp::create(b, index(0), index(work.items), index(1));
+  Value record = copies.lookup(work.getOperand(1));
+  Value items = b.createOrFold<arith::IndexCastOp>(
+      b.getIndexType(), copies.lookup(work.getOperand(2)));
+  auto loop = scf::ForOp::create(b, index(0), items, index(1));
   OpBuilder inside = OpBuilder::atBlockBegin(loop.getBody());
-  func::FuncOp adapter = work.adapter;
+  func::FuncOp adapter = getAdapter(work);
   IRMapping mapping;
   mapping.map(adapter.getArguments(),
               ArrayRef<Value>{record, loop.getInductionVar(), scratch});
@@ -246,24 +316,65 @@ void DirectCall::allocate() {
                                       storage.getElemType(), b.getInteger(1)));
 }
 
-void DirectCall::runBody(ValueRange inputs, ValueRange outputs) {
-  for (Operation &op : body.front().without_terminator()) {
-    auto call = dyn_cast<LLVM::CallOp>(op);
-    if (!call) {
-      if (!isa<LLVM::AllocaOp>(op))
-        b.clone(op, copies);
-    } else if (std::optional<Work> work = getWork(call)) {
-      run(*work, copies.lookup(call.getOperand(1)));
-    } else {
-      ValueRange operands =
-          call.getCallee() == "braidRtInput" ? inputs : outputs;
-      copies.map(call.getResult(),
-                 operands[*getConstantIntValue(call.getOperand(0))]);
+/// Does what the runtime would do for `call`.
+void DirectCall::replaceCall(LLVM::CallOp call, bool isRehearsal) {
+  StringRef callee = getCallee(call);
+  auto number = [&](unsigned i) {
+    return *getConstantIntValue(call.getOperand(i));
+  };
+  auto value = [&](unsigned i) { return copies.lookup(call.getOperand(i)); };
+  if (callee == "braidRtRunWorkAt") {
+    run(call);
+  } else if (callee == "braidRtInput") {
+    copies.map(call.getResult(), inputs[number(0)].data);
+  } else if (callee == "braidRtInputSize") {
+    copies.map(call.getResult(), inputs[number(0)].sizes[number(1)]);
+  } else if (callee == "braidRtOutput") {
+    copies.map(call.getResult(), outputs[number(0)].data);
+  } else if (callee == "braidRtOutputSize" && isRehearsal) {
+    require(LLVM::ICmpOp::create(b, Predicate::eq, value(2),
+                                 outputs[number(0)].sizes[number(1)]));
+  } else if (callee == "braidRtReserveWork") {
+    require(Predicate::ule, value(1), kMostScratchBytes);
+    if (number(2) != runtime::kSerial)
+      require(LLVM::OrOp::create(b, compare(Predicate::sle, value(0), 1),
+                                 compare(Predicate::eq, threads, 1)));
+  } else if (callee == "braidRtAllocate") {
+    // The rehearsal leaves here, so the body never comes this way.
+    if (isRehearsal)
+      require(constant(b.getI1Type(), 0));
+    copies.map(call.getResult(), b.getNull());
+  }
+}
+
+/// Builds a block of the rehearsal, which only checks, or one of the body,
+/// which then need not.
+void DirectCall::copy(Block &block, bool isRehearsal) {
+  for (Operation &op : block.without_terminator()) {
+    if (auto call = dyn_cast<LLVM::CallOp>(op)) {
+      replaceCall(call, isRehearsal);
+    } else if (auto check = dyn_cast<cf::AssertOp>(op)) {
+      if (isRehearsal)
+        require(copies.lookup(check.getArg()));
+    } else if (isa<scf::IfOp>(op) && needsRuntime(&op)) {
+      Block *after = addBlock();
+      std::array<Block *, 2> arms = {addBlock(), addBlock()};
+      cf::CondBranchOp::create(b, copies.lookup(op.getOperand(0)), arms[0],
+                               arms[1]);
+      for (auto [region, arm] : llvm::zip_equal(op.getRegions(), arms)) {
+        b.setInsertionPointToStart(arm);
+        for (Block &inner : region)
+          copy(inner, isRehearsal);
+        cf::BranchOp::create(b, after);
+      }
+      b.setInsertionPointToStart(after);
+    } else if (!isa<LLVM::AllocaOp>(op)) {
+      b.clone(op, copies);
     }
   }
 }
 
-void DirectCall::emit(func::FuncOp entry) {
+void DirectCall::emit(func::FuncOp entry, func::FuncOp rehearsal) {
   Block *start = &entry.front();
   fallback = start->splitBlock(start->begin());
   b.setInsertionPointToStart(start);
@@ -274,7 +385,6 @@ void DirectCall::emit(func::FuncOp entry) {
     require(Predicate::ne, argument, 0);
   Value context = entry.getArgument(2);
   checkContext(context);
-  SmallVector<Value> inputs, outputs;
   for (auto [index, parameter] : llvm::enumerate(signature.inputs))
     inputs.push_back(checkOperand(entry.getArgument(0), index, parameter));
   auto address = [&](Value data) -> Value {
@@ -284,13 +394,14 @@ void DirectCall::emit(func::FuncOp entry) {
     outputs.push_back(checkOperand(entry.getArgument(1), index, parameter));
     // An output overlaps an input if its last byte is less than both their
     // lengths past the input's first.
-    int64_t last = bytesOf(parameter) - 1;
-    Value end =
-        LLVM::AddOp::create(b, address(outputs.back()), b.getInteger(last));
-    for (auto [data, input] : llvm::zip_equal(inputs, signature.inputs))
-      require(Predicate::uge, LLVM::SubOp::create(b, end, address(data)),
-              last + bytesOf(input));
+    Value last = LLVM::SubOp::create(b, outputs.back().bytes, b.getInteger(1));
+    Value end = LLVM::AddOp::create(b, address(outputs.back().data), last);
+    for (const Operand &input : inputs)
+      require(LLVM::ICmpOp::create(
+          b, Predicate::uge, LLVM::SubOp::create(b, end, address(input.data)),
+          LLVM::AddOp::create(b, last, input.bytes)));
   }
+  copy(rehearsal.front(), /*isRehearsal=*/true);
 
   // 2. Run the body.
   LLVM::StoreOp::create(
@@ -298,18 +409,21 @@ void DirectCall::emit(func::FuncOp entry) {
       LLVM::GEPOp::create(
           b, b.getPointerType(), b.getI8Type(), context,
           ArrayRef<LLVM::GEPArg>(offsetof(BraidContext, message))));
-  runBody(inputs, outputs);
+  copy(body.front(), /*isRehearsal=*/false);
   func::ReturnOp::create(b, constant(b.getI32Type(), BRAID_OK));
 }
 
 func::FuncOp DirectCall::emitUnchecked() {
-  size_t inputs = signature.inputs.size();
-  func::FuncOp function = b.beginFunction(
-      body.getName() + ".unchecked",
-      SmallVector<Type>(inputs + signature.outputs.size(), b.getPointerType()));
+  size_t numInputs = signature.inputs.size();
+  func::FuncOp function =
+      b.beginFunction(body.getName() + ".unchecked",
+                      SmallVector<Type>(numInputs + signature.outputs.size(),
+                                        b.getPointerType()));
   allocate();
-  runBody(function.getArguments().take_front(inputs),
-          function.getArguments().drop_front(inputs));
+  for (BlockArgument data : function.getArguments())
+    (data.getArgNumber() < numInputs ? inputs : outputs)
+        .push_back({data, {}, {}});
+  copy(body.front(), /*isRehearsal=*/false);
   func::ReturnOp::create(b);
   return function;
 }
@@ -317,14 +431,17 @@ func::FuncOp DirectCall::emitUnchecked() {
 void braid::addUncheckedCall(RuntimeBuilder &builder, StringRef name,
                              func::FuncOp body, const Signature &signature) {
   DirectCall call(builder, body, signature);
-  func::FuncOp function = call.isPossible() ? call.emitUnchecked() : nullptr;
+  func::FuncOp function =
+      call.isPossible() && !call.needsChecks() ? call.emitUnchecked() : nullptr;
   builder.beginFunction(name, {}, builder.getPointerType()).setPublic();
   func::ReturnOp::create(builder, function ? builder.getAddress(function)
                                            : builder.getNull());
 }
 
 void braid::addDirectCall(RuntimeBuilder &builder, func::FuncOp entry,
-                          func::FuncOp body, const Signature &signature) {
-  if (DirectCall call(builder, body, signature); call.isPossible())
-    call.emit(entry);
+                          func::FuncOp body, func::FuncOp rehearsal,
+                          const Signature &signature) {
+  if (DirectCall call(builder, body, signature);
+      call.isPossible() && call.isCompleteIn(rehearsal))
+    call.emit(entry, rehearsal);
 }

@@ -12,6 +12,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -145,15 +146,27 @@ FailureOr<func::FuncOp> createEntryBody(RuntimeBuilder &builder,
   return body;
 }
 
-/// Clones the part of `body` that depends on sizes and scalars alone: checks,
+/// Clones the part of `block` that depends on sizes and scalars alone: checks,
 /// allocations and the sizes of results. `isComplete` is cleared if the size of
 /// a result depends on more.
-static func::FuncOp createRehearsal(RuntimeBuilder &builder, func::FuncOp body,
-                                    bool &isComplete) {
-  func::FuncOp rehearsal = builder.beginFunction(body.getName() + ".sizes", {});
-  IRMapping mapping;
+static void rehearse(RuntimeBuilder &builder, Block &block, IRMapping &mapping,
+                     bool &isComplete) {
   auto isKnown = [&](Value value) { return mapping.contains(value); };
-  for (Operation &op : body.front()) {
+  for (Operation &op : block.without_terminator()) {
+    if (auto branch = dyn_cast<scf::IfOp>(op);
+        branch && !op.getNumResults() && isKnown(branch.getCondition())) {
+      auto copy =
+          scf::IfOp::create(builder, mapping.lookup(branch.getCondition()),
+                            /*withElseRegion=*/true);
+      OpBuilder::InsertionGuard guard(builder);
+      for (auto [from, to] :
+           llvm::zip_equal(op.getRegions(), copy->getRegions())) {
+        builder.setInsertionPointToStart(&to.front());
+        for (Block &inner : from)
+          rehearse(builder, inner, mapping, isComplete);
+      }
+      continue;
+    }
     auto call = dyn_cast<LLVM::CallOp>(op);
     StringRef callee = call ? call.getCallee().value_or("") : "";
     if (callee == "braidRtRunWorkAt") {
@@ -178,9 +191,17 @@ static func::FuncOp createRehearsal(RuntimeBuilder &builder, func::FuncOp body,
       isComplete = false;
   }
   for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(rehearsal.front())))
+       llvm::make_early_inc_range(llvm::reverse(*builder.getBlock())))
     if (isOpTriviallyDead(&op))
       op.erase();
+}
+
+static func::FuncOp createRehearsal(RuntimeBuilder &builder, func::FuncOp body,
+                                    bool &isComplete) {
+  func::FuncOp rehearsal = builder.beginFunction(body.getName() + ".sizes", {});
+  IRMapping mapping;
+  rehearse(builder, body.front(), mapping, isComplete);
+  func::ReturnOp::create(builder);
   return rehearsal;
 }
 
@@ -250,7 +271,7 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
   };
   func::FuncOp entry = define(name, program ? "braidRtGpuCall" : "braidRtCall",
                               /*numArguments=*/3);
-  addDirectCall(builder, entry, body, signature);
+  addDirectCall(builder, entry, body, rehearsal, signature);
   define(getSizesName(name), program ? "braidRtGpuSizes" : "braidRtSizes",
          /*numArguments=*/4);
   builder

@@ -31,13 +31,19 @@ std::string Parameter::str() const {
   return text + runtime::getTypeName(type);
 }
 
-bool Signature::needsNoDescriptors() const {
+bool Signature::hasFewPlainOperands() const {
   constexpr size_t kMostOperands = 8;
   return inputs.size() + outputs.size() <= kMostOperands && !outputs.empty() &&
+         llvm::none_of(outputs, [](const Parameter &output) {
+           return output.initialInput;
+         });
+}
+
+bool Signature::needsNoDescriptors() const {
+  return hasFewPlainOperands() &&
          llvm::none_of(llvm::concat<const Parameter>(inputs, outputs),
                        [](const Parameter &operand) {
-                         return ShapedType::isDynamicShape(operand.shape) ||
-                                operand.initialInput;
+                         return ShapedType::isDynamicShape(operand.shape);
                        });
 }
 

@@ -18,6 +18,7 @@
 #include "../Lowering.h"
 #include "../ToGpu/Kernels.h"
 
+#include "braid/Analysis/Describe.h"
 #include "braid/Analysis/IndexMath.h"
 #include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
@@ -226,6 +227,7 @@ void lowerHints(Operation *root) {
       if (isa_and_nonnull<BraidDialect>(attribute.getNameDialect()))
         op->removeDiscardableAttr(attribute.getName());
   });
+  eraseKernelNotes(root);
 }
 
 namespace {

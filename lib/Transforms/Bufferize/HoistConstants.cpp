@@ -20,6 +20,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -44,6 +45,57 @@ static bool onlyCopies(Operation *op) {
                             (pack && op->getNumResults() == 1);
               return isOnce ? WalkResult::advance() : WalkResult::interrupt();
             }).wasInterrupted();
+}
+
+/// Whether two values are computed alike from the same values.
+static bool areEqual(Value a, Value b) {
+  auto x = dyn_cast<OpResult>(a), y = dyn_cast<OpResult>(b);
+  if (a == b || !x || !y)
+    return a == b;
+  DenseMap<Value, Value> paired;
+  return x.getResultNumber() == y.getResultNumber() &&
+         isMemoryEffectFree(x.getOwner()) &&
+         OperationEquivalence::isEquivalentTo(
+             x.getOwner(), y.getOwner(),
+             [&](Value lhs, Value rhs) {
+               auto own = paired.find(lhs);
+               return success(own != paired.end() ? own->second == rhs
+                                                  : areEqual(lhs, rhs));
+             },
+             [&](Value lhs, Value rhs) { paired[lhs] = rhs; },
+             OperationEquivalence::IgnoreLocations);
+}
+
+/// Moves `op` before `branch`, with what it needs from there. Stops at an op
+/// that might be unsafe to run where the branch is not taken.
+static bool moveOut(Operation *op, scf::IfOp branch) {
+  for (Value input : getInputs(op)) {
+    Operation *source = input.getDefiningOp();
+    if (branch->isAncestor(input.getParentBlock()->getParentOp()) &&
+        !(source && isPure(source) && moveOut(source, branch)))
+      return false;
+  }
+  op->moveBefore(branch);
+  return true;
+}
+
+/// The plans that a chain has for different sizes stand in the branches of
+/// `branch`. Has them share one packed copy of each constant, outside it.
+static void packOutside(scf::IfOp branch) {
+  SmallVector<WorkOp> packs, moved;
+  branch.walk([&](WorkOp work) {
+    if (work.getConstant() && work->getNumResults() == 1 && onlyCopies(work))
+      packs.push_back(work);
+  });
+  for (WorkOp work : packs) {
+    auto *equal = llvm::find_if(moved, [&](WorkOp other) {
+      return areEqual(work->getResult(0), other->getResult(0));
+    });
+    if (equal != moved.end())
+      IRRewriter(work).replaceOp(work, *equal);
+    else if (moveOut(work, branch))
+      moved.push_back(work);
+  }
 }
 
 namespace {
@@ -115,6 +167,9 @@ void Hoister::moveToGlobal(OpResult result) {
 }
 
 void Hoister::hoistFrom(func::FuncOp function) {
+  if (!getGpu(module))
+    llvm::for_each(llvm::to_vector(function.front().getOps<scf::IfOp>()),
+                   packOutside);
   SetVector<Operation *> constants;
   SmallVector<Operation *> checks;
   for (Operation &op : function.front()) {

@@ -1,4 +1,5 @@
 add_braid_library(BraidPlanning
+  Branch.cpp
   GpuChains.cpp
   Join.cpp
   Partition.cpp

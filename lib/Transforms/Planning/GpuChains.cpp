@@ -6,12 +6,8 @@
 
 #include "GpuChains.h"
 
-#include "braid/Analysis/Extents.h"
 #include "braid/Analysis/Generics.h"
-#include "braid/Model/Solver.h"
 #include "braid/Transforms/Import/Editing.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/PatternMatch.h"
 
 using namespace mlir;
@@ -63,58 +59,4 @@ void braid::inlineStages(RewriterBase &rewriter, ChainOp chain) {
   for (GenericOp &reader : llvm::reverse(stages))
     while (reader && !isProductStage(reader) && inlineOne(reader))
       rewriter.modifyOpInPlace(reader, [] {});
-}
-
-SmallVector<ChainOp> braid::branchOnSizes(RewriterBase &rewriter,
-                                          const AnalyzedChain &analyzed,
-                                          ArrayRef<model::Schedule> schedules,
-                                          const model::Gpu &gpu) {
-  ChainOp chain = analyzed.op;
-  IndexBuilder b(chain.getLoc(), rewriter);
-  b.setInsertionPoint(chain);
-  SmallVector<Value> extents = buildExtents(b, analyzed);
-  // All copies compute into the same tensors.
-  SmallVector<Value> destinations;
-  for (auto [id, type] :
-       llvm::zip_equal(analyzed.chain.results, chain.getResultTypes())) {
-    auto tensorType = cast<RankedTensorType>(type);
-    SmallVector<Value> sizes;
-    for (auto [dim, loop] : llvm::enumerate(
-             analyzed.chain.stages[*analyzed.chain.tensors[id].producer].loops))
-      if (tensorType.isDynamicDim(dim))
-        sizes.push_back(extents[loop]);
-    destinations.push_back(tensor::EmptyOp::create(b, tensorType, sizes));
-  }
-
-  SmallVector<ChainOp> copies;
-  auto addCopy = [&] {
-    copies.push_back(cast<ChainOp>(b.clone(*chain)));
-    SmallVector<Value> results;
-    for (auto [result, destination] :
-         llvm::zip_equal(copies.back().getResults(), destinations))
-      results.push_back(bufferization::MaterializeInDestinationOp::create(
-                            b, result, destination)
-                            .getResult());
-    scf::YieldOp::create(b, results);
-  };
-  scf::IfOp outermost;
-  for (const model::Schedule &schedule : schedules.drop_back()) {
-    Value items = b.index(1);
-    for (model::Tile tile : schedule.parallel)
-      items = b.mul(items, b.ceilDiv(extents[tile.loop], tile.size));
-    auto branch =
-        scf::IfOp::create(b, chain.getResultTypes(),
-                          b.atMost(b.index(model::getFewestItems(gpu)), items),
-                          /*withElseRegion=*/true);
-    if (outermost)
-      scf::YieldOp::create(b, branch.getResults());
-    else
-      outermost = branch;
-    b.setInsertionPointToStart(branch.thenBlock());
-    addCopy();
-    b.setInsertionPointToStart(branch.elseBlock());
-  }
-  addCopy();
-  rewriter.replaceOp(chain, outermost);
-  return copies;
 }

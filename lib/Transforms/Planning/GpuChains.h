@@ -15,12 +15,6 @@ namespace braid {
 /// a tile. A GPU has arithmetic to spare, and little room.
 void inlineStages(mlir::RewriterBase &rewriter, ChainOp chain);
 
-/// Replaces the chain by a copy for each of `schedules`, in branches that take
-/// the first to fill the chip. The copies get no schedule.
-llvm::SmallVector<ChainOp>
-branchOnSizes(mlir::RewriterBase &rewriter, const AnalyzedChain &analyzed,
-              llvm::ArrayRef<model::Schedule> schedules, const model::Gpu &gpu);
-
 } // namespace braid
 
 #endif // BRAID_LIB_TRANSFORMS_PLANNING_GPUCHAINS_H

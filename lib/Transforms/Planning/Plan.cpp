@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Branch.h"
 #include "GpuChains.h"
 #include "Join.h"
 #include "Report.h"
@@ -82,29 +83,21 @@ static void cutChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
     planned.push_back({op, std::move(part)});
 }
 
-/// Gives the sizes that would leave much of a GPU idle copies of the chain with
-/// plans of their own. Returns all copies.
-static SmallVector<ChainOp> planSmallerSizes(RewriterBase &rewriter,
-                                             const AnalyzedChain &analyzed,
-                                             const model::Schedule &first,
-                                             const Planner &planner,
-                                             Reporter &reporter) {
-  const model::Machine &machine = planner.getMachine();
-  std::vector<model::Plan> plans =
-      model::solveSmallerSizes(analyzed.chain, first, machine);
-  if (plans.empty())
+/// Gives the dynamic sizes at which the plan `first` is slow copies of the
+/// chain with plans of their own. Returns all copies.
+static SmallVector<ChainOp>
+planOtherSizes(RewriterBase &rewriter, const AnalyzedChain &analyzed,
+               const model::Plan &first, Planner &planner, Reporter &reporter) {
+  ArrayRef<model::Variant> variants = planner.planVariants(analyzed, first);
+  if (variants.size() == 1)
     return SmallVector<ChainOp>{analyzed.op};
-  SmallVector<model::Schedule, 0> schedules = {first};
-  for (const model::Plan &plan : plans)
-    schedules.push_back(plan.schedule);
-  SmallVector<ChainOp> copies =
-      branchOnSizes(rewriter, analyzed, schedules, *machine.gpu);
-  for (auto [copy, plan] : llvm::zip_equal(llvm::drop_begin(copies), plans)) {
+  SmallVector<ChainOp> copies = branchOnSizes(rewriter, analyzed, variants);
+  for (auto [copy, variant] :
+       llvm::drop_begin(llvm::zip_equal(copies, variants))) {
     AnalyzedChain own = llvm::cantFail(analyzeChain(copy));
-    setSchedule(own, plan.schedule, planner.getProvider());
-    reporter.planned(own, getSchedule(own, machine)->second, plan.cost,
-                     std::nullopt);
-    reporter.isForSmallerSizes();
+    setSchedule(own, variant.plan.schedule, planner.getProvider());
+    reporter.plannedVariant(own, getSchedule(own, planner.getMachine())->second,
+                            variant);
   }
   return copies;
 }
@@ -113,7 +106,7 @@ static SmallVector<ChainOp> planSmallerSizes(RewriterBase &rewriter,
 /// adds it to `scheduled`.
 static LogicalResult attachSchedule(RewriterBase &rewriter,
                                     const PlannedChain &planned,
-                                    const Planner &planner, Reporter &reporter,
+                                    Planner &planner, Reporter &reporter,
                                     const Records *records,
                                     SmallVectorImpl<ChainOp> &scheduled) {
   // Its stages have passed already, so only the user's names can be at fault.
@@ -140,9 +133,9 @@ static LogicalResult attachSchedule(RewriterBase &rewriter,
   }
   if (records)
     reporter.lookedUp(*isTuned);
-  if (machine.gpu && !*isTuned && !planner.drawsAtRandom())
-    scheduled.append(planSmallerSizes(rewriter, *analyzed, plan.schedule,
-                                      planner, reporter));
+  if (planner.choosesAtRunTime && !*isTuned && !planner.drawsAtRandom())
+    scheduled.append(
+        planOtherSizes(rewriter, *analyzed, plan, planner, reporter));
   else
     scheduled.push_back(planned.op);
   return success();
@@ -211,6 +204,8 @@ FailureOr<SmallVector<ChainOp>> planChain(RewriterBase &rewriter,
   if (failed(machine))
     return failure();
   Planner planner(*machine, /*seed=*/0);
+  // A script for a CPU goes on with one chain for each part.
+  planner.choosesAtRunTime = machine->gpu.has_value();
   Reporter reporter(*machine, /*os=*/nullptr);
   return planChains(rewriter, chain, planner, Fusing::WhereItGains, reporter);
 }

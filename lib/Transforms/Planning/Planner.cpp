@@ -55,27 +55,41 @@ std::string braid::fingerprint(const model::Chain &chain) {
   return text;
 }
 
-llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
-  llvm::Expected<AnalyzedChain> analyzed =
-      analyzeStages(stages, {provider, &constants});
-  if (!analyzed)
-    return analyzed.takeError();
-  const model::Chain &chain = analyzed->chain;
+/// All that a plan depends on.
+static std::string getKey(const AnalyzedChain &analyzed) {
+  const model::Chain &chain = analyzed.chain;
   // A tuned schedule applies wherever its chain stands; a predicted one does
   // not.
   std::string key = fingerprint(chain) + std::to_string(chain.otherBytes);
   for (const model::Tensor &tensor : chain.tensors)
     key += tensor.isArgument ? 'a' : '-';
   llvm::raw_string_ostream os(key);
-  for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed->providers))
+  for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed.providers))
     os << ' ' << stage.body.length << ' ' << stage.body.callsMath
        << stage.body.vectorizes << stage.body.isCopy
        << own.getAsOpaquePointer();
-  auto [entry, fresh] = known.try_emplace(key);
+  return key;
+}
+
+llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
+  llvm::Expected<AnalyzedChain> analyzed =
+      analyzeStages(stages, {provider, &constants});
+  if (!analyzed)
+    return analyzed.takeError();
+  const model::Chain &chain = analyzed->chain;
+  auto [entry, fresh] = known.try_emplace(getKey(*analyzed));
   if (fresh)
     entry->second = seed ? model::drawPlan(chain, machine, seed)
                          : model::solve(chain, machine);
   if (const auto *illegal = std::get_if<model::Illegal>(&entry->second))
     return llvm::createStringError(illegal->message);
   return std::get<model::Plan>(entry->second);
+}
+
+ArrayRef<model::Variant> Planner::planVariants(const AnalyzedChain &analyzed,
+                                               const model::Plan &first) {
+  auto [entry, fresh] = knownVariants.try_emplace(getKey(analyzed));
+  if (fresh)
+    entry->second = model::solveVariants(analyzed.chain, first, machine);
+  return entry->second;
 }

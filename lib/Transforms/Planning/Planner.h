@@ -9,7 +9,7 @@
 
 #include "Split.h"
 #include "braid/Analysis/ChainAnalysis.h"
-#include "braid/Model/Solver.h"
+#include "braid/Model/Variants.h"
 
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Error.h"
@@ -33,18 +33,25 @@ public:
   /// The plan for `stages` as one chain, or why they cannot be one.
   llvm::Expected<model::Plan> plan(llvm::ArrayRef<mlir::Operation *> stages);
 
+  /// `first`, the plan of `analyzed`, and those for its other dynamic sizes.
+  llvm::ArrayRef<model::Variant> planVariants(const AnalyzedChain &analyzed,
+                                              const model::Plan &first);
+
   const model::Machine &getMachine() const { return machine; }
   mlir::Attribute getProvider() const { return provider; }
   bool drawsAtRandom() const { return seed != 0; }
 
   /// Must listen to any rewrite between two calls of `plan`.
   ConstantAnalysis constants;
+  /// Whether a chain may become several with different plans.
+  bool choosesAtRunTime = true;
 
 private:
   model::Machine machine;
   uint64_t seed;
   mlir::Attribute provider;
   llvm::StringMap<std::variant<model::Plan, model::Illegal>> known;
+  llvm::StringMap<std::vector<model::Variant>> knownVariants;
 };
 
 } // namespace braid

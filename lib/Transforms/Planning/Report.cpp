@@ -9,6 +9,7 @@
 #include "mlir/IR/Remarks.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <cmath>
 
@@ -137,6 +138,9 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
     remark << remark::metric("Stages", describeStages(analyzed.chain))
            << remark::metric("Flops", std::llround(2 * cost.multiplyAdds));
 
+    if (isVariant)
+      remark << remark::metric("Variant", "yes");
+
     // The roofs that this chain is under.
     double rate = static_cast<double>(machine.threads) * machine.gigahertz;
     int64_t lanes = machine.vectorBytes / analyzed.chain.element.bytes();
@@ -160,6 +164,8 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
     return text;
   };
   printChain(analyzed, nest);
+  if (isVariant)
+    return;
   int64_t threads = op.getScheduleAttr().getSerial() ? 1 : machine.threads;
   printLine(
       "work",
@@ -253,7 +259,9 @@ void Reporter::printChain(const AnalyzedChain &analyzed,
   ChainOp op = analyzed.op;
   *os << describeLocation(op.getLoc()) << ": chain of "
       << describeStages(analyzed.chain) << "\n";
-  printLine("loops", describeLoops(analyzed.chain));
+  // A variant has other sizes in mind, which its last line gives.
+  if (!isVariant || machine.gpu)
+    printLine("loops", describeLoops(analyzed.chain));
   printLine("schedule", formatv("{0}", op.getScheduleAttr()));
   printLine("steps", llvm::join(llvm::map_to_vector(
                                     nest.phases,
@@ -264,9 +272,38 @@ void Reporter::printChain(const AnalyzedChain &analyzed,
                                 "; then "));
 }
 
-void Reporter::isForSmallerSizes() {
-  if (os)
-    printLine("runs", "where the plan above would leave half of the chip idle");
+/// Such as `m <= 4 and 9 <= n * n2`.
+static std::string describeRegion(const model::Chain &chain,
+                                  const model::SizeRegion &region) {
+  SmallVector<std::string> parts;
+  for (const model::SizeRange &range : region) {
+    std::string text =
+        llvm::join(llvm::map_range(
+                       range.tiles,
+                       [&](model::Tile x) { return chain.loops[x.loop].name; }),
+                   " * ");
+    if (range.least)
+      text = formatv("{0} <= {1}", *range.least, text);
+    if (range.most)
+      text = formatv("{0} <= {1}", text, *range.most);
+    parts.push_back(text);
+  }
+  return llvm::join(parts, " and ");
+}
+
+void Reporter::plannedVariant(const AnalyzedChain &analyzed,
+                              const model::Nest &nest,
+                              const model::Variant &variant) {
+  llvm::SaveAndRestore marked(isVariant, true);
+  planned(analyzed, nest, variant.plan.cost, std::nullopt);
+  if (!os)
+    return;
+  if (machine.gpu)
+    return printLine("runs",
+                     "where the plan above would leave half of the chip idle");
+  for (auto [number, region] : llvm::enumerate(variant.regions))
+    printLine(number ? "" : "runs", (number ? "or where " : "where ") +
+                                        describeRegion(analyzed.chain, region));
 }
 
 void Reporter::lookedUp(bool isTuned) {

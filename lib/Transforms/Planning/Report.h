@@ -8,7 +8,7 @@
 #define BRAID_LIB_TRANSFORMS_PLANNING_REPORT_H
 
 #include "braid/Analysis/Describe.h"
-#include "braid/Model/Cost.h"
+#include "braid/Model/Variants.h"
 
 namespace braid {
 
@@ -27,8 +27,9 @@ public:
                const model::Cost &cost,
                const std::optional<model::Cost> &unfused);
 
-  /// Adds to the last plan that it runs only where another has too few items.
-  void isForSmallerSizes();
+  /// Reports a copy of the last chain, which runs in its place at some sizes.
+  void plannedVariant(const AnalyzedChain &analyzed, const model::Nest &nest,
+                      const model::Variant &variant);
   /// Adds to the last plan whether a tuning record gave it.
   void lookedUp(bool isTuned);
 
@@ -45,6 +46,7 @@ private:
 
   const model::Machine &machine;
   llvm::raw_ostream *os;
+  bool isVariant = false;
 };
 
 } // namespace braid
