@@ -1,4 +1,4 @@
-//===- RuntimeTest.cpp - Tests of the arena and of cgroup limits ----------===//
+//===- RuntimeTest.cpp - Tests of the arena, threads and cgroups ----------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -6,6 +6,7 @@
 
 #include "braid/Runtime/Runtime.h"
 #include "../../lib/Runtime/Cpu/Arena.h"
+#include "../../lib/Runtime/Cpu/Crew.h"
 
 #include <filesystem>
 #include <fstream>
@@ -13,6 +14,8 @@
 #include <map>
 #include <random>
 #include <regex>
+#include <sys/wait.h>
+#include <thread>
 #include <unistd.h>
 #include <utility>
 #include <vector>
@@ -130,4 +133,62 @@ TEST(Cgroups, AreFoundWhereverTheyAreMounted) {
   EXPECT_EQ(inContainer("/box/job"), 4);
   EXPECT_EQ(inContainer("/box"), 6);
   EXPECT_EQ(inContainer("/boxes/job"), 0);
+}
+
+namespace {
+/// Items that whoever turns up takes, and writes with no lock.
+struct Task {
+  int32_t workers;
+  std::chrono::microseconds pause{0};
+  std::vector<int> runs = std::vector<int>(16);
+  std::atomic<size_t> next{0};
+
+  bool runsEachOnceOn(Crew &crew) {
+    crew.run(
+        workers,
+        [](void *data, int32_t worker) {
+          auto &task = *static_cast<Task *>(data);
+          for (size_t item; (item = task.next++) < task.runs.size();) {
+            std::this_thread::sleep_for(task.pause * (worker ? 20 : 1));
+            task.runs[item] += worker < task.workers ? 1 : 2;
+          }
+        },
+        this);
+    return runs == std::vector<int>(runs.size(), 1);
+  }
+};
+} // namespace
+
+TEST(Crew, FinishesEachTaskBeforeTheNext) {
+  Crew crew;
+  int32_t size = crew.getSize(5, /*isDefault=*/false);
+  for (int32_t i = 0; i < 50000; ++i)
+    ASSERT_TRUE(Task{i % size + 1}.runsEachOnceOn(crew));
+}
+
+TEST(Crew, WakesThoseThatSleep) {
+  using namespace std::chrono_literals;
+  Crew crew;
+  int32_t size = crew.getSize(3, /*isDefault=*/false);
+  for (int i = 0; i < 5; ++i) {
+    ASSERT_TRUE((Task{size, 200us}.runsEachOnceOn(crew)));
+    std::this_thread::sleep_for(5ms);
+  }
+}
+
+TEST(Crew, LeavesANestedCallAndAForkedChildAlone) {
+  std::optional<Crew> crew(std::in_place);
+  if (crew->getSize(2, /*isDefault=*/false) < 2)
+    GTEST_SKIP() << "GNU OpenMP is missing";
+  ASSERT_TRUE(Task{2}.runsEachOnceOn(*crew));
+  EXPECT_EQ(Crew().getSize(2, /*isDefault=*/false), 1);
+  pid_t child = fork();
+  if (child == 0) {
+    int32_t size = crew->getSize(2, /*isDefault=*/false);
+    crew.reset();
+    _exit(size);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 1);
 }

@@ -1,7 +1,8 @@
-"""braid-study: checks the planner's model against many schedules of one chain.
+"""braid-study: checks the planner's model against simulations and measurements.
 
 `traffic` compares the predicted bytes with cachegrind's misses, on an AVX2 build. `time`
-compares the planned schedule's time with that of the fastest, on the host.
+compares the planned schedule's time with that of the fastest, on the host. `cores` plans for
+many cores, and compares the bytes from memory and the balance of the items with a simulation.
 """
 
 import argparse
@@ -19,6 +20,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from many_cores import CHAINS, study_cores
 
 from braid_testing import ops
 from braid_testing.elements import relative_error
@@ -115,8 +118,6 @@ def r_squared(predicted: Sequence[float], measured: Sequence[float]) -> float:
 
 
 def study_traffic(graph: Graph, variants: list[Variant], folder: Path) -> list[dict[str, int]]:
-    if not shutil.which("valgrind"):
-        raise BraidError("valgrind is missing; on Debian, run 'apt-get install valgrind'")
     driver, kernel, counts = folder / "driver", folder / "kernel.so", folder / "counts"
     include = f"-I{_HERE.parents[1] / 'include'}"
     run_tool(os.environ.get("CC", "cc"), include, _HERE / "driver.c", "-o", driver, "-ldl")
@@ -196,30 +197,38 @@ def study_time(graph: Graph, variants: list[Variant]) -> list[dict[str, int]]:
     return [{"Nanoseconds": nanoseconds} for nanoseconds in times]
 
 
+def study_schedules(arguments: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
+    graph, traffic = make_graph(arguments.shape, arguments.softmax), arguments.study == "traffic"
+    variants = make_variants(graph, _SIMULATED if traffic else "host", arguments.schedules, folder)
+    measured = study_traffic(graph, variants, folder) if traffic else study_time(graph, variants)
+    return [
+        {"schedule": variant.schedule, "predicted": variant.predicted, "measured": row}
+        for variant, row in zip(variants, measured, strict=True)
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="braid-study", description=__doc__.split(": ", 1)[1])
     add = parser.add_argument
-    add("study", choices=["traffic", "time"])
+    add("study", choices=["traffic", "time", "cores"])
     add("--shape", nargs=5, type=int, default=[1, 512, 64, 64, 512], metavar=tuple("BMNKL"))
     add("--softmax", action="store_true", help="study attention instead of two products")
     add("--schedules", type=int, default=120, metavar="N", help="default: 120")
+    add("--cores", nargs="+", type=int, default=[16, 64], metavar="N", help="default: 16 64")
+    add("--chains", nargs="+", choices=list(CHAINS), default=list(CHAINS), help="for `cores`")
     add("--json", type=Path, metavar="FILE", help="write each schedule's figures")
     arguments = parser.parse_args()
-    if min(arguments.shape) < 1 or arguments.schedules < 2:
+    if min(arguments.shape + arguments.cores) < 1 or arguments.schedules < 2:
         parser.error("sizes must be positive, and there must be two schedules or more")
 
-    graph, traffic = make_graph(arguments.shape, arguments.softmax), arguments.study == "traffic"
     try:
+        if arguments.study != "time" and not shutil.which("valgrind"):
+            raise BraidError("valgrind is missing; on Debian, run 'apt-get install valgrind'")
         with tempfile.TemporaryDirectory() as name:
-            target, folder = _SIMULATED if traffic else "host", Path(name)
-            variants = make_variants(graph, target, arguments.schedules, folder)
-            measured = (
-                study_traffic(graph, variants, folder) if traffic else study_time(graph, variants)
-            )
-        rows = [
-            {"schedule": variant.schedule, "predicted": variant.predicted, "measured": row}
-            for variant, row in zip(variants, measured, strict=True)
-        ]
+            if arguments.study == "cores":
+                rows = study_cores(arguments.chains, arguments.cores, Path(name))
+            else:
+                rows = study_schedules(arguments, Path(name))
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
     except (BraidError, OSError) as error:

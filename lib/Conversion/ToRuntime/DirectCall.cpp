@@ -31,7 +31,7 @@ using Predicate = LLVM::ICmpPredicate;
 
 /// With more to read than this, the runtime's share of a call is negligible.
 constexpr int64_t kMostOperandBytes = 1 << 20;
-/// Scratch comes from the caller's stack.
+/// Scratch comes from the stack, unless the context has more.
 constexpr int64_t kMostScratchBytes = 32 << 10;
 /// The entry point holds a second copy of the code around each work op.
 constexpr int64_t kMostWorkOps = 32;
@@ -69,6 +69,7 @@ private:
   Operand checkOperand(Value tensors, size_t index, const Parameter &parameter);
   void checkContext(Value context);
   void allocate();
+  void chooseScratch(Value context);
   void run(LLVM::CallOp work);
   void replaceCall(LLVM::CallOp call, bool isRehearsal);
   void copy(Block &block, bool isRehearsal);
@@ -77,7 +78,7 @@ private:
   func::FuncOp body;
   const Signature &signature;
   Block *fallback = nullptr;
-  Value scratch, threads;
+  Value scratch, room, threads;
   SmallVector<Operand, 4> inputs, outputs;
   /// From the values of the body to those of the function being built.
   IRMapping copies;
@@ -316,6 +317,29 @@ void DirectCall::allocate() {
                                       storage.getElemType(), b.getInteger(1)));
 }
 
+void DirectCall::chooseScratch(Value context) {
+  room = b.getInteger(scratchBytes);
+  if (!mayNotFit)
+    return;
+  Type i64 = b.getI64Type();
+  Value given =
+      load(context, offsetof(BraidContext, scratch), b.getPointerType());
+  Value bytes = load(context, offsetof(BraidContext, scratchBytes), i64);
+  Value padding = LLVM::AndOp::create(
+      b,
+      LLVM::SubOp::create(b, b.getInteger(0),
+                          LLVM::PtrToIntOp::create(b, i64, given)),
+      b.getInteger(runtime::kAlignment - 1));
+  Value isLarger = LLVM::AndOp::create(
+      b, compare(Predicate::ne, given, 0),
+      compare(Predicate::ugt, bytes, scratchBytes + runtime::kAlignment));
+  Value aligned = LLVM::GEPOp::create(b, b.getPointerType(), b.getI8Type(),
+                                      given, ValueRange(padding));
+  scratch = LLVM::SelectOp::create(b, isLarger, aligned, scratch);
+  room = LLVM::SelectOp::create(b, isLarger,
+                                LLVM::SubOp::create(b, bytes, padding), room);
+}
+
 /// Does what the runtime would do for `call`.
 void DirectCall::replaceCall(LLVM::CallOp call, bool isRehearsal) {
   StringRef callee = getCallee(call);
@@ -335,7 +359,7 @@ void DirectCall::replaceCall(LLVM::CallOp call, bool isRehearsal) {
     require(LLVM::ICmpOp::create(b, Predicate::eq, value(2),
                                  outputs[number(0)].sizes[number(1)]));
   } else if (callee == "braidRtReserveWork") {
-    require(Predicate::ule, value(1), kMostScratchBytes);
+    require(LLVM::ICmpOp::create(b, Predicate::ule, value(1), room));
     if (number(2) != runtime::kSerial)
       require(LLVM::OrOp::create(b, compare(Predicate::sle, value(0), 1),
                                  compare(Predicate::eq, threads, 1)));
@@ -385,6 +409,7 @@ void DirectCall::emit(func::FuncOp entry, func::FuncOp rehearsal) {
     require(Predicate::ne, argument, 0);
   Value context = entry.getArgument(2);
   checkContext(context);
+  chooseScratch(context);
   for (auto [index, parameter] : llvm::enumerate(signature.inputs))
     inputs.push_back(checkOperand(entry.getArgument(0), index, parameter));
   auto address = [&](Value data) -> Value {
