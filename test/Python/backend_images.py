@@ -155,6 +155,35 @@ class Images(Case):
             ]
         )
 
+    def test_nearest_pixels_where_rounding_decides(self):
+        sizes = [(14, 46), (26, 22), (2, 82), (94, 141), (30, 187), (123, 41)]
+        self.check_each(
+            [
+                (nn.Upsample(outputs, mode=mode), torch.randn(1, 1, inputs))
+                for inputs, outputs in sizes
+                for mode in ("nearest", "nearest-exact")
+            ],
+            tolerance=0,
+        )
+
+    def test_layouts_and_dtypes_of_resized_images(self):
+        layers = nn.Conv2d(8, 8, 1), nn.Upsample(scale_factor=2, mode="bilinear")
+        model = nn.Sequential(*layers, nn.Upsample(scale_factor=3))
+        x = torch.randn(2, 8, 5, 6).to(memory_format=torch.channels_last)
+        with torch.autocast("cpu"):
+            compiled = self.check(model, [x], tolerance=2e-2, dynamic=True)
+            self.assertEqual(compiled(x).stride(), model(x).stride())
+
+    def test_resizing_beside_gradients(self):
+        def function(x, w):
+            y = F.interpolate(through(x), scale_factor=2)
+            with torch.enable_grad():
+                return F.interpolate(y * w, scale_factor=2)
+
+        inputs = torch.randn(1, 2, 3), torch.randn(6, requires_grad=True)
+        results = [f(*inputs) for f in (torch.compile(function, backend="braid"), function)]
+        self.compare(*((y, torch.autograd.grad(y, inputs[1], y)) for y in results))
+
     def test_resizing_that_stays_with_pytorch(self):
         resize = nn.Upsample(scale_factor=1.05)
         self.check(lambda x: resize(through(x)), [self.image(2)], kept=["upsample_nearest2d"])

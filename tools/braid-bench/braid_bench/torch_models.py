@@ -1,6 +1,7 @@
 """Whole models with seeded weights through `torch.compile`, in f32 or bf16."""
 
 import copy
+import logging
 import os
 import tempfile
 import time
@@ -67,6 +68,13 @@ def _build(torch: Any, family: str, example: Any) -> Any:
     return wrapper.eval()
 
 
+def _stop_at_warning(record: logging.LogRecord) -> bool:
+    """The backend leaves a graph that it cannot compile to PyTorch, which would then be timed."""
+    if record.levelno >= logging.WARNING:
+        raise RuntimeError(record.getMessage())
+    return True
+
+
 def _to_array(result: Any) -> Array:
     array: Array = result.float().numpy()
     return array
@@ -116,6 +124,7 @@ class TorchModel(Workload):
             model = copy.deepcopy(model).to(memory_format=torch.channels_last)
             x = x.contiguous(memory_format=torch.channels_last)
         if name.startswith("braid"):
+            logging.getLogger("braid").addFilter(_stop_at_warning)
             model = torch.compile(model, backend="braid", options={"freezing": name == "braid"})
         elif name != "pytorch":
             model = torch.compile(model)
