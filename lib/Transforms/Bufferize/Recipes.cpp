@@ -7,6 +7,7 @@
 #include "braid/Transforms/Bufferize/Recipes.h"
 
 #include "braid/Dialect/Braid.h"
+#include "braid/Dialect/Weights.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
@@ -15,13 +16,12 @@ using namespace mlir;
 
 namespace braid {
 
-constexpr StringLiteral kWeightsAttr = "braid.weights";
 constexpr StringLiteral kRecipesAttr = "braid.recipes";
 
 void listWeights(ModuleOp module, ArrayRef<Attribute> weights) {
   Builder builder(module);
   module->setAttr(
-      kWeightsAttr,
+      kWeightsName,
       builder.getArrayAttr(llvm::map_to_vector(weights, [&](Attribute weight) {
         return weight ? weight : builder.getUnitAttr();
       })));
@@ -29,7 +29,7 @@ void listWeights(ModuleOp module, ArrayRef<Attribute> weights) {
 
 llvm::StringMap<Recipe> takeRecipes(ModuleOp module) {
   llvm::StringMap<Recipe> recipes;
-  module->removeAttr(kWeightsAttr);
+  module->removeAttr(kWeightsName);
   auto records =
       dyn_cast_if_present<DictionaryAttr>(module->removeAttr(kRecipesAttr));
   if (!records)
@@ -149,7 +149,7 @@ private:
 };
 
 RecipeBook::RecipeBook(ModuleOp module) : module(module) {
-  if (auto listed = module->getAttrOfType<ArrayAttr>(kWeightsAttr))
+  if (auto listed = module->getAttrOfType<ArrayAttr>(kWeightsName))
     for (auto [number, weight] : llvm::enumerate(listed))
       if (isa<DenseResourceElementsAttr>(weight))
         weights[weight] = static_cast<int64_t>(number);

@@ -30,7 +30,7 @@ using linalg::GenericOp;
 constexpr StringLiteral kWinogradName = "braid.winograd";
 /// A convolution gives up fusing with its neighbours, and some accuracy, only
 /// if that leaves at most this share of its time.
-constexpr double kMostTime = 0.85;
+constexpr double kMostTime = 0.9;
 /// With fewer channels than this, the transforms cost more than they can save.
 constexpr int64_t kFewestChannels = 16;
 

@@ -146,6 +146,18 @@ static bool shouldFuse(OpOperand *use, size_t limit,
   return llvm::all_equal(producer->getUsers());
 }
 
+/// Whether `op` works on the statistics of rows, between two passes over them.
+static bool isBetweenPasses(linalg::GenericOp op) {
+  auto isPass = [&](Operation *other) {
+    auto generic = dyn_cast_if_present<linalg::GenericOp>(other);
+    return generic && generic.getNumLoops() > op.getNumLoops();
+  };
+  return llvm::any_of(op->getUsers(), isPass) ||
+         llvm::any_of(op.getInputs(), [&](Value input) {
+           return isPass(input.getDefiningOp());
+         });
+}
+
 /// Merges a short innermost loop with those around it, such as the rows and
 /// columns of a 7 x 7 image.
 static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
@@ -153,12 +165,20 @@ static void mergeShortLoops(RewriterBase &rewriter, linalg::GenericOp op) {
   SmallVector<utils::IteratorType> iterators = op.getIteratorTypesArray();
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   if (op.hasDynamicShape() || op.hasIndexSemantics() ||
-      !op.hasPureTensorSemantics() ||
+      !op.hasPureTensorSemantics() || isBetweenPasses(op) ||
       llvm::any_of(
           maps, [](AffineMap map) { return !map.isProjectedPermutation(); }) ||
       llvm::any_of(op->getOperands(), [](Value operand) {
         return isPlainPad(operand.getDefiningOp()) ||
                operand.getDefiningOp<tensor::ExtractSliceOp>();
+      }))
+    return;
+  // With its channels last, an image has a long loop innermost in memory,
+  // whatever the order of the loops.
+  if (llvm::none_of(maps, [](AffineMap map) {
+        return map.getNumResults() && map.isPermutation() &&
+               map.getDimPosition(map.getNumResults() - 1) + 1 ==
+                   map.getNumDims();
       }))
     return;
   ReassociationIndices merged;

@@ -69,13 +69,15 @@ static LoopKind getKind(GenericOp product, unsigned loop) {
              : LoopKind::Column;
 }
 
-/// Whether `use` has heads (batch loops) that are part of the rows or columns
-/// of the product of `strand`, or the reverse. Apart from the attention, such a
-/// projection is a plain 2-D product.
+/// Whether `use` has heads or groups (batch loops) that are part of the rows or
+/// columns of the product of `strand`, or the reverse. Apart from the attention
+/// or the grouped convolution, such a projection is a plain 2-D product.
 static bool regroupsHeads(const Strand &strand, OpOperand &use) {
+  if (isPadStage(use.getOwner()))
+    return regroupsHeads(strand, *use.getOwner()->use_begin());
   auto producer = cast<GenericOp>(strand.front());
   auto consumer = dyn_cast<GenericOp>(use.getOwner());
-  if (!isContraction(consumer) || hasWindow(consumer) || hasWindow(producer) ||
+  if (!isContraction(consumer) ||
       llvm::any_of(strand, llvm::IsaPred<SoftmaxOp>))
     return false;
   AffineMap toProducer =

@@ -53,8 +53,8 @@ private:
   struct Loop {
     int before = kUnseen, after = kUnseen;
     bool pinned = false;
-    /// Whether it is a row of a reduction, or a loop of a product's micro
-    /// kernel. Merging batch loops gains nothing.
+    /// Whether it is a row of a reduction or of a lone map, or a loop of a
+    /// product's micro kernel. Merging batch loops gains nothing.
     bool inKernel = false;
   };
 
@@ -100,6 +100,11 @@ private:
       for (unsigned loop : llvm::seq(numLoops))
         loops[getId(stage, loop)].inKernel |=
             getResultMap(stage).isFunctionOfDim(loop);
+    else if (llvm::hasNItems(*stage->getBlock(), 2) && isPointwise(stage) &&
+             numLoops)
+      for (unsigned dim : llvm::seq(numLoops - 1))
+        loops[getId(stage, getResultMap(stage).getDimPosition(dim))].inKernel =
+            true;
 
     auto record = [](int &neighbour, int id) {
       neighbour = neighbour == kUnseen || neighbour == id ? id : kNone;

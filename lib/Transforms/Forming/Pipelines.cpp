@@ -17,6 +17,10 @@ void braid::buildFormProductChainsPipeline(OpPassManager &pm,
   pm.addPass(createBraidGeneralize());
   pm.addPass(createBraidRecognizeSoftmax());
   pm.addPass(createBraidChooseLayouts());
+  if (options.rewritesWeights) {
+    pm.addPass(createBraidFoldScales());
+    pm.addPass(createBraidMergeProducts());
+  }
   if (options.winograd)
     pm.addPass(createBraidChooseWinograd());
   pm.addPass(createBraidGroupProducts());

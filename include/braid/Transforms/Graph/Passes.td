@@ -22,4 +22,32 @@ def BraidChooseLayouts : Pass<"braid-choose-layouts"> {
   ];
 }
 
+def BraidFoldScales : Pass<"braid-fold-scales"> {
+  let summary = "Folds batch norms and scales into constant weights";
+  let description = [{
+    What only scales and shifts each channel of a product of f32 becomes one
+    addition, and the weights are replaced by scaled ones. The module must hold
+    the values, and no scale or scaled weight may be infinite, NaN or near the
+    limits of f32.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def BraidMergeProducts : Pass<"braid-merge-products"> {
+  let summary = "Merges products of one input with constant weights";
+  let description = [{
+    Up to four such products, as for Q, K and V, become one whose result is read
+    in slices. They must have like epilogues. Products that could share a chain
+    with their reader, as in a gated MLP, stay apart. On a GPU the pass does
+    nothing.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 #endif // BRAID_TRANSFORMS_GRAPH_PASSES_TD
