@@ -25,13 +25,18 @@ def _gemm(m: int, n: int, k: int) -> Callable[[Graph], Tensor]:
     return lambda graph: ops.einsum("mk,kn->mn", graph.input([m, k]), graph.input([k, n]))
 
 
+def _attention(graph: Graph) -> Tensor:
+    q, k, v = (graph.input([96, 256, 64]) for _ in range(3))
+    return ops.attention(q, k, v)
+
+
 CHAINS: dict[str, Callable[[Graph], Tensor]] = {
     "square": _gemm(1024, 1024, 1024),
     "flat": _gemm(3000, 2500, 128),
     "tall": _gemm(50000, 128, 128),
     "wide": _gemm(16, 4096, 4096),
     "deep": _gemm(96, 96, 60000),
-    "attention": lambda graph: ops.attention(*(graph.input([96, 256, 64]) for _ in range(3))),
+    "attention": _attention,
     "convolution": lambda graph: ops.conv(
         graph.input([32, 56, 56, 32]), graph.input([3, 3, 32, 32]), "nhwc", padding=1
     ),
