@@ -23,7 +23,8 @@ def make_layer(weight, padding):
 
 
 def count_rewritten(kernel):
-    return str(kernel.plan).count("chain of pointwise, product, pointwise")
+    """Only such a chain has two batch loops of four places."""
+    return str(kernel.plan).count("b = 4, b2 = 4")
 
 
 @mock.patch.dict(os.environ, BRAID_WINOGRAD="1")
