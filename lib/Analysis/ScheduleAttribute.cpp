@@ -11,7 +11,8 @@ using namespace mlir;
 using namespace braid;
 
 static_assert(int(Packing::Block) == int(model::Packing::Block) &&
-              int(Packing::Whole) == int(model::Packing::Whole));
+              int(Packing::Whole) == int(model::Packing::Whole) &&
+              int(Packing::Panel) == int(model::Packing::Panel));
 
 /// The provider by which a GPU's schedule tells its block.
 static Attribute describeBlock(MLIRContext *context,

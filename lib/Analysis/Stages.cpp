@@ -124,6 +124,7 @@ llvm::Error braid::describeBody(GenericOp op, model::Stage &stage,
         (!isMemoryEffectFree(inner) && !isa<cf::AssertOp>(inner)) ||
         llvm::any_of(inner->getResultTypes(), llvm::IsaPred<ShapedType>))
       fault = inner;
+    stage.body.asserts |= isa<cf::AssertOp>(inner);
   });
   if (fault)
     return llvm::createStringError("a stage holds '" +

@@ -54,6 +54,8 @@ static void forEachEntry(TargetDescription &target, Visitor visit) {
   visit("load_latency", machine.loadLatency);
   visit("instructions_per_cycle", machine.instructionsPerCycle);
   visit("bf16_dot_products", machine.bf16DotProducts);
+  visit("L3_cache_cores", machine.caches.back().cores);
+  visit("total_memory_bytes_per_cycle", machine.totalMemoryBytesPerCycle);
 }
 
 Attribute getTargetEntry(ModuleOp module, StringRef key) {

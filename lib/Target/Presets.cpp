@@ -34,7 +34,10 @@ struct Preset {
   int64_t fmaLatency, loadLatency;
   double instructionsPerCycle;
   CachePreset caches[3];
-  double memoryBytesPerCycle;
+  /// The cores that share one last cache.
+  int64_t cacheCores;
+  /// For one core, and for a socket.
+  double memoryBytesPerCycle, totalMemoryBytesPerCycle;
   /// The length of its vectors, if it has SVE.
   int64_t sveBytes = 16;
   int64_t lineBytes = 64;
@@ -43,40 +46,40 @@ struct Preset {
 
 // clang-format off
 static const Preset presets[] = {
-  {"znver1",        3.0,  32,  32, 16, 5,  8, 5, {{ 32,  8,  32}, { 512,  8, 24}, { 8192, 16, 16}}, 5},
-  {"znver2 znver3", 3.2,  64,  64, 32, 4,  8, 5, {{ 32,  8,  64}, { 512,  8, 32}, {32768, 16, 20}}, 6},
-  {"znver4",        3.7,  64,  64, 32, 4,  8, 6, {{ 32,  8,  64}, {1024,  8, 32}, {32768, 16, 20}}, 6},
-  {"znver5",        4.0, 128, 128, 64, 4,  8, 8, {{ 48, 12, 128}, {1024, 16, 48}, {32768, 16, 24}}, 8},
+  {"znver1",        3.0,  32,  32, 16, 5,  8, 5, {{ 32,  8,  32}, { 512,  8, 24}, { 8192, 16, 16}},  4,  5,  40},
+  {"znver2 znver3", 3.2,  64,  64, 32, 4,  8, 5, {{ 32,  8,  64}, { 512,  8, 32}, {32768, 16, 20}},  8,  6,  50},
+  {"znver4",        3.7,  64,  64, 32, 4,  8, 6, {{ 32,  8,  64}, {1024,  8, 32}, {32768, 16, 20}},  8,  6,  95},
+  {"znver5",        4.0, 128, 128, 64, 4,  8, 8, {{ 48, 12, 128}, {1024, 16, 48}, {32768, 16, 24}},  8,  8, 110},
   {"skylake-avx512 skx cascadelake cooperlake",
-                    2.7, 128, 128, 64, 4,  8, 4, {{ 32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 4},
+                    2.7, 128, 128, 64, 4,  8, 4, {{ 32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 28,  4,  40},
   {"icelake-client tigerlake rocketlake",
-                    3.5,  64, 128, 64, 4,  8, 5, {{ 48, 12, 128}, { 512,  8, 48}, {12288, 12, 14}}, 5},
+                    3.5,  64, 128, 64, 4,  8, 5, {{ 48, 12, 128}, { 512,  8, 48}, {12288, 12, 14}},  8,  5,  14},
   {"icelake-server",
-                    2.9, 128, 128, 64, 4,  8, 5, {{ 48, 12, 128}, {1280, 20, 48}, {49152, 12,  8}}, 4},
+                    2.9, 128, 128, 64, 4,  8, 5, {{ 48, 12, 128}, {1280, 20, 48}, {49152, 12,  8}}, 40,  4,  55},
   {"sapphirerapids emeraldrapids graniterapids",
-                    2.9, 128, 128, 64, 4,  8, 6, {{ 48, 12, 128}, {2048, 16, 48}, {65536, 15,  8}}, 4},
+                    2.9, 128, 128, 64, 4,  8, 6, {{ 48, 12, 128}, {2048, 16, 48}, {65536, 15,  8}}, 56,  4,  85},
   {"alderlake raptorlake meteorlake arrowlake",
-                    4.0,  64,  96, 64, 4,  7, 6, {{ 48, 12,  96}, {1280, 10, 48}, {24576, 12, 16}}, 6},
+                    4.0,  64,  96, 64, 4,  7, 6, {{ 48, 12,  96}, {1280, 10, 48}, {24576, 12, 16}}, 16,  6,  18},
 
-  {"tsv110",        2.6,  32,  32, 16, 5,  5, 4, {{ 64,  4,  32}, { 512,  8, 24}, {32768, 15,  8}}, 4},
-  {"neoverse-n1",   2.5,  32,  32, 16, 4,  5, 4, {{ 64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 6},
-  {"neoverse-v1",   2.6,  64,  64, 32, 4,  6, 5, {{ 64,  4,  64}, {1024,  8, 32}, {32768, 16, 12}}, 8, 32},
+  {"tsv110",        2.6,  32,  32, 16, 5,  5, 4, {{ 64,  4,  32}, { 512,  8, 24}, {32768, 15,  8}}, 32,  4,  60},
+  {"neoverse-n1",   2.5,  32,  32, 16, 4,  5, 4, {{ 64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 64,  6,  65},
+  {"neoverse-v1",   2.6,  64,  64, 32, 4,  6, 5, {{ 64,  4,  64}, {1024,  8, 32}, {32768, 16, 12}}, 64,  8,  95, 32},
   {"neoverse-v2 grace",
-                    2.8,  64,  48, 32, 4,  6, 6, {{ 64,  4,  48}, {1024,  8, 32}, {36864, 12, 12}}, 8},
+                    2.8,  64,  48, 32, 4,  6, 6, {{ 64,  4,  48}, {1024,  8, 32}, {36864, 12, 12}}, 72,  8, 140},
   // In these two, several cores share the second cache and there is no third.
   // One core's part of it stands as the second, and the whole as the third.
   {"apple-m1 apple-m2",
-                    3.5,  64,  48, 32, 4,  5, 8, {{128,  8,  48}, {4096, 16, 24}, {16384, 16, 20}}, 14, 16, 128},
-  {"a64fx",         2.2, 128, 128, 32, 9, 11, 4, {{ 64,  4, 128}, { 512, 16, 32}, { 8192, 16, 32}}, 9, 64, 256},
+                    3.5,  64,  48, 32, 4,  5, 8, {{128,  8,  48}, {4096, 16, 24}, {16384, 16, 20}},  4, 14,  20, 16, 128},
+  {"a64fx",         2.2, 128, 128, 32, 9, 11, 4, {{ 64,  4, 128}, { 512, 16, 32}, { 8192, 16, 32}}, 12,  9, 380, 64, 256},
 };
 
 // For any other CPU, by its instructions: Skylake server, Haswell, Neoverse N1.
 static const Preset avx512 =
-  {"",              2.7, 128, 128, 64, 4,  8, 4, {{ 32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 4};
+  {"",              2.7, 128, 128, 64, 4,  8, 4, {{ 32,  8, 128}, {1024, 16, 48}, {32768, 11,  8}}, 28,  4,  40};
 static const Preset x86 =
-  {"",              3.0,  64,  64, 32, 5,  7, 4, {{ 32,  8,  64}, { 256,  8, 24}, { 8192, 16, 12}}, 4};
+  {"",              3.0,  64,  64, 32, 5,  7, 4, {{ 32,  8,  64}, { 256,  8, 24}, { 8192, 16, 12}},  8,  4,  14};
 static const Preset arm =
-  {"",              2.5,  32,  32, 16, 4,  5, 4, {{ 64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 6};
+  {"",              2.5,  32,  32, 16, 4,  5, 4, {{ 64,  4,  32}, {1024,  8, 24}, {32768, 16, 10}}, 64,  6,  65};
 // clang-format on
 
 /// A named target says nothing of the machine's size; this is a small server.
@@ -146,7 +149,9 @@ static model::Machine describeMachine(const MCSubtargetInfo &subtarget) {
     machine.caches.push_back(
         {cache.kibibytes * 1024, cache.ways, cache.bytesPerCycle, false});
   machine.caches.back().shared = true;
+  machine.caches.back().cores = preset->cacheCores;
   machine.memoryBytesPerCycle = preset->memoryBytesPerCycle;
+  machine.totalMemoryBytesPerCycle = preset->totalMemoryBytesPerCycle;
   return machine;
 }
 

@@ -74,7 +74,8 @@ def Braid_CallProviderAttr : Braid_Attr<"CallProvider", "call"> {
 def Braid_Packing : I32Enum<"Packing", "how an operand is rearranged", [
     I32EnumCase<"AsNeeded", 0, "as_needed">,
     I32EnumCase<"Block", 1, "block">,
-    I32EnumCase<"Whole", 2, "whole">]> {
+    I32EnumCase<"Whole", 2, "whole">,
+    I32EnumCase<"Panel", 3, "panel">]> {
   let cppNamespace = "::braid";
 }
 
@@ -98,7 +99,7 @@ def Braid_ProductAttr : Braid_Attr<"Product", "product"> {
       operand is computed or packed in the innermost level that moves it.
     - `lanes`: the loop that vectors run along.
     - `rows`: the loop along which a register tile stacks its rows.
-    - `pack_lhs`, `pack_rhs`: `as_needed`, `block` or `whole`.
+    - `pack_lhs`, `pack_rhs`: `as_needed`, `block`, `panel` or `whole`.
     - `keep_halo`: keep the rows of an intermediate that successive windows
       share, instead of computing them again.
     - `provider`: who implements its micro kernels.

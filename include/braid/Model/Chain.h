@@ -117,6 +117,8 @@ struct Body {
   bool reorderable = false;
   /// Whether it yields its one input unchanged.
   bool isCopy = false;
+  /// Whether it holds an assertion, and so must see only true values.
+  bool asserts = false;
 };
 
 struct Stage {

@@ -20,8 +20,9 @@ struct Cache {
   int64_t ways = 8;
   /// The rate at which it feeds the level above it, for one core.
   double bytesPerCycle = 0;
-  /// Whether all threads draw on the same capacity.
+  /// Whether several cores draw on the same capacity, and at most how many.
   bool shared = false;
+  int64_t cores = 64;
 };
 
 /// The families of vector instructions whose kernels differ. `Avx` stands for
@@ -47,8 +48,9 @@ struct Machine {
   int64_t lineBytes = 64;
   /// Data caches, nearest first.
   llvm::SmallVector<Cache, 3> caches;
-  /// Main memory's rate for one core.
+  /// Main memory's rate for one core, and for all of them together.
   double memoryBytesPerCycle = 4;
+  double totalMemoryBytesPerCycle = 40;
 
   Isa isa = Isa::Avx;
   /// Whether one instruction adds two products of bf16 to each f32 lane.

@@ -78,11 +78,16 @@ struct Buffer {
   llvm::SmallVector<Index, 4> dims;
   /// Allocated sizes, row-major; may be kDynamic.
   llvm::SmallVector<int64_t, 4> sizes;
-  /// Gives a temporary a further, leading dimension, in neither `dims` nor
-  /// `sizes`, with one slab for each tile of this loop.
+  /// Gives it a further, leading dimension, in neither `dims` nor `sizes`, with
+  /// one slab for each tile of this loop.
   std::optional<Tile> slabs;
   Element element = {};
   Residence residence = {};
+  /// The slabs that scratch has room for. A temporary spans the whole loop.
+  int64_t scratchSlabs = 0;
+  /// A dimension whose steps are stored two by two: it is half as long as
+  /// `sizes` says, and a further, last one holds the two.
+  std::optional<unsigned> paired = std::nullopt;
 };
 
 /// The part of a buffer that `indices`, one for each dimension, span in the
@@ -151,6 +156,12 @@ struct Step {
   /// Who computes a product; the chain owns it.
   const ProductKernel *kernel = nullptr;
   bool accumulates = false;
+  /// How many of the loops around a product cut its sum or lie inside those
+  /// that do. Unless 0, it starts the sums itself in their first block, and
+  /// keeps its epilogue for the last.
+  unsigned ownLevels = 0;
+  /// Whether a loop over nothing still runs once, so that the sums start.
+  bool atLeastOnce = false;
   std::optional<LoopId> lanes = std::nullopt;
   /// The outputs for the stage's `siblings`.
   llvm::SmallVector<BufferId, 1> siblings = {};

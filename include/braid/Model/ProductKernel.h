@@ -59,6 +59,9 @@ struct OperandLayout {
   /// Unless 0, the operand is packed in slabs of this many lanes: each step of
   /// the sum is one row of a slab, and the rows follow each other without gaps.
   int64_t slab = 0;
+  /// Whether a copy, if there is one, should store the steps of the innermost
+  /// loop of the sum two by two, where all its blocks have an even number.
+  bool pairs = false;
 };
 
 /// The sums that stay in registers while a kernel walks the depth.
@@ -90,6 +93,13 @@ struct ProductBlock {
   bool dot = false;
   /// What the blocks of the two operands hold.
   std::array<Element, 2> elements = {};
+  /// Whether both operands give vectors, as in a depthwise convolution. If a
+  /// window slides along the rows, each row is `windowStep` steps of the
+  /// innermost loop past the one before.
+  bool elementwise = false;
+  int64_t windowStep = 0;
+  /// Whether the vectors are stored in pairs of steps.
+  bool storedInPairs = false;
 };
 
 struct BlockPrice {
@@ -132,6 +142,12 @@ public:
   /// steps are `pitch` bytes apart.
   virtual bool fetchesNextColumns(const ProductBlock &, int64_t /*pitch*/,
                                   double /*bytes*/, const Machine &) const {
+    return false;
+  }
+  /// Whether a tile prefetches the rows of the next one, in the result or the
+  /// scalars, where they are `pitch` bytes apart in a buffer of `bytes`.
+  virtual bool fetchesNextRows(int64_t /*pitch*/, double /*bytes*/,
+                               const Machine &) const {
     return false;
   }
   /// The most vectors that a tuner should try as the `limit` of a tile.

@@ -28,6 +28,9 @@ enum class Packing {
   Block,
   /// Rearrange the whole operand first; only once if it is constant.
   Whole,
+  /// Copy a block for all tiles of the innermost level, if that steps the
+  /// lanes, with one slab for each. Otherwise like `Block`.
+  Panel,
 };
 
 struct ProductSchedule {

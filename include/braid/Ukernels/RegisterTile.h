@@ -16,9 +16,6 @@
 
 namespace braid::model {
 
-/// The interleaved pairs of a strip are on the stack, and in the nearest cache.
-constexpr int64_t kMostInterleavedBytes = 32 << 10;
-
 /// `count` equal pieces of `size`.
 struct Pieces {
   int64_t size;
@@ -32,8 +29,6 @@ struct OuterProducts : ProductBlock {
 
   /// Whether the operands are bf16, and one instruction takes two steps.
   bool pairs = false;
-  /// Whether the steps are known only at run time, and `depth` is a guess.
-  bool dynamicDepth = false;
 };
 
 /// `count` neighbouring columns of tiles, each `vectors` wide.
@@ -69,15 +64,18 @@ bool multipliesByLane(const Machine &machine, const OuterProducts &block);
 /// The lanes of the shortest register that holds the last vector of `block`.
 int64_t lastVectorLanes(const Machine &machine, const OuterProducts &block);
 
-/// Whether each strip of `block` interleaves its pairs of steps once, in
-/// scratch, and not again in each tile.
-bool interleavesStrips(const Machine &machine, const OuterProducts &block,
-                       int64_t vectors);
-
 /// Whether each strip of `block` fetches the next, of an operand of `bytes`
 /// whose steps are `pitch` bytes apart, too far for the hardware to follow.
 bool fetchesNextStrip(const Machine &machine, const OuterProducts &block,
                       int64_t pitch, double bytes);
+
+/// Whether each tile fetches the rows of the next, in the result or in the
+/// scalars. They are `pitch` bytes apart, or 0 if that is unknown.
+bool fetchesNextRows(const Machine &machine, int64_t pitch, double bytes);
+
+/// Whether the rows of a tile share the vectors of a window, loaded once for
+/// all steps of the innermost loop.
+bool sharesWindow(const Machine &machine, const OuterProducts &block);
 
 /// Cycles for the whole sum of one tile of `block`. A tile at the block's end
 /// has a `fold`, which is 1 if its last vector is just as short as it can be.

@@ -31,6 +31,8 @@ public:
   bool fetchesNextColumns(const model::ProductBlock &block, int64_t pitch,
                           double bytes,
                           const model::Machine &machine) const override;
+  bool fetchesNextRows(int64_t pitch, double bytes,
+                       const model::Machine &machine) const override;
   int64_t widestLimit(const model::Machine &machine) const override;
 
 private:

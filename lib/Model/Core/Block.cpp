@@ -29,6 +29,21 @@ static int64_t pitchOf(const Buffer &buffer, const View &view, LoopId loop) {
   return 0;
 }
 
+/// Whether all that `step` touches runs straight on from the `count` steps of
+/// `inner` to the next one of `outer`.
+static bool continues(const Nest &nest, const Step &step, LoopId outer,
+                      LoopId inner, int64_t count) {
+  auto runsOn = [&](const View &view) {
+    const Buffer &buffer = nest.buffers[view.buffer];
+    return !llvm::is_contained(buffer.sizes, kDynamic) &&
+           pitchOf(buffer, view, outer) == count * pitchOf(buffer, view, inner);
+  };
+  return runsOn(step.output) && llvm::all_of(step.inputs, runsOn) &&
+         llvm::all_of(step.body, [&](const Step &epilogue) {
+           return llvm::all_of(epilogue.inputs, runsOn);
+         });
+}
+
 ProductShape::ProductShape(const Chain &chain, const Schedule &all,
                            const Nest &nest, const Step &step,
                            const Block &covered, const Machine &machine) {
@@ -44,6 +59,13 @@ ProductShape::ProductShape(const Chain &chain, const Schedule &all,
   for (LoopId loop : stage.loops) {
     if (loop == schedule->lanes || loop == schedule->rows)
       continue;
+    if (!block.dot && schedule->rows && !outerRows &&
+        covered.extent(loop) > 1 &&
+        continues(nest, step, loop, *schedule->rows, block.rows)) {
+      outerRows = loop;
+      block.rows *= covered.extent(loop);
+      continue;
+    }
     repeats *= covered.extent(loop);
     if (block.dot && covered.extent(loop) > 1)
       columns = loop;
@@ -58,10 +80,22 @@ ProductShape::ProductShape(const Chain &chain, const Schedule &all,
   block.innerDepth =
       covered.extent(block.dot ? schedule->lanes : stage.reductions.back());
 
+  block.elementwise =
+      !block.dot && llvm::all_of(stage.inputs, [&](const Access &input) {
+        return input.moves(schedule->lanes);
+      });
+  if (block.elementwise && schedule->rows)
+    for (const Access &input : stage.inputs)
+      for (const Index &index : input.indices)
+        if (int64_t tap = index.stepOf(stage.reductions.back());
+            tap && index.stepOf(*schedule->rows) % tap == 0)
+          block.windowStep += index.stepOf(*schedule->rows) / tap;
+
   block.scalars = ProductBlock::Scalars::Scattered;
   for (auto [input, element] : llvm::zip(step.inputs, block.elements)) {
     const Buffer &buffer = nest.buffers[input.buffer];
     element = buffer.element;
+    block.storedInPairs |= buffer.paired.has_value();
     bool pastRows = false;
     for (auto [index, size] : llvm::zip(input.indices, buffer.sizes)) {
       block.indirectRows |= pastRows && size == kDynamic;
@@ -88,6 +122,14 @@ braid::model::allocatedSizes(const Chain &chain, const Buffer &buffer) {
     size = size == kDynamic ? Block(chain).span(buffer.dims[dim])
                             : std::max<int64_t>(size, 1);
   return sizes;
+}
+
+bool braid::model::isPlainOperand(const Chain &chain, const Access &access) {
+  return !chain.tensors[access.tensor].producer && !access.padded &&
+         llvm::all_of(access.indices, [&](const Index &index) {
+           std::optional<LoopId> loop = index.asLoop();
+           return loop ? !chain.loops[*loop].window : index.terms.empty();
+         });
 }
 
 int64_t braid::model::strideOf(const Buffer &buffer, const View &view,

@@ -85,6 +85,8 @@ struct ProductShape {
   ProductBlock block;
   /// The parallel loop along which dot products are stacked beside the rows.
   std::optional<LoopId> columns;
+  /// A loop that continues the rows in memory, and counts among them.
+  std::optional<LoopId> outerRows;
   /// How often the other parallel loops repeat `block`.
   int64_t repeats = 1;
 };
@@ -104,6 +106,10 @@ double reduceCycles(const Chain &chain, const Nest &nest, const Step &step,
                     std::optional<LoopId> lanes,
                     llvm::function_ref<int64_t(LoopId)> extentOf,
                     const Machine &machine);
+
+/// Whether `access` reads an operand of the chain with no padding and no
+/// window, so that any part of it can be copied ahead.
+bool isPlainOperand(const Chain &chain, const Access &access);
 
 /// The allocated sizes of a buffer, with nominal ones for the dynamic.
 llvm::SmallVector<int64_t, 4> allocatedSizes(const Chain &chain,

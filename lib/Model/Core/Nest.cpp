@@ -163,8 +163,14 @@ View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {
 
 /// Moves `map` into the product that was added last, if its kernel takes it.
 bool NestBuilder::addEpilogue(Step &map) {
-  Step &product = scopes.innermost().loop.body.back();
-  if (product.kind != Kind::Product || machine.gpu)
+  Step *last = &scopes.innermost().loop.body.back();
+  unsigned levels = 0;
+  for (; last->kind == Kind::Loop; ++levels)
+    last = &last->body.back();
+  Step &product = *last;
+  if (product.kind != Kind::Product || machine.gpu ||
+      product.ownLevels != levels ||
+      (levels && chain.stages[map.stage].body.asserts))
     return false;
   const ProductSchedule &own = scheduleOf(product.stage);
   const Stage &stage = chain.stages[map.stage];
@@ -290,13 +296,23 @@ Step NestBuilder::readFactors(StageId id, const View &sum) {
     OperandLayout layout = product.kernel->layoutOf(form, operand, machine);
     Demand demand{layout.contiguous, std::nullopt, layout.element};
     demand.dense = layout.slab > 0;
-    demand.copy = own.packing[operand] == Packing::Block || demand.dense;
+    demand.copy = own.packing[operand] != Packing::AsNeeded || demand.dense;
+    LoopId depth = stage.reductions.back();
+    if (layout.pairs && !input.padded &&
+        llvm::count_if(input.indices,
+                       [&](const Index &i) { return i.stepOf(depth); }) == 1)
+      demand.pairs = depth;
+    // The scalars of a row are best read one after the other.
+    if (demand.copy && !input.moves(layout.contiguous) &&
+        is_contained(input.indices, Index::of(depth)))
+      demand.lanes = depth;
     demand.keepHalo = own.keepHalo && producer &&
                       chain.stages[*producer].kind != Stage::Kind::Softmax;
     keptHalo |= demand.keepHalo;
-    product.inputs.push_back(own.packing[operand] == Packing::Whole
-                                 ? packWhole(id, input, demand)
-                                 : read(input, demand));
+    product.inputs.push_back(
+        own.packing[operand] == Packing::Whole   ? packWhole(id, input, demand)
+        : own.packing[operand] == Packing::Panel ? packPanel(id, input, demand)
+                                                 : read(input, demand));
     if (form.givesVectors(operand) && canStream(stage, product.inputs.back()))
       product.streamed = operand;
   }
@@ -346,11 +362,19 @@ void NestBuilder::computeProduct(StageId id, const View &sum,
       if (!levels.empty())
         placeStatistics(*softmax, softmaxLanes);
     }
-    for (Tile level : levels)
+    // A softmax may skip any block, the first included.
+    bool startsItself = !machine.gpu && !softmax;
+    for (Tile level : levels) {
+      size_t before = scopes.depth();
       scopes.open(level);
+      if (scopes.depth() > before && is_contained(stage.reductions, level.loop))
+        scopes.innermost().loop.atLeastOnce = startsItself;
+    }
     Step product = machine.gpu ? stageFactors(id, sum) : readFactors(id, sum);
     product.accumulates = scopes.depth() > depth;
-    if (product.accumulates)
+    if (startsItself)
+      product.ownLevels = scopes.depth() - depth;
+    else if (product.accumulates)
       scopes.atDepth(depth, [&] { scopes.add({Kind::FillZero, id, {}, sum}); });
     if (softmax && !levels.empty()) {
       const View &decay = statistics[*softmax].decay;

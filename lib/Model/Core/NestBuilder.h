@@ -48,6 +48,8 @@ struct Demand {
   bool keepHalo = false;
   /// Whether the rows of a copy must follow each other without gaps.
   bool dense = false;
+  /// The loop whose steps a copy should store two by two.
+  std::optional<LoopId> pairs = std::nullopt;
 };
 
 class NestBuilder {
@@ -76,6 +78,9 @@ private:
   View produce(const Access &access, const Demand &demand);
   View read(const Access &access, Demand demand);
   View packWhole(StageId id, const Access &access, const Demand &demand);
+  View packPanel(StageId id, const Access &access, const Demand &demand);
+  Indices packedLayout(StageId id, const Access &access) const;
+  bool isPaired(LoopId loop) const;
   void clearPadding(const Access &access, const View &tile);
   bool isReadInOnePass(const Stage &product, const View &view) const;
   bool canStream(const Stage &product, const View &view) const;

@@ -26,6 +26,15 @@ constexpr int64_t kStreamedBlocks = 4;
 // Buffers
 //===----------------------------------------------------------------------===//
 
+/// Whether every block of `loop` has an even number of steps.
+bool NestBuilder::isPaired(LoopId loop) const {
+  int64_t extent = chain.loops[loop].extent;
+  return extent > 0 && extent % 2 == 0 &&
+         llvm::all_of(scopes.levels(), [&](Tile level) {
+           return level.loop != loop || level.size % 2 == 0;
+         });
+}
+
 View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
                             const Indices &indices, const NestScopes &block,
                             std::optional<Tile> slabs, const Demand &demand) {
@@ -44,6 +53,12 @@ View NestBuilder::addBuffer(Buffer::Kind kind, std::optional<TensorId> tensor,
         (!machine.gpu || schedule.products.empty()))
       dim = *chain.loops[*loop].window;
     buffer.sizes.push_back(block.bound(dim));
+  }
+
+  if (demand.pairs && indices.size() > 1 && isPaired(*demand.pairs)) {
+    const Index *depth = llvm::find(indices, Index::of(*demand.pairs));
+    if (depth < indices.end() - 1)
+      buffer.paired = depth - indices.begin();
   }
 
   int64_t lanes = machine.vectorBytes / chain.element.bytes();
@@ -197,28 +212,56 @@ View NestBuilder::read(const Access &access, Demand demand) {
   return view;
 }
 
+/// The order in which product `id` walks `access`.
+Indices NestBuilder::packedLayout(StageId id, const Access &access) const {
+  Indices layout = access.indices;
+  for (LoopId reduction : chain.stages[id].reductions)
+    layout = withLast(layout, reduction);
+  return withLast(layout, scheduleOf(id).lanes);
+}
+
+/// Copies the slabs for all tiles of the level that steps the lanes, in the
+/// innermost loop outside it that moves `access`.
+View NestBuilder::packPanel(StageId id, const Access &access,
+                            const Demand &demand) {
+  LoopId lanes = scheduleOf(id).lanes;
+  size_t at = scopes.placement(access.indices);
+  if (at == 0 || !isPlainOperand(chain, access) ||
+      !is_contained(chain.stages[id].loops, lanes))
+    return read(access, demand);
+  Tile slabs = scopes.levels()[scopes.parallel().size() + at - 1];
+  std::optional<View> packed;
+  auto copy = [&] {
+    int64_t width = scopes.bound(lanes);
+    if (slabs.loop != lanes || width == kDynamic)
+      return;
+    size_t depth = scopes.depth();
+    scopes.open(slabs);
+    packed = addBuffer(Buffer::Kind::Scratch, access.tensor,
+                       packedLayout(id, access), scopes, slabs, demand);
+    nest.buffers.back().scratchSlabs = ceilDiv(width, slabs.size);
+    scopes.atDepth(depth, [&] { scopes.add({Kind::Place, 0, {}, *packed}); });
+    scopes.add(copyStep(external(access.tensor, access.indices), *packed));
+    scopes.closeTo(depth);
+  };
+  scopes.atDepth(
+      at - 1, [&] { scopes.atDepth(scopes.placement(access.indices), copy); });
+  return packed ? *packed : read(access, demand);
+}
+
 /// Adds a phase that lays `access` out in the order its product walks it.
 View NestBuilder::packWhole(StageId id, const Access &access,
                             const Demand &demand) {
   const Stage &stage = chain.stages[id];
   LoopId lanes = scheduleOf(id).lanes;
-  if (chain.tensors[access.tensor].producer || access.padded ||
-      llvm::any_of(access.indices, [&](const Index &index) {
-        std::optional<LoopId> loop = index.asLoop();
-        return loop ? chain.loops[*loop].window.has_value()
-                    : !index.terms.empty();
-      })) {
+  if (!isPlainOperand(chain, access)) {
     refuse("cannot pack a whole operand that is an intermediate or is read "
            "through a window",
            "pack it by 'block'", id);
     return external(access.tensor, access.indices);
   }
 
-  Indices layout = access.indices;
-  for (LoopId reduction : stage.reductions)
-    layout = withLast(layout, reduction);
-  layout = withLast(layout, lanes);
-
+  Indices layout = packedLayout(id, access);
   NestScopes packing(chain);
   std::optional<Tile> slabs;
   // A depthwise filter is small, so its layout need not depend on the tiles.
@@ -274,8 +317,8 @@ bool NestBuilder::isReadInOnePass(const Stage &product,
 /// one and for the other operands.
 bool NestBuilder::canStream(const Stage &product, const View &view) const {
   const Buffer &buffer = nest.buffers[view.buffer];
-  if (buffer.kind == Buffer::Kind::Scratch || view.indices.empty() ||
-      buffer.sizes.back() == kDynamic)
+  if ((buffer.kind == Buffer::Kind::Scratch && !buffer.slabs) ||
+      view.indices.empty() || buffer.sizes.back() == kDynamic)
     return false;
   int64_t bytes = buffer.element.bytes() * buffer.sizes.back();
   bool external = buffer.kind == Buffer::Kind::External;

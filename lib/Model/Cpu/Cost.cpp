@@ -31,10 +31,13 @@ constexpr double kLookupInstructions = 2;
 constexpr double kStepCycles = 25;
 /// Cycles to fetch a work item and find its tiles.
 constexpr double kItemCycles = 150;
-/// Nanoseconds to start and join a team of threads, for each doubling of it.
-constexpr double kWakeNanoseconds = 1500;
+/// For each doubling of a team of threads: nanoseconds to start and join it,
+/// which a call does once, and to hand it a phase.
+constexpr double kForkNanoseconds = 1100, kHandOutNanoseconds = 400;
 /// Threads never run in step: one ends this much of an item after the others.
 constexpr double kStraggling = 0.15;
+/// The share of the arithmetic that adds to a phase which waits for memory.
+constexpr double kUnhidden = 0.25;
 /// With more items than this for each thread, their order no longer matters.
 constexpr int64_t kManyItems = 16;
 
@@ -360,7 +363,9 @@ static void addMemory(const Chain &chain, const Nest &nest, Cost &cost) {
     double bytes = buffer.element.bytes();
     for (int64_t size : allocatedSizes(chain, buffer))
       bytes *= size;
-    if (buffer.slabs)
+    if (buffer.scratchSlabs)
+      bytes *= buffer.scratchSlabs;
+    else if (buffer.slabs)
       bytes *=
           ceilDiv(Block(chain).extent(buffer.slabs->loop), buffer.slabs->size);
     if (buffer.kind == Buffer::Kind::Scratch)
@@ -376,6 +381,8 @@ Cost braid::model::estimateCost(const Chain &chain, const Schedule &schedule,
     return estimateGpuCost(chain, schedule, nest, *machine.gpu);
   ComputeModel compute(chain, schedule, nest, machine);
   int64_t threads = schedule.serial ? 1 : machine.threads;
+  // A chain with no other operands around it is taken for the whole function.
+  double wake = kHandOutNanoseconds + (chain.otherBytes ? 0 : kForkNanoseconds);
   Cost total;
   for (const Phase &phase : nest.phases) {
     if (phase.constant)
@@ -391,12 +398,15 @@ Cost braid::model::estimateCost(const Chain &chain, const Schedule &schedule,
     cost.multiplyAdds = items.total().multiplyAdds;
     cost.items = items.count();
     cost.imbalance = std::max(0.0, busiest * threads - 1);
-    cost.workCycles = std::max(items.total().cycles + moved.stallCycles,
-                               moved.transferCycles);
-    cost.cycles = cost.workCycles * busiest;
+    cost.workCycles =
+        std::max(items.total().cycles + moved.stallCycles,
+                 moved.transferCycles + kUnhidden * items.total().cycles);
+    cost.cycles =
+        std::max(cost.workCycles * busiest,
+                 moved.memoryBytes / machine.totalMemoryBytesPerCycle);
     if (workers > 1)
       cost.cycles += kStraggling * cost.workCycles / items.count() +
-                     kWakeNanoseconds * machine.gigahertz * std::log2(workers);
+                     wake * machine.gigahertz * std::log2(workers);
     total += cost;
   }
   addMemory(chain, nest, total);

@@ -108,7 +108,9 @@ private:
       own.rows = pick(rows);
     for (Packing &packing : own.packing)
       if (oneIn(2))
-        packing = oneIn(2) ? Packing::Block : Packing::Whole;
+        packing = oneIn(2)   ? Packing::Whole
+                  : oneIn(2) ? Packing::Block
+                             : Packing::Panel;
     return own;
   }
 

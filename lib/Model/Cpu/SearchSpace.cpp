@@ -342,9 +342,16 @@ SmallVector<int64_t, 32> SearchSpace::sizes(const Schedule &draft,
                                             LevelList list, LoopId loop) const {
   int64_t limit = std::min(enclosing(draft, list, loop), extent(loop));
   int64_t unit = 1;
-  for (auto [product, own] : llvm::enumerate(draft.products))
+  // An odd block would part a pair of steps.
+  int64_t least = 1;
+  for (auto [product, own] : llvm::enumerate(draft.products)) {
     if (own.lanes == loop && (!list || product <= *list))
       unit = lanes;
+    if (stage(product).reductions.back() == loop &&
+        formOf(draft, product).tensorOf(0).element.kind ==
+            Element::Kind::BFloat)
+      least = 2;
+  }
 
   SmallVector<int64_t, 32> sizes;
   auto evenly = [&](int64_t pieces, int64_t unit) {
@@ -372,6 +379,8 @@ SmallVector<int64_t, 32> SearchSpace::sizes(const Schedule &draft,
       if (int64_t pieces = machine.threads * rounds / others; pieces > 1)
         evenly(pieces, limit / pieces < unit ? 1 : unit);
   }
+  for (int64_t &size : sizes)
+    size = llvm::alignTo(size, least);
   llvm::erase_if(sizes, [&](int64_t size) { return size >= limit; });
   sizes.push_back(kWhole);
   llvm::sort(sizes);
@@ -388,13 +397,12 @@ SmallVector<Packing, 3> SearchSpace::packings(const Schedule &draft,
   if ((chain.tensors[access.tensor].constant
            ? constantLanes(product, access) != draft.products[product].lanes
            : chain.perSegment) ||
-      llvm::any_of(access.indices, [&](const Index &index) {
-        std::optional<LoopId> loop = index.asLoop();
-        return loop ? chain.loops[*loop].window.has_value()
-                    : !index.terms.empty();
-      }))
+      !isPlainOperand(chain, access))
     return {Packing::AsNeeded, Packing::Block};
-  return {Packing::AsNeeded, Packing::Block, Packing::Whole};
+  if (chain.tensors[access.tensor].constant ||
+      !access.moves(draft.products[product].lanes))
+    return {Packing::AsNeeded, Packing::Block, Packing::Whole};
+  return {Packing::AsNeeded, Packing::Block, Packing::Panel, Packing::Whole};
 }
 
 bool SearchSpace::hasHalo(unsigned product) const {

@@ -156,10 +156,12 @@ Score Solver::price(const Schedule &schedule) {
   score.time = std::pow(score.time, 1.0 / sized.size());
   score.work = std::pow(score.work, 1.0 / sized.size());
 
-  size_t parts = nest.phases.size();
+  size_t parts = llvm::count_if(
+      nest.phases, [](const Phase &phase) { return !phase.constant; });
   for (const ProductSchedule &product : schedule.products)
     parts += product.nest.size() + product.keepHalo +
-             llvm::count(product.packing, Packing::Block);
+             llvm::count(product.packing, Packing::Block) +
+             2 * llvm::count(product.packing, Packing::Panel);
   score.time *= 1 + kSimplicity * parts;
   if (score.imbalance > kMostImbalance)
     score.time *= kUnbalanced;

@@ -24,22 +24,33 @@ constexpr int64_t kPageBytes = 2 << 20;
 constexpr double kScatteredCrowding = 2;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
-/// Such a line takes this many times as long from main memory as one of a run.
-constexpr double kLateFromMemory = 4;
 /// The first cache's prefetcher follows runs that lie closer than this.
 constexpr int64_t kLongestPitch = 2048;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// The runs that a prefetcher can follow at once.
 constexpr double kStreams = 8;
-/// The share of a transfer that is waited for, in a product that has arithmetic
-/// to do meanwhile and in any other step.
-constexpr double kExposedInProduct = 0.15;
-constexpr double kExposedElsewhere = 0.7;
-/// The same in dot products of many rows, each of whose loads takes new bytes
-/// and has few FMAs behind it.
-constexpr double kExposedInDots = 0.5;
+
+/// The share of a transfer that is waited for, by where it comes from.
+struct Exposure {
+  double privateCache, sharedCache, memory;
+};
+/// A product has arithmetic to do meanwhile, and may ask for it in time.
+constexpr Exposure kFetched = {0.02, 0.05, 0.1};
+constexpr Exposure kInProduct = {0.02, 0.2, 0.4};
+/// Each load of dot products takes new bytes, and has few FMAs behind it.
+constexpr Exposure kInDots = {0.5, 0.5, 0.5};
+constexpr Exposure kElsewhere = {0.7, 0.7, 0.7};
+/// What a line that no prefetcher expects adds, in times of one of a run. A
+/// copy has room to wait for more of them at once.
+constexpr Exposure kLateInProduct = {0.5, 1, 2}, kLateElsewhere = {0.5, 1, 2};
+/// The share of a product's time in which transfers go on.
+constexpr double kOverlap = 0.7;
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.
 constexpr double kFetchedAhead = 0.7;
+
+/// What the register tiles of a product ask for before they need it.
+enum class Fetch { Never, NextRows, NextStrip, NextBlock };
 
 /// The cache lines that a view covers.
 struct Footprint {
@@ -63,12 +74,13 @@ struct Use {
   /// after its last.
   double head = 0, tail = 0;
   bool written = false;
-  /// The share of its transfers that the first step to use it waits for.
-  double exposed = kExposedElsewhere;
+  /// The share of its transfers that the first step to use it waits for, and
+  /// how much a line adds that no prefetcher expects.
+  PerLevel exposed = {};
+  Exposure late = {};
+  Fetch fetch = Fetch::Never;
   /// Whether a product reads it in one pass and fetches it a block ahead.
   bool fetchedAhead = false;
-  /// The caches whose misses are asked for in time, however short the runs.
-  unsigned promptLevels = 0;
   /// Whether a scratch buffer is moved here, so that the loops outside come
   /// back to the same bytes.
   bool placed = false;
@@ -120,6 +132,10 @@ private:
   bool coincide(const View &a, const View &b, const Block &block) const;
   void append(Subtree &sequence, const Subtree &next, const Block &block) const;
   Subtree leaf(const Step &step, const Block &block) const;
+  PerLevel spread(const Exposure &exposure) const;
+  Fetch findFetch(const Step &step, const ProductShape &shape,
+                  const Use &use) const;
+  void setFetch(Use &use, Fetch fetch, const ProductShape &shape) const;
   Subtree product(const Step &step, const Block &block) const;
   Subtree sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
                    int64_t trips) const;
@@ -205,14 +221,20 @@ static double reach(const Footprint &footprint, const Cache &cache) {
   return std::min(1.0, footprint.runBytes / period);
 }
 
+/// The cores among which the capacity of `cache` is divided.
+static int64_t countSharers(const Cache &cache, int64_t workers) {
+  return cache.shared ? std::min(std::max(workers, kLeastSharers), cache.cores)
+                      : 1;
+}
+
 /// The share of `use` that `cache` has lost after `distance` bytes were
 /// touched, those of `neighbours` among them. `scatter` scales its own
 /// crowding.
 double TrafficModel::lost(const Use &use, const Cache &cache, double distance,
                           llvm::ArrayRef<Use> neighbours,
                           double scatter) const {
-  double capacity = static_cast<double>(cache.bytes) /
-                    (cache.shared ? std::max(workers, kLeastSharers) : 1);
+  double capacity =
+      static_cast<double>(cache.bytes) / countSharers(cache, workers);
   // A neighbour that overflows its few sets leaves the others alone.
   double spared = 1;
   for (const Use &other : neighbours) {
@@ -256,14 +278,18 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
       use.writtenBack[level] += bytes * missed;
     if (level && use.fetchedAhead)
       continue;
+    // A strip is fetched no nearer than the last private cache.
     bool followed =
-        level < use.promptLevels || (level == 0 && own.pitch < kLongestPitch);
+        level ? use.fetch != Fetch::Never
+              : own.pitch < kLongestPitch || use.fetch == Fetch::NextRows;
     double cycles = bytes * awaited * cyclesPerByte[level];
-    double waits = followed ? 0 : cycles * late;
+    double waits = followed ? 0 : cycles * late * spread(use.late)[level];
     // Nothing depends on the first write of a line, so many wait together.
-    if (level + 1 == levels && !(coldLevels && use.written))
-      use.idleCycles += waits *= kLateFromMemory;
-    use.stallCycles += cycles * use.exposed + waits;
+    if (level + 1 == levels && coldLevels && use.written)
+      waits = std::min(waits, cycles * late);
+    else if (level + 1 == levels)
+      use.idleCycles += waits;
+    use.stallCycles += cycles * use.exposed[level] + waits;
   }
 }
 
@@ -362,11 +388,23 @@ void TrafficModel::append(Subtree &sequence, const Subtree &next,
   sequence.bytes = total;
 }
 
+PerLevel TrafficModel::spread(const Exposure &exposure) const {
+  PerLevel shares = {};
+  for (unsigned level = 0; level < levels; ++level)
+    shares[level] = level + 1 == levels                ? exposure.memory
+                    : machine.caches[level + 1].shared ? exposure.sharedCache
+                                                       : exposure.privateCache;
+  return shares;
+}
+
 Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
   Subtree part;
   auto add = [&](const View &view, bool written) {
     Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
     use.written = written;
+    use.exposed = spread(kElsewhere);
+    use.late =
+        step.kind == Step::Kind::Product ? kLateInProduct : kLateElsewhere;
     use.fetchedAhead = step.streamed && &view == &step.inputs[*step.streamed] &&
                        !step.streamsRows &&
                        nest.buffers[view.buffer].kind == Buffer::Kind::External;
@@ -385,21 +423,72 @@ Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
   return part;
 }
 
+/// What the tiles of the product `step` ask for ahead, of the buffer that one
+/// of them has the `use` of.
+Fetch TrafficModel::findFetch(const Step &step, const ProductShape &shape,
+                              const Use &use) const {
+  const ProductSchedule &own = *shape.schedule;
+  const Buffer &buffer = nest.buffers[use.view->buffer];
+  if (shape.block.dot)
+    return Fetch::Never;
+  if (step.streamed && use.view == &step.inputs[*step.streamed])
+    return step.streamsRows ? Fetch::NextRows : Fetch::NextBlock;
+  double bytes = buffer.element.bytes();
+  for (int64_t size : buffer.sizes)
+    bytes *= size == kDynamic ? kInfinity : size;
+  bool hasLanes = moves(own.lanes, *use.view);
+  if (own.rows && moves(*own.rows, *use.view)) {
+    bool hasRuns =
+        hasLanes ? use.view == &step.output
+                 : shape.block.scalars == ProductBlock::Scalars::AlongDepth;
+    return hasRuns && shape.kernel->fetchesNextRows(use.footprint.pitch, bytes,
+                                                    machine)
+               ? Fetch::NextRows
+               : Fetch::Never;
+  }
+  // The next strip must find room beside this one.
+  bool hasRoom = llvm::any_of(machine.caches, [&](const Cache &cache) {
+    return !cache.shared &&
+           2 * use.footprint.bytes <= reach(use.footprint, cache) * cache.bytes;
+  });
+  return hasLanes && hasRoom && !step.streamed && own.rows &&
+                 !shape.block.elementwise && buffer.sizes.back() != kDynamic &&
+                 shape.kernel->fetchesNextColumns(
+                     shape.block, use.footprint.pitch, bytes, machine)
+             ? Fetch::NextStrip
+             : Fetch::Never;
+}
+
+void TrafficModel::setFetch(Use &use, Fetch fetch,
+                            const ProductShape &shape) const {
+  const std::optional<LoopId> &rows = shape.schedule->rows;
+  bool hasManyDots =
+      shape.block.dot && rows && chain.loops[*rows].extent > kFewUses;
+  use.exposed = spread(hasManyDots             ? kInDots
+                       : fetch == Fetch::Never ? kInProduct
+                                               : kFetched);
+  use.fetch = fetch;
+}
+
 /// A product is itself a nest: other parallel loops, panels of vectors, then
 /// register tiles, each of which runs all the reductions.
 Subtree TrafficModel::product(const Step &step, const Block &block) const {
   ProductShape shape(chain, schedule, nest, step, block, machine);
   const ProductSchedule &own = *shape.schedule;
-  RegisterTile registers = shape.kernel->price(shape.block, machine).tile;
+  auto [cycles, registers] = shape.kernel->price(shape.block, machine);
   llvm::SmallVector<Tile, 6> tiles;
   for (LoopId loop : chain.stages[step.stage].loops)
     if (loop != own.lanes && loop != own.rows && loop != shape.columns &&
-        block.extent(loop) > 1)
+        loop != shape.outerRows && block.extent(loop) > 1)
       tiles.push_back({loop, 1});
   if (shape.columns)
     tiles.push_back({*shape.columns, registers.vectors});
   if (!shape.block.dot)
     tiles.push_back({own.lanes, registers.vectors * shape.block.lanes});
+  if (shape.outerRows)
+    tiles.push_back(
+        {*shape.outerRows,
+         std::max<int64_t>(registers.rows / block.extent(*own.rows), 1)});
   if (own.rows)
     tiles.push_back({*own.rows, registers.rows});
   // An operand that lies along an outer loop of the sum, as a filter may, has
@@ -422,36 +511,30 @@ Subtree TrafficModel::product(const Step &step, const Block &block) const {
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, block.extent(tile.loop))));
   Subtree part = leaf(step, blocks.back());
-  bool hasManyDots =
-      shape.block.dot && own.rows && chain.loops[*own.rows].extent > kFewUses;
+  llvm::SmallVector<Fetch, 3> fetches;
   for (Use &use : part.uses)
-    use.exposed = hasManyDots ? kExposedInDots : kExposedInProduct;
-  // Fetching the next strip helps with an operand's first use in this product,
-  // and not where the lines of one strip evict each other from a later cache.
-  for (Use &use : llvm::drop_end(part.uses)) {
-    const Buffer &buffer = nest.buffers[use.view->buffer];
-    if (shape.block.dot || step.streamed || !moves(own.lanes, *use.view) ||
-        (own.rows && moves(*own.rows, *use.view)) ||
-        buffer.kind != Buffer::Kind::External ||
-        buffer.sizes.back() == kDynamic)
-      continue;
-    double bytes = buffer.element.bytes();
-    for (int64_t size : sizes[use.view->buffer])
-      bytes *= size;
-    use.promptLevels = shape.kernel->fetchesNextColumns(
-        shape.block, use.footprint.pitch, bytes, machine);
-  }
-  // Nor where the next strip finds no room beside this one.
-  llvm::SmallVector<bool, 3> hasRoom;
-  for (const Use &use : part.uses)
-    hasRoom.push_back(llvm::any_of(machine.caches, [&](const Cache &cache) {
-      return !cache.shared && 2 * use.footprint.bytes <=
-                                  reach(use.footprint, cache) * cache.bytes;
-    }));
+    setFetch(use, fetches.emplace_back(findFetch(step, shape, use)), shape);
   for (size_t i = tiles.size(); i-- > 0;)
     repeat(part, tiles[i], blocks[i]);
-  for (auto [use, fits] : llvm::zip_equal(part.uses, hasRoom))
-    use.promptLevels *= fits ? levels : 1;
+
+  // Arithmetic hides no more of a transfer than its own time. What is not
+  // fetched ahead is all needed by the first tiles that touch it.
+  for (auto [use, fetch] : llvm::zip_equal(part.uses, fetches)) {
+    double meanwhile = kOverlap * cycles * shape.repeats;
+    for (auto [tile, around] : llvm::zip(tiles, blocks))
+      if (!moves(tile.loop, *use.view) &&
+          (fetch == Fetch::Never || fetch == Fetch::NextRows ||
+           (tile.loop != own.rows && tile.loop != shape.outerRows &&
+            fetch == Fetch::NextStrip)))
+        meanwhile /= ceilDiv(around.extent(tile.loop), tile.size);
+    double transfer = 0;
+    for (unsigned level = 0; level < levels; ++level) {
+      transfer += use.footprint.bytes * cyclesPerByte[level];
+      if (level && !shape.block.dot)
+        use.exposed[level] =
+            std::max(use.exposed[level], 1 - meanwhile / transfer);
+    }
+  }
   return part;
 }
 
@@ -532,6 +615,12 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
     charge(use, use.footprint.bytes, distance, {},
            isCold ? levels : privateLevels);
     use.repeatMisses(copies);
+    // What several workers read, those under one cache bring into it once.
+    if (buffer.kind != Buffer::Kind::Scratch && privateLevels < levels)
+      use.filled[levels - 1] /= std::clamp<double>(
+          copies * use.footprint.bytes /
+              footprint(*use.view, Block(chain)).bytes,
+          1, std::min(workers, machine.caches[levels - 1].cores));
     for (unsigned level = 0; level < levels; ++level) {
       result.traffic.filled[level] += use.filled[level];
       result.traffic.writtenBack[level] += use.writtenBack[level];
@@ -541,6 +630,9 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
     }
     result.transferCycles += use.idleCycles;
     result.stallCycles += use.stallCycles;
+    if (levels)
+      result.memoryBytes +=
+          use.filled[levels - 1] + use.writtenBack[levels - 1];
   }
   return result;
 }

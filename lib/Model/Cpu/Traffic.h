@@ -27,6 +27,8 @@ struct PhaseTraffic {
   /// which arithmetic does not hide. Both are summed over the workers.
   double transferCycles = 0;
   double stallCycles = 0;
+  /// To and from main memory.
+  double memoryBytes = 0;
 };
 
 /// The traffic of `phase` when `workers` threads share its items. Operands

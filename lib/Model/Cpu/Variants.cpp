@@ -35,7 +35,7 @@ constexpr SizeClass kClasses[] = {{1, 1},   {4, 3},    {8, 7},     {16, 13},
 constexpr unsigned kNumClasses = std::size(kClasses);
 
 /// What the solver is told that a side usually comes to.
-constexpr int64_t kTiny = 1, kSmall = 12;
+constexpr int64_t kHints[] = {1, 3, 12, 32};
 
 /// Each variant costs as long to compile as the chain did. It must be this many
 /// times faster than the others in some class, and gain this much over all.
@@ -46,7 +46,10 @@ constexpr double kMargin = 1.05;
 /// What a further region must gain over all classes.
 constexpr double kRegionPrice = 0.001;
 /// The time of a call that no plan changes.
-constexpr double kCallNanoseconds = 50;
+constexpr double kCallNanoseconds = 20;
+/// The model prices each step as if its sizes were static. One that must first
+/// find its tails, masks and strides takes this much longer.
+constexpr double kDynamicStepCycles = 60;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -222,17 +225,48 @@ VariantSolver::VariantSolver(const Chain &chain, const Machine &machine)
   });
 }
 
-/// Each set of sides is tiny once, and small once.
+/// Each hint for each set of sides.
 std::vector<Hints> VariantSolver::listHints() const {
   std::vector<Hints> all;
   for (unsigned set = 1; set < 1U << sides.size(); ++set) {
-    for (int64_t size : {kTiny, kSmall}) {
+    for (int64_t size : kHints) {
       Hints &hints = all.emplace_back();
       for (size_t side = 0; side < sides.size(); ++side)
         hints[side] = set >> side & 1 ? size : 0;
     }
   }
   return all;
+}
+
+/// How many times `steps` start a loop or a micro kernel for `block`.
+static double countSteps(ArrayRef<Step> steps, const Block &block) {
+  double count = 0;
+  for (const Step &step : steps) {
+    count += step.kind != Step::Kind::Place;
+    if (step.kind != Step::Kind::Loop)
+      continue;
+    auto [loop, size] = step.tile;
+    count += ceilDiv(block.extent(loop), size) *
+             countSteps(step.body,
+                        block.with(loop, std::min(size, block.extent(loop))));
+  }
+  return count;
+}
+
+/// The same for all items of `nest`, each of whose levels counts as a loop.
+static double countSteps(const Chain &sized, const Nest &nest) {
+  double count = 0;
+  for (const Phase &phase : nest.phases) {
+    Block block(sized);
+    double items = 1;
+    for (auto [loop, size] : phase.parallel) {
+      items *= ceilDiv(block.extent(loop), size);
+      block = block.with(loop, std::min(size, block.extent(loop)));
+    }
+    if (!phase.constant)
+      count += items * (phase.parallel.size() + countSteps(phase.steps, block));
+  }
+  return count;
 }
 
 Priced VariantSolver::price(Plan plan, const Hints &hints) const {
@@ -244,8 +278,13 @@ Priced VariantSolver::price(Plan plan, const Hints &hints) const {
     for (auto [hint, number] : llvm::zip_equal(hints, point))
       if (hint && number == kNumClasses - 1)
         return;
+    Cost cost = estimateCost(sized[at], plan.schedule, nest, machine);
     double cycles =
-        estimateCost(sized[at], plan.schedule, nest, machine).cycles;
+        cost.cycles +
+        kDynamicStepCycles * countSteps(sized[at], nest) /
+            (plan.schedule.serial
+                 ? 1
+                 : std::clamp<int64_t>(cost.items, 1, machine.threads));
     prices[at] = std::log((hints == Hints() ? 1 : kMargin) * cycles +
                           kCallNanoseconds * machine.gigahertz);
   });
@@ -264,8 +303,8 @@ static bool packApart(const Chain &chain, const Nest &a, const Nest &b) {
   for (const Buffer &x : llvm::make_filter_range(a.buffers, isPacked))
     for (const Buffer &y : llvm::make_filter_range(b.buffers, isPacked))
       if (x.tensor == y.tensor &&
-          (x.dims != y.dims || x.sizes != y.sizes || x.element != y.element ||
-           slabOf(x) != slabOf(y)))
+          (x.paired != y.paired || x.dims != y.dims || x.sizes != y.sizes ||
+           x.element != y.element || slabOf(x) != slabOf(y)))
         return true;
   return false;
 }

@@ -14,6 +14,15 @@ using namespace mlir;
 using namespace braid;
 using model::LoopId;
 
+SmallVector<int64_t, 4> braid::shapeOf(const model::Buffer &buffer) {
+  SmallVector<int64_t, 4> shape = buffer.sizes;
+  if (buffer.paired) {
+    shape[*buffer.paired] /= 2;
+    shape.push_back(2);
+  }
+  return shape;
+}
+
 Span Blocks::spanOf(LoopId loop) {
   if (const std::optional<Level> &level = levels[loop])
     return level->span;
@@ -97,6 +106,7 @@ Value Blocks::slice(model::BufferId id, ArrayRef<Span> spans) {
   const model::Buffer &buffer = nest.buffers[id];
   const Binding &binding = buffers[id];
   SmallVector<Value> offsets, sizes;
+  Value slab = buffer.slabs ? spanOf(buffer.slabs->loop).offset : Value();
   for (auto [dim, span] : llvm::enumerate(spans)) {
     Value offset = span.offset;
     if (buffer.kind == model::Buffer::Kind::Scratch)
@@ -104,16 +114,22 @@ Value Blocks::slice(model::BufferId id, ArrayRef<Span> spans) {
     if (buffer.kind == model::Buffer::Kind::Temporary)
       offset = b.sub(offset, b.index(buffer.dims[dim].offset));
     if (buffer.slabs && buffer.dims[dim].asLoop() == buffer.slabs->loop)
-      offset = b.index(0);
+      slab = std::exchange(offset, b.index(0));
     offsets.push_back(offset);
     sizes.push_back(span.size);
+  }
+  if (buffer.paired) {
+    auto halve = [&](Value x) { return b.div(x, b.index(2)); };
+    offsets[*buffer.paired] = halve(offsets[*buffer.paired]);
+    sizes[*buffer.paired] = b.mapChoices(sizes[*buffer.paired], halve);
+    offsets.push_back(b.index(0));
+    sizes.push_back(b.index(2));
   }
   SmallVector<int64_t> shape = llvm::map_to_vector(sizes, [](Value size) {
     return getConstantIntValue(size).value_or(ShapedType::kDynamic);
   });
   if (buffer.slabs) {
-    offsets.insert(offsets.begin(), b.div(spanOf(buffer.slabs->loop).offset,
-                                          b.index(buffer.slabs->size)));
+    offsets.insert(offsets.begin(), b.div(slab, b.index(buffer.slabs->size)));
     sizes.insert(sizes.begin(), b.index(1));
   }
 

@@ -17,6 +17,9 @@ struct Span {
   mlir::Value offset, size;
 };
 
+/// The shape of a buffer's memory, or of one of its slabs.
+llvm::SmallVector<int64_t, 4> shapeOf(const model::Buffer &buffer);
+
 /// The current block of each loop, and the memrefs that views refer to.
 class Blocks {
 public:

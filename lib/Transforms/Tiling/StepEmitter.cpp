@@ -91,9 +91,11 @@ void StepEmitter::map(ArrayRef<View> inputs, const View &output,
 
 void StepEmitter::emitLoop(const Step &step) {
   Value size = blocks.spanOf(step.tile.loop).size;
-  b.loop(b.index(0), size, step.tile.size, [&](Value offset) {
+  Value end = step.atLeastOnce ? b.max(size, b.index(1)) : size;
+  b.loop(b.index(0), end, step.tile.size, [&](Value offset) {
     llvm::SaveAndRestore outerLevels(blocks.levels);
-    llvm::SaveAndRestore outerIteration(iteration, offset);
+    llvm::SaveAndRestore outerLoops(open);
+    open.push_back({step.tile, size, offset});
     blocks.enter(step.tile, offset);
     if (!step.skipIfMasked)
       return emit(step.body);
@@ -113,11 +115,32 @@ void StepEmitter::emitLoop(const Step &step) {
 void StepEmitter::emitPlace(const Step &step) {
   const model::Buffer &buffer = nest.buffers[step.output.buffer];
   SmallVector<Value> sizes = blocks.dynamicSizes(buffer, work);
-  auto type = MemRefType::get(buffer.sizes, getElementType(analyzed, buffer));
+  SmallVector<int64_t, 4> shape = shapeOf(buffer);
+  if (buffer.slabs)
+    shape.insert(shape.begin(), buffer.scratchSlabs);
+  auto type = MemRefType::get(shape, getElementType(analyzed, buffer));
   OpBuilder top = OpBuilder::atBlockBegin(work.getBody());
   blocks.bind(step.output.buffer,
               ScratchOp::create(top, b.getLoc(), type, sizes));
   blocks.moveToBlock(step.output.buffer);
+}
+
+/// Cuts dimension `dim` of `block` into `pairs`, and makes `permutation` move
+/// the two of each to the end.
+static Value splitPairs(IndexBuilder &b, Value block, int64_t dim, Value pairs,
+                        SmallVectorImpl<int64_t> &permutation) {
+  SmallVector<OpFoldResult> sizes = memref::getMixedSizes(b, b.getLoc(), block);
+  sizes[dim] = getAsOpFoldResult(pairs);
+  sizes.insert(sizes.begin() + dim + 1, b.getIndexAttr(2));
+  SmallVector<ReassociationIndices> groups;
+  for (int64_t old : llvm::seq<int64_t>(permutation.size())) {
+    groups.push_back({old + (old > dim)});
+    permutation[old] += permutation[old] > dim;
+  }
+  groups[dim].push_back(dim + 1);
+  permutation.push_back(dim + 1);
+  return memref::ExpandShapeOp::create(b, decomposeMixedValues(sizes).first,
+                                       block, groups, sizes);
 }
 
 void StepEmitter::emitCopy(const Step &step) {
@@ -127,10 +150,13 @@ void StepEmitter::emitCopy(const Step &step) {
     spans[dim] = blocks.clip(
         spans[dim], blocks.sizeOf(*nest.buffers[from.buffer].tensor, dim));
   Value source = blocks.slice(from.buffer, spans);
-  PackOp::create(b, source,
-                 blocks.slice(step.output.buffer,
-                              applyPermutation(spans, step.permutation)),
-                 step.permutation, provider);
+  SmallVector<int64_t, 4> permutation = step.permutation;
+  Value out =
+      blocks.slice(step.output.buffer, applyPermutation(spans, permutation));
+  if (std::optional<unsigned> dim = nest.buffers[step.output.buffer].paired)
+    source = splitPairs(b, source, permutation[*dim],
+                        b.createOrFold<memref::DimOp>(out, *dim), permutation);
+  PackOp::create(b, source, out, permutation, provider);
 }
 
 void StepEmitter::emitClearPadding(const Step &step) {
@@ -164,7 +190,7 @@ void StepEmitter::emitSlide(const Step &step) {
                step.output.indices.begin();
   Span window = blocks.spanOf(buffer.dims[dim]);
   Value shift = b.index(step.shift), one = b.index(1);
-  Value kept = b.select(b.equal(iteration, b.index(0)), b.index(0),
+  Value kept = b.select(b.equal(open.back().offset, b.index(0)), b.index(0),
                         b.index(step.tile.size));
 
   // Row by row, since the halo may be longer than the shift.
@@ -184,6 +210,29 @@ void StepEmitter::emitSlide(const Step &step) {
 }
 
 void StepEmitter::emitProduct(const Step &step) {
+  Value always = arith::ConstantOp::create(b, b.getBoolAttr(true));
+  if (!step.ownLevels)
+    return emitGemm(step, step.accumulates, always);
+  Value isFirst = always, isLast = always, isOnly = always;
+  for (const OpenLoop &loop : ArrayRef(open).take_back(step.ownLevels)) {
+    if (!llvm::is_contained(chain.stages[step.stage].reductions,
+                            loop.tile.loop))
+      continue;
+    auto require = [&](Value &all, Value holds) {
+      all = b.createOrFold<arith::AndIOp>(holds, all);
+    };
+    Value tile = b.index(loop.tile.size);
+    require(isFirst, b.equal(loop.offset, b.index(0)));
+    require(isLast, b.atMost(loop.size, b.add(loop.offset, tile)));
+    require(isOnly, b.atMost(loop.size, tile));
+  }
+  b.branch(
+      isFirst, [&] { emitGemm(step, /*accumulates=*/false, isOnly); },
+      [&] { emitGemm(step, /*accumulates=*/true, isLast); });
+}
+
+/// The epilogue takes effect only if the block `isLast` of its sum.
+void StepEmitter::emitGemm(const Step &step, bool accumulates, Value isLast) {
   SmallVector<LoopId> loops = loopsOf(step.output);
   loops.append(chain.stages[step.stage].reductions);
   SmallVector<AffineMap> maps;
@@ -196,11 +245,23 @@ void StepEmitter::emitProduct(const Step &step) {
   Value scale = step.inputs.size() > 2 ? operand(step.inputs[2]) : Value();
   std::optional<StageBody> epilogue;
   SmallVector<Value> extras;
-  if (!step.body.empty())
+  if (!step.body.empty() && !matchPattern(isLast, m_Zero()))
     for (const View &view :
          epilogue.emplace(b, analyzed, blocks, step.body.front()).getInputs())
       if (!(view == step.output))
         extras.push_back(operand(view));
+
+  // The innermost loop of the sum then counts pairs, and a further one the two.
+  for (unsigned side : {0, 1}) {
+    if (!nest.buffers[step.inputs[side].buffer].paired)
+      continue;
+    AffineExpr depth = b.getAffineDimExpr(loops.size() - 1);
+    AffineExpr half = b.getAffineDimExpr(loops.size());
+    for (auto [which, map] : llvm::enumerate(maps))
+      map = map.replace(depth, which == side ? depth : depth * 2 + half,
+                        loops.size() + 1, 0);
+    maps[side] = maps[side].insertResult(half, maps[side].getNumResults());
+  }
 
   auto position = [&](std::optional<LoopId> loop) {
     return loop ? b.getI64IntegerAttr(llvm::find(loops, *loop) - loops.begin())
@@ -211,24 +272,24 @@ void StepEmitter::emitProduct(const Step &step) {
       schedule.products[llvm::find(products, step.stage) - products.begin()];
   auto gemm = GemmOp::create(
       b, lhs, rhs, out, scale, extras, b.getAffineMapArrayAttr(maps),
-      step.accumulates ? b.getUnitAttr() : UnitAttr(), position(own.lanes),
+      accumulates ? b.getUnitAttr() : UnitAttr(), position(own.lanes),
       position(own.rows),
       step.streamed ? b.getI64IntegerAttr(*step.streamed) : IntegerAttr(),
       provider);
   if (!epilogue)
     return;
   extras.push_back(out);
-  buildRegion(gemm.getEpilogue(), step.output.indices.size(), extras,
-              [&](ValueRange indices, ValueRange given) {
-                SmallVector<Value> elements;
-                auto next = given.begin();
-                for (const View &view : epilogue->getInputs())
-                  elements.push_back(view == step.output ? given.back()
-                                                         : *next++);
-                return SmallVector<Value>{
-                    convertFloat(b, epilogue->emit(indices, elements).front(),
-                                 analyzed.computeType)};
-              });
+  buildRegion(
+      gemm.getEpilogue(), step.output.indices.size(), extras,
+      [&](ValueRange indices, ValueRange given) {
+        SmallVector<Value> elements;
+        auto next = given.begin();
+        for (const View &view : epilogue->getInputs())
+          elements.push_back(view == step.output ? given.back() : *next++);
+        Value result = convertFloat(
+            b, epilogue->emit(indices, elements).front(), analyzed.computeType);
+        return SmallVector<Value>{b.select(isLast, result, given.back())};
+      });
 }
 
 void StepEmitter::emitMap(const Step &step) {

@@ -40,6 +40,7 @@ protected:
   void emitClearPadding(const model::Step &step);
   void emitSlide(const model::Step &step);
   void emitProduct(const model::Step &step);
+  void emitGemm(const model::Step &step, bool accumulates, mlir::Value isLast);
   void emitMap(const model::Step &step);
   void emitReduce(const model::Step &step);
   void emitNormalize(const model::Step &step);
@@ -87,8 +88,12 @@ protected:
   const model::Chain &chain = analyzed.chain;
   /// The provider of the step being emitted.
   mlir::Attribute provider = {};
-  /// How far the innermost loop is into its block.
-  mlir::Value iteration = {};
+  /// The open loops, each with the size of its block and how far it is into it.
+  struct OpenLoop {
+    model::Tile tile;
+    mlir::Value size, offset;
+  };
+  llvm::SmallVector<OpenLoop> open = {};
   /// What the scores of a softmax have yet to be multiplied by.
   llvm::SmallDenseMap<model::StageId, double> scales;
 };

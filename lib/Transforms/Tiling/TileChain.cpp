@@ -97,7 +97,7 @@ static Value findSharedDestination(Value result) {
 static Value buildEmpty(IndexBuilder &b, const AnalyzedChain &analyzed,
                         const Buffer &buffer, ArrayRef<Value> extents,
                         Blocks &blocks) {
-  SmallVector<int64_t, 4> shape = buffer.sizes;
+  SmallVector<int64_t, 4> shape = shapeOf(buffer);
   SmallVector<Value> sizes;
   if (buffer.kind == Buffer::Kind::External) {
     const model::Chain &chain = analyzed.chain;

@@ -37,8 +37,6 @@ GemmEmitter::GemmEmitter(KernelBuilder &b, GemmOp op,
 GemmEmitter::Tile GemmEmitter::moved(Tile tile, unsigned loop, Value steps) {
   for (Cursor &cursor : tile.cursors)
     cursor = b.advance(cursor, loop, steps);
-  if (tile.pairs)
-    tile.pairs = b.advance(*tile.pairs, loop, steps);
   tile.indices[loop] = steps;
   return tile;
 }
@@ -181,8 +179,6 @@ void GemmEmitter::emitStrip(const Tile &block,
   strip.columns = panel;
   strip.fold = fold;
   fitLastVector(strip, known);
-  if (model::interleavesStrips(b.machine, known, panel.vectors))
-    interleaveStrip(strip);
   int64_t tallest = model::tallestTile(b.machine, known, panel.vectors);
   // The tails of a size that can be anything are many and rarely run, so they
   // get few variants.
@@ -234,6 +230,79 @@ void GemmEmitter::coverWithDotProducts(const Tile &block) {
                     });
 }
 
+/// Finds an operand that is stored as `[k / 2, lanes, 2]`, and makes the last
+/// two loops of the sum one again. Its cursor is then right at even steps.
+std::optional<unsigned>
+GemmEmitter::joinPairs(MutableArrayRef<Cursor> cursors) {
+  if (isDot || reductions.size() < 2 ||
+      !isConstantIntValue(extents[reductions.back()], 2))
+    return std::nullopt;
+  unsigned half = reductions.back(), depth = reductions.end()[-2];
+  for (unsigned operand : {kLhs, kRhs}) {
+    Cursor &vectors = cursors[operand], &scalars = cursors[1 - operand];
+    int64_t pitch = getConstantIntValue(vectors.strides[depth]).value_or(1);
+    if (!isConstantIntValue(vectors.strides[laneLoop], 2) || pitch % 2 ||
+        !isOneInteger(vectors.strides[half]) ||
+        (rowLoop && vectors.movesWith(*rowLoop)) ||
+        !isConstantIntValue(scalars.strides[depth], 2) ||
+        !isOneInteger(scalars.strides[half]) || scalars.movesWith(laneLoop) ||
+        !getElementTypeOrSelf(vectors.memory).isBF16())
+      continue;
+    vectors.strides[depth] = b.index(pitch / 2);
+    scalars.strides[depth] = b.index(1);
+    extents[depth] = b.mapChoices(
+        extents[depth], [&](Value pairs) { return b.mul(pairs, b.index(2)); });
+    reductions.pop_back();
+    shape.storedInPairs = true;
+    return operand;
+  }
+  return std::nullopt;
+}
+
+/// Takes an outer loop into that of the rows if all operands run straight on
+/// from one to the other, as the lines of an image do under a 1 x 1 filter.
+void GemmEmitter::joinRows(ArrayRef<Cursor> cursors) {
+  std::optional<int64_t> rows =
+      rowLoop ? getConstantIntValue(extents[*rowLoop]) : std::nullopt;
+  if (!rows || isDot ||
+      (!op.getEpilogue().empty() &&
+       llvm::any_of(op.getEpilogue().getArguments().take_front(
+                        maps[kOut].getNumResults()),
+                    [](Value index) { return !index.use_empty(); })))
+    return;
+  const unsigned *outer = llvm::find_if(outerLoops, [&](unsigned loop) {
+    return !isOneInteger(extents[loop]) &&
+           llvm::all_of(cursors, [&](const Cursor &cursor) {
+             std::optional<int64_t> step =
+                 getConstantIntValue(cursor.strides[*rowLoop]);
+             return step &&
+                    isConstantIntValue(cursor.strides[loop], *step * *rows);
+           });
+  });
+  if (outer == outerLoops.end())
+    return;
+  extents[*rowLoop] =
+      b.mapChoices(std::exchange(extents[*outer], b.index(1)),
+                   [&](Value lines) { return b.mul(lines, b.index(*rows)); });
+}
+
+void GemmEmitter::findWindow(ArrayRef<Cursor> cursors) {
+  if (!rowLoop || reductions.empty() ||
+      !getConstantIntValue(extents[reductions.back()]))
+    return;
+  for (unsigned operand : {kLhs, kRhs}) {
+    const Cursor &image = cursors[operand], &filter = cursors[1 - operand];
+    int64_t row = getConstantIntValue(image.strides[*rowLoop]).value_or(0);
+    int64_t tap =
+        getConstantIntValue(image.strides[reductions.back()]).value_or(0);
+    if (row <= 0 || tap <= 0 || row % tap || filter.movesWith(*rowLoop))
+      continue;
+    shape.windowStep = row / tap;
+    if (model::sharesWindow(b.machine, shape))
+      windowOperand = operand;
+  }
+}
+
 void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
   shape.lanes = b.lanes;
   shape.rows = rowLoop ? getSizeBound(extents[*rowLoop]) : 1;
@@ -243,7 +312,6 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
     shape.innerDepth =
         ShapedType::isStatic(bound) ? bound : model::kTypicalRows;
     shape.depth *= shape.innerDepth;
-    shape.dynamicDepth |= ShapedType::isDynamic(bound);
   }
   for (unsigned operand : {kLhs, kRhs}) {
     const Cursor &own = cursors[operand], &other = cursors[1 - operand];
@@ -254,6 +322,10 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
       vectorOperand = operand;
   }
   shape.scalars = Scalars::Scattered;
+  shape.elementwise = !isDot && cursors[kLhs].movesWith(laneLoop) &&
+                      cursors[kRhs].movesWith(laneLoop);
+  if (shape.elementwise)
+    findWindow(cursors);
   if (!vectorOperand)
     return;
   const Cursor &scalars = cursors[1 - *vectorOperand];
@@ -277,7 +349,7 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
 
 LogicalResult GemmEmitter::emit() {
   for (auto [block, map] : llvm::zip_equal(op->getOperands(), maps))
-    if (!KernelBuilder::isVectorizable(block, map, laneLoop))
+    if (!KernelBuilder::isAddressable(block, map))
       return failure();
   if ((!element.isF32() && !element.isF64()) ||
       (isDot && !(maps[kLhs].isFunctionOfDim(laneLoop) &&
@@ -290,10 +362,16 @@ LogicalResult GemmEmitter::emit() {
   SmallVector<Cursor> cursors;
   for (auto [block, map] : llvm::zip_equal(op->getOperands(), maps))
     cursors.push_back(b.cursorAt(block, map));
+  std::optional<unsigned> paired = joinPairs(cursors);
+  for (auto [operand, block] : llvm::enumerate(op->getOperands()))
+    if (operand != paired &&
+        !KernelBuilder::isVectorizable(block, maps[operand], laneLoop))
+      return failure();
   for (unsigned loop = 0; loop < extents.size(); ++loop)
     if (maps[kOut].isFunctionOfDim(loop) && loop != rowLoop &&
         loop != columnLoop)
       outerLoops.push_back(loop);
+  joinRows(cursors);
   describeBlock(cursors);
   b.forEachPoint(outerLoops, extents, cursors,
                  Values(extents.size(), b.index(0)),

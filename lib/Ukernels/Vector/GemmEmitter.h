@@ -45,9 +45,6 @@ private:
     Value lastOffset = {};
     /// The lanes of the last vector's register, if that is a shorter one.
     int64_t lastWidth = 0;
-    /// The strip's vectors with their pairs of steps interleaved, if in
-    /// scratch.
-    std::optional<Cursor> pairs = std::nullopt;
     /// See `model::Strip`.
     int64_t fold = 1;
     /// The lines of the next block that each step of the sum fetches, from the
@@ -55,9 +52,11 @@ private:
     double linesAhead = 0;
     /// Or, for the next strip, that cursor's place in the sum: this tile's
     /// steps follow `stepsBefore` others, and `stepsPerLine` of them move it by
-    /// one.
+    /// one. Few tiles must each fetch several lines of a step.
     Value stepsBefore = {};
-    int64_t stepsPerLine = 0;
+    int64_t stepsPerLine = 0, linesAtOnce = 1;
+    /// Whether it fetches the scalars of the next tile as it reads its own.
+    bool fetchesScalars = false;
   };
 
   /// Straight-line code for some steps of a sum.
@@ -65,6 +64,9 @@ private:
 
   // Gemm.cpp covers the block with tiles, and starts and ends each.
   void describeBlock(llvm::ArrayRef<Cursor> cursors);
+  std::optional<unsigned> joinPairs(llvm::MutableArrayRef<Cursor> cursors);
+  void joinRows(llvm::ArrayRef<Cursor> cursors);
+  void findWindow(llvm::ArrayRef<Cursor> cursors);
   void coverWithOuterProducts(const Tile &block);
   void coverWithDotProducts(const Tile &block);
   void emitStrip(const Tile &block, const model::OuterProducts &known,
@@ -96,11 +98,12 @@ private:
   bool rotatesVectors() const;
   Values loadFirstVectors(const Tile &tile, int64_t group);
   Values startStrip(const Tile &strip);
-  Value getPairBuffer();
-  void interleaveStrip(Tile &strip);
 
   // GemmPrefetch.cpp asks for what later tiles and blocks need.
   void lookAhead(Tile &tile);
+  bool fetchesRowsOf(const Tile &tile, unsigned operand);
+  void fetchNextResults(const Tile &tile);
+  void fetchNextScalars(const Tile &tile);
   void lookAtNextStrip(Tile &tile);
   void lookAtNextRows(Tile &tile, Cursor ahead);
   bool fitsNearestCache(const Cursor &at) const;
@@ -124,8 +127,15 @@ private:
   /// The operand that gives the vectors of plain outer products, in which the
   /// other gives a scalar for each row.
   std::optional<unsigned> vectorOperand;
-  Value pairBuffer;
+  /// The operand whose vectors the rows of a tile share, as a window slides.
+  std::optional<unsigned> windowOperand;
 };
+
+inline int64_t elementsInLine(const KernelBuilder &b, const Cursor &at) {
+  return std::max<int64_t>(8 * b.machine.lineBytes /
+                               bitsOf(mlir::getElementTypeOrSelf(at.memory)),
+                           1);
+}
 
 } // namespace braid
 

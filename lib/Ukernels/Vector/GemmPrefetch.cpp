@@ -12,11 +12,51 @@ using namespace braid;
 /// How far ahead a tile fetches rows or columns.
 constexpr int64_t kTilesAhead = 2;
 
-static int64_t elementsInLine(const KernelBuilder &b, const Cursor &at) {
-  return std::max<int64_t>(
-      8 * b.machine.lineBytes /
-          getElementTypeOrSelf(at.memory).getIntOrFloatBitWidth(),
-      1);
+/// A tile fetches the results of one that starts about this many FMAs later.
+constexpr int64_t kFmasAhead = 768, kMostTilesAhead = 4;
+
+bool GemmEmitter::fetchesRowsOf(const Tile &tile, unsigned operand) {
+  const Cursor &at = tile.cursors[operand];
+  if (isDot || !rowLoop || !at.movesWith(*rowLoop))
+    return false;
+  int64_t pitch = getConstantIntValue(at.strides[*rowLoop]).value_or(0) *
+                  b.machine.lineBytes / elementsInLine(b, at);
+  return model::fetchesNextRows(
+      b.machine, pitch, KernelBuilder::bytesAround(op->getOperand(operand)));
+}
+
+/// A strip touches a few lines of each row of the result, and of what its
+/// epilogue adds. No prefetcher of the hardware follows that.
+void GemmEmitter::fetchNextResults(const Tile &tile) {
+  int64_t tiles = std::clamp<int64_t>(
+      kFmasAhead /
+          std::max<int64_t>(shape.depth * tile.rows * tile.columns.vectors, 1),
+      1, kMostTilesAhead);
+  for (unsigned operand = kOut; operand < maps.size(); ++operand) {
+    if (!tile.cursors[operand].movesWith(laneLoop) ||
+        !fetchesRowsOf(tile, operand))
+      continue;
+    int64_t line = elementsInLine(b, tile.cursors[operand]);
+    int64_t width = tile.columns.vectors * b.lanes;
+    bool straddles =
+        getConstantIntValue(tile.cursors[operand].strides[*rowLoop])
+                .value_or(1) %
+            line !=
+        0;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      Cursor at = cell(tile, operand, tiles * tile.rows + row, 0);
+      for (int64_t lane = 0; lane < width; lane += line)
+        b.prefetch(b.advance(at, laneLoop, lane));
+      if (straddles)
+        b.prefetch(b.advance(at, laneLoop, width - 1));
+    }
+  }
+}
+
+/// One line of each row of the next tile.
+void GemmEmitter::fetchNextScalars(const Tile &tile) {
+  for (int64_t row = 0; row < tile.rows; ++row)
+    b.prefetch(cell(tile, 1 - *vectorOperand, tile.rows + row, 0));
 }
 
 /// Gives `tile` a cursor over its share of the block after the streamed one.
@@ -26,6 +66,11 @@ void GemmEmitter::lookAhead(Tile &tile) {
   std::optional<uint64_t> operand = op.getStreamed();
   if (reductions.empty())
     return;
+  fetchNextResults(tile);
+  tile.fetchesScalars =
+      vectorOperand && operand != 1 - *vectorOperand &&
+      shape.scalars == model::ProductBlock::Scalars::AlongDepth &&
+      fetchesRowsOf(tile, 1 - *vectorOperand);
   if (!operand)
     return lookAtNextStrip(tile);
   Cursor ahead = tile.cursors[*operand];
@@ -141,7 +186,7 @@ void GemmEmitter::lookAtNextStrip(Tile &tile) {
       getConstantIntValue(ahead.strides[reductions.back()]);
   double bytes = KernelBuilder::bytesAround(op->getOperand(*vectorOperand));
   int64_t line = elementsInLine(b, ahead);
-  if (!pitch ||
+  if (!pitch || shape.storedInPairs ||
       !model::fetchesNextStrip(b.machine, shape,
                                *pitch * b.machine.lineBytes / line, bytes))
     return;
@@ -149,12 +194,16 @@ void GemmEmitter::lookAtNextStrip(Tile &tile) {
   int64_t lines = llvm::divideCeilSigned(width, line);
   int64_t rows =
       ShapedType::isStatic(shape.rows) ? shape.rows : model::kTypicalRows;
+  int64_t tiles = llvm::divideCeilSigned(rows, tile.rows);
+  tile.linesAtOnce = llvm::divideCeilSigned(lines, tiles);
+  lines = llvm::divideCeilSigned(lines, tile.linesAtOnce);
   tile.stepsPerLine = static_cast<int64_t>(
       llvm::bit_floor(std::max<uint64_t>(rows / tile.rows / lines, 1)));
   Value turn = b.div(tile.indices[*rowLoop], b.index(tile.rows));
   Value part = b.rem(b.div(turn, b.index(lines)), b.index(tile.stepsPerLine));
   tile.stepsBefore = b.mul(part, extents[reductions.back()]);
-  Value column = b.mul(b.rem(turn, b.index(lines)), b.index(line));
+  Value column =
+      b.mul(b.rem(turn, b.index(lines)), b.index(line * tile.linesAtOnce));
   ahead.offset = b.add(ahead.offset, b.add(b.index(width), column));
   ahead.strides[reductions.back()] = b.index(0);
   tile.cursors.push_back(ahead);
@@ -180,7 +229,9 @@ void GemmEmitter::fetchAhead(const Tile &tile, int64_t steps) {
         b.add(b.add(tile.stepsBefore, tile.indices[loop]), b.index(step));
     Cursor at = tile.cursors.back();
     at.strides[loop] = tile.cursors[*vectorOperand].strides[loop];
-    b.prefetch(b.advance(at, loop, b.div(count, b.index(tile.stepsPerLine))));
+    at = b.advance(at, loop, b.div(count, b.index(tile.stepsPerLine)));
+    for (int64_t line = 0; line < tile.linesAtOnce; ++line)
+      b.prefetch(b.advance(at, laneLoop, line * elementsInLine(b, at)));
   }
   auto lines = static_cast<int64_t>(std::ceil(tile.linesAhead * steps));
   for (int64_t line = 0; line < lines; ++line) {

@@ -10,7 +10,6 @@
 
 #include "GemmEmitter.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <map>
@@ -100,10 +99,15 @@ Value GemmEmitter::Steps::loadVector(const Tile &from, unsigned operand,
                                      int64_t step, int64_t row,
                                      int64_t column) {
   auto inside = gemm.enterColumn(from, column);
-  if (stride > 1 && from.pairs) {
-    Cursor at = b.advance(*from.pairs, gemm.reductions.back(), step);
-    at.offset = b.add(at.offset, b.index(2 * column * b.lanes));
-    return b.loadElements(at, 2 * b.lanes);
+  if (gemm.shape.storedInPairs && operand == gemm.vectorOperand) {
+    Value pairs =
+        b.loadPairs(place(from, operand, step - step % 2, row, column),
+                    from.columns.maskOf(column));
+    if (stride > 1)
+      return pairs;
+    return arith::ExtFOp::create(
+        b, b.vectorOf(gemm.element),
+        vector::DeinterleaveOp::create(b, pairs)->getResult(step % 2));
   }
   auto load = [&](int64_t at) {
     return b.load(place(from, operand, at, row, column), gemm.laneLoop,
@@ -162,6 +166,9 @@ GemmEmitter::Steps::Factor GemmEmitter::Steps::factor(unsigned operand,
     return b.loadElements(place(tile, operand, step, row, 0), length);
   };
 
+  if (operand == gemm.windowOperand)
+    return {use({operand, step + row * gemm.shape.windowStep, 0, column},
+                [=] { return loadVector(tile, operand, step, row, column); })};
   bool isScalar = gemm.vectorOperand && operand != gemm.vectorOperand;
   if (isScalar && model::multipliesByLane(b.machine, gemm.shape)) {
     int64_t length = b.lanes * stride;
@@ -190,6 +197,17 @@ void GemmEmitter::Steps::addProducts(size_t sets) {
   auto sumOf = [&](int64_t turn, int64_t row, int64_t column) {
     return (turn % sets * tile.rows + row) * columns + column;
   };
+  // In this order, no more than one window of each operand is live.
+  if (gemm.windowOperand) {
+    for (int64_t column = 0; column < columns; ++column)
+      for (int64_t row = 0; row < tile.rows; ++row)
+        for (int64_t step = 0; step < count; ++step)
+          products.push_back({{factor(kLhs, step, row, column),
+                               factor(kRhs, step, row, column)},
+                              sumOf(0, row, column),
+                              false});
+    return;
+  }
   // The vectors come first, as they may be loaded already.
   unsigned one = gemm.vectorOperand.value_or(kRhs), other = 1 - one;
   for (int64_t step = 0; step < count; step += stride) {
@@ -289,12 +307,15 @@ bool GemmEmitter::rotatesVectors() const {
 
 /// The steps of one iteration of the innermost loop.
 int64_t GemmEmitter::chooseGroup(const Tile &tile) const {
-  int64_t least = std::max<int64_t>(tile.fold, shape.pairs ? 2 : 1);
+  if (windowOperand)
+    return shape.innerDepth;
+  int64_t least =
+      std::max<int64_t>(tile.fold, shape.pairs || shape.storedInPairs ? 2 : 1);
   if (model::multipliesByLane(b.machine, shape))
     least *= b.lanes;
   // A short sum leaves too much to the steps that remain.
   if (least > shape.innerDepth)
-    return shape.pairs && shape.innerDepth > 1 ? 2 : 1;
+    return shape.storedInPairs || (shape.pairs && shape.innerDepth > 1) ? 2 : 1;
   int64_t sums = tile.rows * tile.columns.vectors, group = least;
   // Over several steps, LLVM moves a sum into the register of a scalar that
   // only it uses at that length, and a large tile then spills.
@@ -359,51 +380,6 @@ GemmEmitter::Values GemmEmitter::startStrip(const Tile &strip) {
   return Steps(*this, strip, group).loadVectors();
 }
 
-/// Room for the pairs of any strip.
-Value GemmEmitter::getPairBuffer() {
-  if (pairBuffer)
-    return pairBuffer;
-  auto type =
-      MemRefType::get({model::kMostInterleavedBytes / 2}, b.getBF16Type());
-  if (auto work = op->getParentOfType<WorkOp>()) {
-    auto top = OpBuilder::atBlockBegin(work.getBody());
-    return pairBuffer = ScratchOp::create(top, b.getLoc(), type, ValueRange());
-  }
-  auto top = OpBuilder::atBlockBegin(
-      &op->getParentOfType<FunctionOpInterface>().front());
-  return pairBuffer = memref::AllocaOp::create(
-             top, b.getLoc(), type, b.getI64IntegerAttr(b.machine.vectorBytes));
-}
-
-/// Writes the pairs of steps of `strip` to scratch, as its tiles multiply them.
-void GemmEmitter::interleaveStrip(Tile &strip) {
-  unsigned loop = reductions.back();
-  Cursor pairs{{}, b.index(0), Values(extents.size(), b.index(0))};
-  int64_t size = strip.columns.vectors * b.lanes;
-  for (unsigned each : llvm::reverse(reductions)) {
-    pairs.strides[each] = b.index(size);
-    size *= getSizeBound(extents[each]);
-  }
-  pairs.memory = getPairBuffer();
-
-  Value end = b.sub(extents[loop], b.rem(extents[loop], b.index(2)));
-  b.forEachPoint(ArrayRef(reductions).drop_back(), extents,
-                 {strip.cursors[*vectorOperand], pairs}, strip.indices,
-                 [&](ArrayRef<Cursor> at, const Values &) {
-                   Tile row = strip;
-                   row.cursors[*vectorOperand] = at[0];
-                   b.loop(b.index(0), end, 2, [&](Value k) {
-                     Tile here = moved(row, loop, k);
-                     Cursor to = b.advance(at[1], loop, k);
-                     for (Value vector : Steps(*this, here, 2).loadVectors()) {
-                       b.storeVector(vector, to, nullptr);
-                       to.offset = b.add(to.offset, b.index(2 * b.lanes));
-                     }
-                   });
-                 });
-  strip.pairs = pairs;
-}
-
 /// The steps before `end`, a multiple of `group`.
 GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
                                            int64_t group, Values sums,
@@ -423,7 +399,7 @@ GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
   if (rotates)
     sums.append(first.empty() ? loadFirstVectors(tile, group) : first);
 
-  sums = b.fold(b.index(0), end, group, sums, [&](Value k, ValueRange carried) {
+  auto addGroup = [&](Value k, ValueRange carried) {
     Tile here = moved(tile, loop, k);
     fetchAhead(here, group);
     Steps steps(*this, here, group);
@@ -438,7 +414,20 @@ GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
         steps.emit(carried.take_front(sets * size), &vectors, &next);
     results.append(vectors);
     return results;
-  });
+  };
+  if (tile.fetchesScalars) {
+    int64_t line = elementsInLine(b, tile.cursors[1 - *vectorOperand]);
+    int64_t run = std::max<int64_t>(line / group, 1) * group;
+    sums = b.fold(b.index(0), end, run, sums, [&](Value k, ValueRange carried) {
+      fetchNextScalars(moved(tile, loop, k));
+      Value stop = b.add(k, b.index(run));
+      if (getConstantIntValue(end).value_or(1) % run != 0)
+        stop = b.min(stop, end);
+      return b.fold(k, stop, group, carried, addGroup);
+    });
+  } else {
+    sums = b.fold(b.index(0), end, group, sums, addGroup);
+  }
 
   if (!first.empty())
     first.assign(sums.begin() + sets * size, sums.end());
@@ -496,8 +485,9 @@ GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
   refold(gatherLanes);
   if (isZeroInteger(rest))
     return sums;
-  return b.fold(end, extent, 1, sums, [&](Value k, ValueRange x) {
-    return Steps(*this, moved(tile, loop, k), 1).emit(x);
+  int64_t least = shape.storedInPairs ? 2 : 1;
+  return b.fold(end, extent, least, sums, [&](Value k, ValueRange x) {
+    return Steps(*this, moved(tile, loop, k), least).emit(x);
   });
 }
 

@@ -204,6 +204,19 @@ void KernelBuilder::storeVector(Value value, const Cursor &at, Value mask) {
     vector::StoreOp::create(*this, value, at.memory, at.offset);
 }
 
+static Value doubleLanes(KernelBuilder &b, Value mask) {
+  return mask ? vector::InterleaveOp::create(b, mask, mask) : Value();
+}
+
+Value KernelBuilder::loadPairs(const Cursor &at, Value mask) {
+  llvm::SaveAndRestore wider(lanes, 2 * lanes);
+  return loadVector(at, doubleLanes(*this, mask));
+}
+
+void KernelBuilder::storePairs(Value value, const Cursor &at, Value mask) {
+  storeVector(value, at, doubleLanes(*this, mask));
+}
+
 static Value orAllLanes(KernelBuilder &b, Value mask) {
   return mask ? mask : b.splat(b.materialize(b.getBoolAttr(true)));
 }

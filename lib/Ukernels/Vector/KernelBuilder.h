@@ -81,6 +81,9 @@ public:
   /// Lanes outside `mask` are zero, and their memory is not touched.
   Value loadVector(const Cursor &at, Value mask);
   void storeVector(Value value, const Cursor &at, Value mask);
+  /// The same with two neighbouring elements for each lane.
+  Value loadPairs(const Cursor &at, Value mask);
+  void storePairs(Value value, const Cursor &at, Value mask);
   /// Any number of neighbouring elements.
   Value loadElements(const Cursor &at, int64_t count);
   /// The `length` elements of `vector` from `first` on, `times` over.

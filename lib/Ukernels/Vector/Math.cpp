@@ -26,6 +26,38 @@ constexpr unsigned kExp2F64Terms = 14;
 /// What the f64 nearest to log2(e) lacks.
 constexpr double kLog2eRemainder = 2.0355273740931033e-17;
 
+/// erf(x) is x P(x^2) / Q(x^2), lowest powers first: a minimax fit with a
+/// relative error of 3e-7 in f32. At the limit it has passed 1.
+constexpr double kErfAbove[] = {1.12837911,    0.191549867,    0.0528753884,
+                                0.00380814285, 0.000284687354, 2.02591218e-06};
+constexpr double kErfBelow[] = {1.0,         0.503089309,   0.114559442,
+                                0.015055052, 0.00117072125, 3.78318255e-05};
+constexpr double kErfLimit = 4.2;
+
+static Value splatLike(ImplicitLocOpBuilder &b, Value x, double value) {
+  auto type = cast<VectorType>(x.getType());
+  return arith::ConstantOp::create(
+      b, DenseElementsAttr::get(
+             type, Attribute(b.getFloatAttr(type.getElementType(), value))));
+}
+
+/// `x`, or `bound` if that compares to it as `beyond` says. A NaN fails the
+/// comparison, and so stays.
+static Value clamp(ImplicitLocOpBuilder &b, Value x,
+                   arith::CmpFPredicate beyond, double bound) {
+  Value limit = splatLike(b, x, bound);
+  return arith::SelectOp::create(b, arith::CmpFOp::create(b, beyond, limit, x),
+                                 limit, x);
+}
+
+static Value buildPolynomial(ImplicitLocOpBuilder &b, ArrayRef<double> terms,
+                             Value x, double factor = 1) {
+  Value sum = splatLike(b, x, factor * terms.back());
+  for (double term : llvm::reverse(terms.drop_back()))
+    sum = vector::FMAOp::create(b, sum, x, splatLike(b, x, factor * term));
+  return sum;
+}
+
 // exp(x) = 2^f * 2^n with n = round(x log2 e). It is computed as
 // (2 * 2^f) * 2^(n - 1): the first factor is then above 1, so the result is
 // normal whenever the second is, and the lowest n makes the second exactly
@@ -36,23 +68,14 @@ Value braid::buildExp(ImplicitLocOpBuilder &b, Value x, bool notPositive) {
   VectorType bitsType = type.clone(b.getIntegerType(element.getWidth()));
   int mantissa = element.getFPMantissaWidth() - 1;
   int bias = APFloat::semanticsMaxExponent(element.getFloatSemantics());
-  auto constant = [&](double value) -> Value {
-    return arith::ConstantOp::create(
-        b, DenseElementsAttr::get(type,
-                                  Attribute(b.getFloatAttr(element, value))));
-  };
+  auto constant = [&](double value) { return splatLike(b, x, value); };
   auto fma = [&](Value p, Value q, Value r) -> Value {
     return vector::FMAOp::create(b, p, q, r);
   };
-  // A NaN fails the comparison, and so stays.
-  auto clamp = [&](arith::CmpFPredicate beyond, double exponent) {
-    Value limit = constant(exponent * llvm::numbers::ln2);
-    x = arith::SelectOp::create(b, arith::CmpFOp::create(b, beyond, limit, x),
-                                limit, x);
-  };
-  clamp(arith::CmpFPredicate::OGT, 1 - bias);
+  x = clamp(b, x, arith::CmpFPredicate::OGT, (1 - bias) * llvm::numbers::ln2);
   if (!notPositive)
-    clamp(arith::CmpFPredicate::OLT, bias + 1.25);
+    x = clamp(b, x, arith::CmpFPredicate::OLT,
+              (bias + 1.25) * llvm::numbers::ln2);
 
   // Adding `magic` rounds to an integer, and leaves the biased exponent of
   // 2^(n - 1) in the low bits.
@@ -72,9 +95,7 @@ Value braid::buildExp(ImplicitLocOpBuilder &b, Value x, bool notPositive) {
   if (element.isF64())
     for (terms = {1.0}; terms.size() < kExp2F64Terms;)
       terms.push_back(terms.back() * llvm::numbers::ln2 / terms.size());
-  Value power = constant(2 * terms.pop_back_val());
-  for (double term : llvm::reverse(terms))
-    power = fma(power, f, constant(2 * term));
+  Value power = buildPolynomial(b, terms, f, /*factor=*/2);
 
   Value shift = arith::ConstantOp::create(
       b, DenseElementsAttr::get(bitsType, APInt(element.getWidth(), mantissa)));
@@ -93,8 +114,28 @@ static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Upstream's pieces take twice the instructions, most of them to choose one.
+static LogicalResult expandErf(math::ErfOp op, PatternRewriter &rewriter) {
+  if (!isa<VectorType>(op.getType()) ||
+      !getElementTypeOrSelf(op.getType()).isF32())
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  auto within = [&](Value x, double limit) {
+    return clamp(b, clamp(b, x, arith::CmpFPredicate::OGT, -limit),
+                 arith::CmpFPredicate::OLT, limit);
+  };
+  Value x = within(op.getOperand(), kErfLimit);
+  Value square = arith::MulFOp::create(b, x, x);
+  Value above =
+      arith::MulFOp::create(b, x, buildPolynomial(b, kErfAbove, square));
+  Value below = buildPolynomial(b, kErfBelow, square);
+  rewriter.replaceOp(op, within(arith::DivFOp::create(b, above, below), 1));
+  return success();
+}
+
 void braid::populateVectorMathPatterns(RewritePatternSet &patterns) {
   patterns.add(expandExp);
+  patterns.add(expandErf, /*benefit=*/2);
   populateMathF32ExpansionPatterns(patterns, [](StringRef name) {
     return llvm::is_contained({"exp", "erf", "tanh"}, name.rsplit('.').second);
   });

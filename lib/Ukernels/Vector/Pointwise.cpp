@@ -7,6 +7,7 @@
 #include "KernelBuilder.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -91,20 +92,13 @@ static void storeInterleaved(KernelBuilder &b, ValueRange columns,
   b.storeVector(vector::ShuffleOp::create(b, all, all, order), at, mask);
 }
 
-/// Sets the last of `blocks` to `compute(indices, elements, mask, laneLoop)` of
-/// the others, with vectors along its innermost dimension or the one before.
-static LogicalResult emitPointwise(
-    KernelBuilder &b, ValueRange blocks, ArrayRef<AffineMap> maps,
-    bool usesIndices, bool isShort,
-    function_ref<Value(ValueRange, ValueRange, Value, unsigned)> compute) {
-  for (auto [block, map] : llvm::zip_equal(blocks, maps))
-    if (!KernelBuilder::isAddressable(block, map))
-      return failure();
-  unsigned last = findInnermost(blocks.back());
-  Values extents = b.extentsOf(blocks, maps);
-  SmallVector<Cursor> cursors;
-  for (auto [block, map] : llvm::zip_equal(blocks, maps))
-    cursors.push_back(b.cursorAt(block, map));
+using Compute = function_ref<Value(ValueRange, ValueRange, Value, unsigned)>;
+
+/// Sets what the last of `cursors` walks to `compute(indices, elements, mask,
+/// laneLoop)` of the others, with vectors along `last` or the loop before.
+static void sweep(KernelBuilder &b, Values extents, ArrayRef<Cursor> cursors,
+                  unsigned last, bool usesIndices, bool isShort,
+                  Compute compute) {
   for (unsigned loop : llvm::reverse(llvm::seq(last)))
     if (usesIndices || !merge(b, extents, cursors, loop, last))
       break;
@@ -142,6 +136,20 @@ static LogicalResult emitPointwise(
   };
   b.forEachPoint(llvm::to_vector(llvm::seq(along)), extents, cursors,
                  Values(extents.size(), b.index(0)), emitRow);
+}
+
+static LogicalResult emitPointwise(KernelBuilder &b, ValueRange blocks,
+                                   ArrayRef<AffineMap> maps, bool usesIndices,
+                                   bool isShort, Compute compute) {
+  for (auto [block, map] : llvm::zip_equal(blocks, maps))
+    if (!KernelBuilder::isAddressable(block, map))
+      return failure();
+  Values extents = b.extentsOf(blocks, maps);
+  SmallVector<Cursor> cursors;
+  for (auto [block, map] : llvm::zip_equal(blocks, maps))
+    cursors.push_back(b.cursorAt(block, map));
+  sweep(b, extents, cursors, findInnermost(blocks.back()), usesIndices, isShort,
+        compute);
   return success();
 }
 
@@ -172,12 +180,13 @@ static Value convert(KernelBuilder &b, Value vector, Type element) {
   Type from = getElementTypeOrSelf(vector);
   if (from == element)
     return vector;
+  Type type = cast<VectorType>(vector.getType()).clone(element);
   if (from.getIntOrFloatBitWidth() > element.getIntOrFloatBitWidth())
-    return arith::TruncFOp::create(b, b.vectorOf(element), vector);
+    return arith::TruncFOp::create(b, type, vector);
   // Two types of one width meet in a wider one.
   if (from.getIntOrFloatBitWidth() == element.getIntOrFloatBitWidth())
     return convert(b, convert(b, vector, b.getF64Type()), element);
-  return arith::ExtFOp::create(b, b.vectorOf(element), vector);
+  return arith::ExtFOp::create(b, type, vector);
 }
 
 /// Transposes a square of vectors by interleaving its halves again and again,
@@ -217,9 +226,11 @@ static void transpose(KernelBuilder &b, MutableArrayRef<Value> rows) {
 }
 
 /// Copies the square at `across` lanes of the output by `down` of the source.
+/// With `pairs`, each of its cells holds two narrow floats.
 static void copySquare(KernelBuilder &b, Cursor from, Cursor to,
                        unsigned outLoop, const Panel &across,
-                       unsigned sourceLoop, const Panel &down, Type element) {
+                       unsigned sourceLoop, const Panel &down, Type element,
+                       bool pairs) {
   for (Cursor *cursor : {&from, &to})
     *cursor = b.advance(b.advance(*cursor, outLoop, across.offset), sourceLoop,
                         down.offset);
@@ -229,7 +240,12 @@ static void copySquare(KernelBuilder &b, Cursor from, Cursor to,
     Value step = b.index(row);
     if (across.lastLanes)
       step = b.min(step, b.sub(across.lastLanes, b.index(1)));
-    rows.push_back(b.loadVector(b.advance(from, outLoop, step), down.lastMask));
+    Cursor at = b.advance(from, outLoop, step);
+    rows.push_back(
+        pairs ? vector::BitCastOp::create(
+                    b, b.vectorOf(b.getF32Type()),
+                    convert(b, b.loadPairs(at, down.lastMask), element))
+              : b.loadVector(at, down.lastMask));
   }
   // Shuffles work best on elements that fill a register.
   Type source = getElementTypeOrSelf(rows.front());
@@ -245,6 +261,11 @@ static void copySquare(KernelBuilder &b, Cursor from, Cursor to,
   transpose(b, rows);
   for (auto [row, vector] : llvm::enumerate(rows)) {
     auto store = [&, row = row, value = vector] {
+      if (pairs)
+        return b.storePairs(
+            vector::BitCastOp::create(b, VectorType::get(2 * b.lanes, element),
+                                      value),
+            b.advance(to, sourceLoop, row), across.lastMask);
       b.storeVector(isNarrowInteger
                         ? arith::TruncIOp::create(b, b.vectorOf(element), value)
                         : convert(b, value, element),
@@ -255,6 +276,50 @@ static void copySquare(KernelBuilder &b, Cursor from, Cursor to,
     else
       store();
   }
+}
+
+/// Where a side of a transposing copy turns out at run time to be dense rows of
+/// a few elements, most of a square would be empty. Copies those as if their
+/// length were static, and builds `otherwise` for all else.
+static void copyNarrowRows(KernelBuilder &b, const Values &extents,
+                           ArrayRef<Cursor> cursors, unsigned sourceLoop,
+                           unsigned outLoop, Compute copy,
+                           function_ref<void()> otherwise) {
+  OpBuilder::InsertionGuard guard(b);
+  for (bool isOut : {false, true}) {
+    unsigned along = isOut ? outLoop : sourceLoop;
+    unsigned across = isOut ? sourceLoop : outLoop;
+    Value pitch = cursors[isOut].strides[across];
+    if (getConstantIntValue(pitch) || getSizeChoices(extents[along]) ||
+        sourceLoop + 1 != outLoop)
+      continue;
+    for (int64_t width = 1;
+         width <= std::min(model::kLongestLoadStep, b.lanes / 2); ++width) {
+      Values known = extents;
+      SmallVector<Cursor> dense(cursors);
+      Value length = known[along] = dense[isOut].strides[across] =
+          b.index(width);
+      auto branch = scf::IfOp::create(
+          b,
+          arith::AndIOp::create(b, b.equal(extents[along], length),
+                                b.equal(pitch, length)),
+          /*withElseRegion=*/true);
+      b.setInsertionPointToStart(branch.thenBlock());
+      llvm::SaveAndRestore lanes(b.lanes);
+      sweep(b, known, dense, isOut && width == 1 ? sourceLoop : outLoop,
+            /*usesIndices=*/true, /*isShort=*/false, copy);
+      b.setInsertionPointToStart(branch.elseBlock());
+    }
+  }
+  otherwise();
+}
+
+/// Whether the last two dimensions of `block` are neighbouring pairs.
+static bool endsInPairs(Value block) {
+  auto type = cast<MemRefType>(block.getType());
+  SmallVector<int64_t> strides = type.getStridesAndOffset().first;
+  return type.getRank() > 2 && type.getShape().back() == 2 &&
+         strides.back() == 1 && strides.end()[-2] == 2;
 }
 
 LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
@@ -268,12 +333,19 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
       b.getMultiDimIdentityMap(permutation.size())};
   unsigned outLoop = findInnermost(op.getOut());
   unsigned sourceLoop = inverse[findInnermost(op.getSource())];
+  auto copy = [&](ValueRange, ValueRange elements, Value, unsigned) {
+    return convert(b, b.splat(elements[0]), element);
+  };
+  // Pairs that stay together are turned as one element.
+  bool pairs = sourceLoop == outLoop && element.isBF16() && b.lanes > 1 &&
+               endsInPairs(op.getSource()) && endsInPairs(op.getOut()) &&
+               KernelBuilder::isAddressable(op.getSource(), maps[0]) &&
+               KernelBuilder::isAddressable(op.getOut(), maps[1]);
+  if (pairs)
+    sourceLoop = inverse[--outLoop];
   auto copyRows = [&] {
     return emitPointwise(b, op->getOperands(), maps, /*usesIndices=*/false,
-                         /*isShort=*/true,
-                         [&](ValueRange, ValueRange elements, Value, unsigned) {
-                           return convert(b, b.splat(elements[0]), element);
-                         });
+                         /*isShort=*/true, copy);
   };
   // Squares are turned where both sides are contiguous, and rows too far apart
   // for a wide load or store.
@@ -283,8 +355,9 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
                      .first[permutation[outLoop]];
   if (sourceLoop == outLoop || (step > 0 && step <= model::kLongestLoadStep) ||
       !llvm::isPowerOf2_64(b.lanes) ||
-      !KernelBuilder::isVectorizable(op.getSource(), maps[0], sourceLoop) ||
-      !KernelBuilder::isVectorizable(op.getOut(), maps[1], outLoop))
+      (!pairs &&
+       (!KernelBuilder::isVectorizable(op.getSource(), maps[0], sourceLoop) ||
+        !KernelBuilder::isVectorizable(op.getOut(), maps[1], outLoop))))
     return copyRows();
 
   Values extents = b.extentsOf(op->getOperands(), maps);
@@ -307,19 +380,20 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
   for (unsigned loop = 0; loop < outLoop; ++loop)
     if (loop != sourceLoop)
       outer.push_back(loop);
-  b.forEachPoint(
-      outer, extents, {source, out}, Values(extents.size()),
-      [&](ArrayRef<Cursor> at, const Values &) {
-        b.forEachPanel(extents[outLoop], 1, [&](const Panel &across) {
-          b.forEachPanel(extents[sourceLoop], 1, [&](const Panel &down) {
-            for (int64_t row = 0; fetches && row < b.lanes; ++row)
-              b.prefetch(
-                  b.advance(b.advance(at[0], sourceLoop, down.offset), outLoop,
-                            b.add(across.offset, b.index(b.lanes + row))));
-            copySquare(b, at[0], at[1], outLoop, across, sourceLoop, down,
-                       element);
-          });
-        });
+  auto turn = [&](ArrayRef<Cursor> at, const Values &) {
+    b.forEachPanel(extents[outLoop], 1, [&](const Panel &across) {
+      b.forEachPanel(extents[sourceLoop], 1, [&](const Panel &down) {
+        for (int64_t row = 0; fetches && row < b.lanes; ++row)
+          b.prefetch(b.advance(b.advance(at[0], sourceLoop, down.offset),
+                               outLoop,
+                               b.add(across.offset, b.index(b.lanes + row))));
+        copySquare(b, at[0], at[1], outLoop, across, sourceLoop, down, element,
+                   pairs);
       });
+    });
+  };
+  copyNarrowRows(b, extents, {source, out}, sourceLoop, outLoop, copy, [&] {
+    b.forEachPoint(outer, extents, {source, out}, Values(extents.size()), turn);
+  });
   return success();
 }

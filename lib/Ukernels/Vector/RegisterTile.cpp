@@ -30,13 +30,14 @@ constexpr int64_t kSpareWays = 2;
 constexpr int64_t kLeastCrowdedRows = 6;
 /// Imperfect scheduling and late lines, for each load beside the FMAs. It makes
 /// the squarer of two tiles win when both could keep the FMA units busy.
-constexpr double kLoadDrag = 0.5;
+constexpr double kLoadDrag = 0.25;
 /// Shuffles and adds that sum the lanes of one accumulator.
 constexpr double kLaneSumCycles = 4;
 /// A longer fold spends on shuffles what it saves in FMAs.
 constexpr int64_t kLongestFold = 4;
-/// Fewer rows have too few tiles to fetch a whole strip at an even pace.
-constexpr int64_t kLeastFetchingRows = 48;
+/// Rows that start within so many lines of each other are one stream to the
+/// hardware's prefetcher.
+constexpr int64_t kNearLines = 4;
 /// Beyond this many vectors, a block is more of its best strip.
 constexpr int64_t kSearchedVectors = 64;
 
@@ -75,6 +76,17 @@ static int64_t rowsThatFit(const Machine &machine, int64_t pitch) {
                   kLeastCrowdedRows);
 }
 
+/// A window of the filter, one of the image, and a spare.
+static int64_t windowRegisters(const OuterProducts &block) {
+  return 2 * block.innerDepth + 1;
+}
+
+bool braid::model::sharesWindow(const Machine &machine,
+                                const OuterProducts &block) {
+  return block.windowStep > 0 && block.windowStep < block.innerDepth &&
+         4 * windowRegisters(block) <= 3 * machine.vectorRegisters;
+}
+
 int64_t braid::model::tallestTile(const Machine &machine,
                                   const OuterProducts &block, int64_t vectors) {
   if (block.limit.rows)
@@ -84,6 +96,8 @@ int64_t braid::model::tallestTile(const Machine &machine,
   // registers of their own.
   int64_t free =
       machine.vectorRegisters - vectors - 2 - block.pairs - machine.isArm();
+  if (sharesWindow(machine, block))
+    free = machine.vectorRegisters - windowRegisters(block);
   int64_t rows = free / vectors;
   // Each row keeps the scalars of several steps in a register of its own.
   if (multipliesByLane(machine, block) && block.scalars == Scalars::AlongDepth)
@@ -112,21 +126,18 @@ int64_t braid::model::lastVectorLanes(const Machine &machine,
   return static_cast<int64_t>(llvm::bit_ceil(uint64_t(tail)));
 }
 
-bool braid::model::interleavesStrips(const Machine &machine,
-                                     const OuterProducts &block,
-                                     int64_t vectors) {
-  return block.pairs && !block.dynamicDepth && block.innerDepth > 1 &&
-         (block.rows == kDynamic ||
-          block.rows > 2 * tallestTile(machine, block, vectors)) &&
-         block.depth * vectors * machine.vectorBytes / 2 <=
-             kMostInterleavedBytes;
-}
-
 bool braid::model::fetchesNextStrip(const Machine &machine,
                                     const OuterProducts &block, int64_t pitch,
                                     double bytes) {
-  return pitch > widestTile(machine) * machine.vectorBytes &&
-         (block.rows == kDynamic || block.rows >= kLeastFetchingRows) &&
+  return pitch > widestTile(machine) * machine.vectorBytes && block.rows != 1 &&
+         llvm::all_of(machine.caches, [&](const Cache &cache) {
+           return cache.shared || 2 * bytes > cache.bytes;
+         });
+}
+
+bool braid::model::fetchesNextRows(const Machine &machine, int64_t pitch,
+                                   double bytes) {
+  return (pitch == 0 || pitch > kNearLines * machine.lineBytes) &&
          llvm::all_of(machine.caches, [&](const Cache &cache) {
            return cache.shared || 2 * bytes > cache.bytes;
          });
@@ -138,7 +149,11 @@ double braid::model::tileCycles(const Machine &machine,
   int64_t fold = lastFold.value_or(1);
   double rows = tile.rows, plain = tile.vectors - (fold > 1);
   double arithmetic = rows * plain, loads = tile.vectors;
-  if (plain > 0)
+  if (sharesWindow(machine, block))
+    loads *= 2 + (rows - 1) * block.windowStep / block.innerDepth;
+  else if (block.elementwise)
+    loads += arithmetic;
+  else if (plain > 0)
     loads += multipliesByLane(machine, block) ? rows / block.lanes : rows;
   // A core that takes one full vector a cycle takes two of half the length.
   if (lastFold == 1 && machine.fmasPerCycle < 2 &&
@@ -149,8 +164,8 @@ double braid::model::tileCycles(const Machine &machine,
   double steps = block.depth, ends = 0;
   if (block.pairs) {
     steps /= 2;
-    // Each vector is two loads and a shuffle, unless the strip did that.
-    if (!interleavesStrips(machine, block, tile.vectors)) {
+    // Each vector is two loads and a shuffle, unless a copy did that.
+    if (!block.storedInPairs) {
       arithmetic += tile.vectors;
       loads += tile.vectors;
     }
@@ -184,8 +199,6 @@ double braid::model::tileCycles(const Machine &machine,
 static double stripCycles(const Machine &machine, const OuterProducts &block,
                           int64_t vectors, std::optional<int64_t> fold = {}) {
   double total = 0;
-  if (interleavesStrips(machine, block, vectors))
-    total = static_cast<double>(block.depth * vectors) / machine.storesPerCycle;
   for (Pieces pieces :
        splitEvenly(block.rows == kDynamic ? kTypicalRows : block.rows,
                    tallestTile(machine, block, vectors)))

@@ -186,6 +186,7 @@ void Evaluator::emitOnVectors(Operation &op) {
     operands[1] = withOnesInTail(operands[1]);
   Operation *copy = op.clone(copies);
   copy->setOperands(operands);
+
   for (Value result : copy->getResults())
     result.setType(b.vectorOf(result.getType()));
   b.insert(copy);

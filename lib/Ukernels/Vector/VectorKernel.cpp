@@ -18,7 +18,6 @@ using namespace braid::model;
 constexpr int64_t kLongestEpilogue = 10;
 
 /// Whether a product keeps its operands in bf16, for the target's dot products.
-/// Softmax weights are never rounded to that.
 static bool multipliesPairs(const ProductForm &form, const Machine &machine) {
   const Chain &chain = form.chain;
   LoopId depth = form.stage.reductions.back();
@@ -30,7 +29,7 @@ static bool multipliesPairs(const ProductForm &form, const Machine &machine) {
     const Tensor &tensor = form.tensorOf(operand);
     if (tensor.element.kind != Element::Kind::BFloat ||
         (tensor.producer &&
-         chain.stages[*tensor.producer].kind != Stage::Kind::Pointwise))
+         chain.stages[*tensor.producer].kind == Stage::Kind::Product))
       return false;
     if (form.givesVectors(operand)
             ? form.schedule.rows && input.moves(*form.schedule.rows)
@@ -47,9 +46,10 @@ OperandLayout VectorKernel::layoutOf(const ProductForm &form, unsigned operand,
   if (!multipliesPairs(form, machine))
     return ProductKernel::layoutOf(form, operand, machine);
   // The two scalars of a pair must be neighbours.
-  return {form.tensorOf(operand).element, form.givesVectors(operand)
-                                              ? form.schedule.lanes
-                                              : form.stage.reductions.back()};
+  Element element = form.tensorOf(operand).element;
+  if (!form.givesVectors(operand))
+    return {element, form.stage.reductions.back()};
+  return {element, form.schedule.lanes, /*slab=*/0, /*pairs=*/true};
 }
 
 BlockPrice VectorKernel::price(const ProductBlock &block,
@@ -84,6 +84,11 @@ bool VectorKernel::fetchesNextColumns(const ProductBlock &block, int64_t pitch,
                                       double bytes,
                                       const Machine &machine) const {
   return fetchesNextStrip(machine, block, pitch, bytes);
+}
+
+bool VectorKernel::fetchesNextRows(int64_t pitch, double bytes,
+                                   const Machine &machine) const {
+  return model::fetchesNextRows(machine, pitch, bytes);
 }
 
 int64_t VectorKernel::widestLimit(const Machine &machine) const {
