@@ -140,6 +140,7 @@ class Ops(Case):
             return [
                 z,
                 y.flip(0, -1),
+                torch.ops.aten._unsafe_index(y, [None, torch.arange(2) * 2]),
                 y.roll((-5, 1, 12), (0, 1, 2)) + y.roll(7),
                 y.repeat(2, 1, 3, 2),
                 y.unfold(0, 2, 2) * 2,

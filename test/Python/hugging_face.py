@@ -43,7 +43,9 @@ class Models(unittest.TestCase):
         for inputs in calls:
             assert_close(compiled(**inputs)[0], model(**inputs)[0], 1e-4)
         (plan,) = (x for x in self.messages if x.startswith("packing"))
-        self.assertEqual(plan.count("softmax, product"), attentions)
+        # A chain of dynamic sizes can have several plans.
+        fused = {x.partition(": ")[0] for x in plan.splitlines() if "softmax, product" in x}
+        self.assertEqual(len(fused), attentions)
         self.assertEqual(count(self.messages, "PyTorch repeats"), 0)
 
     def test_bert(self):
