@@ -580,18 +580,31 @@ Subtree TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block,
   return part;
 }
 
-PhaseTraffic TrafficModel::run(const Phase &phase) const {
-  // One worker stands for all. It takes a range of neighbouring items, and so a
-  // share of the outermost parallel levels.
-  llvm::SmallVector<Block, 6> blocks = {Block(chain)};
+/// What one of `parts` ranges of neighbouring items covers, which is a share of
+/// the outermost parallel levels, and how many such blocks there are.
+static std::pair<Block, double> shareOf(const Chain &chain, const Phase &phase,
+                                        int64_t parts) {
+  Block block(chain);
   double copies = 1;
   for (Tile tile : phase.parallel) {
-    int64_t extent = blocks[0].extent(tile.loop);
-    int64_t share = std::max<int64_t>(std::min(extent, tile.size),
-                                      extent * copies / workers);
+    int64_t extent = block.extent(tile.loop);
+    int64_t share =
+        std::max<int64_t>(std::min(extent, tile.size), extent * copies / parts);
     copies *= static_cast<double>(extent) / share;
-    blocks[0] = blocks[0].with(tile.loop, share);
+    block = block.with(tile.loop, share);
   }
+  return {block, copies};
+}
+
+PhaseTraffic TrafficModel::run(const Phase &phase) const {
+  // One worker stands for all, and those under one last cache are neighbours.
+  auto [own, copies] = shareOf(chain, phase, workers);
+  auto [group, groups] = shareOf(
+      chain, phase,
+      levels ? ceilDiv(workers,
+                       std::max<int64_t>(machine.caches[levels - 1].cores, 1))
+             : 1);
+  llvm::SmallVector<Block, 6> blocks = {own};
   for (Tile tile : phase.parallel)
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, blocks.back().extent(tile.loop))));
@@ -619,7 +632,7 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
     if (buffer.kind != Buffer::Kind::Scratch && privateLevels < levels)
       use.filled[levels - 1] /= std::clamp<double>(
           copies * use.footprint.bytes /
-              footprint(*use.view, Block(chain)).bytes,
+              (groups * footprint(*use.view, group).bytes),
           1, std::min(workers, machine.caches[levels - 1].cores));
     for (unsigned level = 0; level < levels; ++level) {
       result.traffic.filled[level] += use.filled[level];

@@ -172,6 +172,19 @@ void GemmEmitter::fitLastVector(Tile &strip,
   panel.lastLanes = panel.lastMask = nullptr;
 }
 
+/// The heights for the rows that are left over from a number that can be
+/// anything. A tile with few sums waits for their latency, so each such number
+/// of rows has a tile of its own, and takes one pass.
+static SmallVector<int64_t> listShortHeights(const model::Machine &machine,
+                                             int64_t vectors, int64_t most) {
+  auto heights = llvm::to_vector(llvm::reverse(llvm::seq_inclusive<int64_t>(
+      1, std::max<int64_t>(machine.fmasPerCycle * machine.fmaLatency / vectors,
+                           1))));
+  if (most > heights.front())
+    heights.insert(heights.begin(), most);
+  return heights;
+}
+
 void GemmEmitter::emitStrip(const Tile &block,
                             const model::OuterProducts &known,
                             const Panel &panel, int64_t fold) {
@@ -185,9 +198,9 @@ void GemmEmitter::emitStrip(const Tile &block,
   if (panel.lastLanes && !getConstantIntValue(panel.lastLanes))
     coverRows(strip,
               known.limit.rows ? tallest : llvm::bit_floor(uint64_t(tallest)),
-              {1});
+              listShortHeights(b.machine, panel.vectors, 1));
   else
-    coverRows(strip, tallest, {4, 2, 1});
+    coverRows(strip, tallest, listShortHeights(b.machine, panel.vectors, 4));
 }
 
 void GemmEmitter::coverWithOuterProducts(const Tile &block) {
@@ -219,13 +232,13 @@ void GemmEmitter::coverWithDotProducts(const Tile &block) {
                          model::tallestTile(b.machine, shape, 1));
   int64_t tallest = shape.limit.rows ? shape.limit.rows : most.rows;
   if (!columnLoop)
-    return coverRows(block, std::max<int64_t>(tallest, 1), {1});
+    return coverRows(block, std::max<int64_t>(tallest, 1), {4, 2, 1});
   b.forEachRowGroup(extents[*columnLoop],
                     shape.limit.vectors ? shape.limit.vectors : most.vectors,
-                    {1}, {}, [&](Value column, int64_t width, ValueRange) {
+                    {2, 1}, {}, [&](Value column, int64_t width, ValueRange) {
                       Tile strip = moved(block, *columnLoop, column);
                       strip.columns.vectors = width;
-                      coverRows(strip, tallest, {1});
+                      coverRows(strip, tallest, {4, 3, 2, 1});
                       return Values();
                     });
 }
