@@ -240,7 +240,7 @@ class Models(Case):
                 self.messages.clear()
                 torch.compiler.reset()
                 self.check(layer, args)
-                self.assertRegex("".join(self.messages), "chain of product.*softmax")
+                self.assertRegex("".join(self.messages), "chain of .*product.*softmax, product")
 
     def test_products_are_narrow_in_bf16_and_under_autocast(self):
         model = nn.Sequential(
@@ -284,7 +284,7 @@ class Models(Case):
         calls = ([torch.randn(*shape, 16)] for shape in [(3, 7), (2, 50), (9, 2)])
         self.check(model, *calls, dynamic=True)
         self.assertEqual(count(self.messages, "packing"), 1)
-        self.assertRegex("".join(self.messages), "chain of product.*softmax")
+        self.assertRegex("".join(self.messages), "chain of .*product.*softmax, product")
 
     def test_gradients(self):
         model = nn.Sequential(nn.Linear(6, 7), nn.BatchNorm1d(7), nn.GELU(), nn.Linear(7, 2))
