@@ -124,6 +124,33 @@ static void expandClone(bufferization::CloneOp clone) {
     rewriter.replaceOpWithNewOp<memref::CastOp>(clone, type, copy);
 }
 
+/// The part of a destination that takes the place of `empty` in `user`. The
+/// plans that a chain has for different sizes all fill one tensor, so there it
+/// must do so in every branch.
+static Value findDestination(RewriterBase &rewriter,
+                             SubsetInsertionOpInterface op,
+                             tensor::EmptyOp empty, Operation *user) {
+  Operation *branch = empty->getBlock()->findAncestorOpInBlock(*user);
+  auto isInBranch = [&](OpOperand &use) {
+    return branch->isAncestor(use.getOwner());
+  };
+  if (!isa_and_present<scf::IfOp>(branch) ||
+      llvm::none_of(empty->getUses(), [&](OpOperand &use) {
+        auto fill =
+            dyn_cast<bufferization::MaterializeInDestinationOp>(use.getOwner());
+        return fill && fill.getDest() == empty && isInBranch(use);
+      }))
+    return bufferization::buildSubsetExtraction(rewriter, op, empty, user);
+  if (branch->isAncestor(op))
+    return nullptr;
+  Value part =
+      bufferization::buildSubsetExtraction(rewriter, op, empty, branch);
+  if (!part || part.getType() != empty.getType())
+    return nullptr;
+  rewriter.replaceUsesWithIf(empty, part, isInBranch);
+  return part;
+}
+
 /// Has each result that is bound for a buffer computed there, without a copy.
 static void computeInDestinations(ModuleOp module) {
   SetVector<Operation *> functions;
@@ -132,8 +159,14 @@ static void computeInDestinations(ModuleOp module) {
       functions.insert(op->getParentOfType<func::FuncOp>());
   });
   IRRewriter rewriter(module.getContext());
-  for (Operation *function : functions)
-    (void)bufferization::eliminateEmptyTensors(rewriter, function);
+  bufferization::OneShotBufferizationOptions options;
+  options.allowReturnAllocsFromLoops = true;
+  for (Operation *function : functions) {
+    bufferization::OneShotAnalysisState state(function, options);
+    if (succeeded(bufferization::analyzeOp(function, state)))
+      (void)bufferization::eliminateEmptyTensors(rewriter, function, state,
+                                                 findDestination);
+  }
 }
 
 /// Upstream finds the layout of a value in a loop by following both what enters
