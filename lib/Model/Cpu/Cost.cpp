@@ -17,16 +17,22 @@
 
 using namespace braid::model;
 
+static double TUN(const char *n, double v) {
+  const char *e = getenv(n);
+  return e ? atof(e) : v;
+}
 namespace {
 
 /// Vector instructions for each vector of an online softmax step, and of a
 /// transposing copy.
 constexpr double kSoftmaxInstructions = 13;
-constexpr double kTransposeInstructions = 5;
+const double kTransposeInstructions = TUN("kTransposeInstructions", 5);
 /// Instructions that gather a row's lanes into one value.
 constexpr double kReduceInstructions = 10;
 /// Instructions that find the elements of an indirect access.
 constexpr double kLookupInstructions = 2;
+/// Instructions for each lane of one whose elements are not neighbours.
+constexpr double kGatherInstructions = 4;
 /// Cycles to set up a step's addresses and leave its loops.
 constexpr double kStepCycles = 25;
 /// Cycles to fetch a work item and find its tiles.
@@ -37,7 +43,7 @@ constexpr double kForkNanoseconds = 1100, kHandOutNanoseconds = 400;
 /// Threads never run in step: one ends this much of an item after the others.
 constexpr double kStraggling = 0.15;
 /// The share of the arithmetic that adds to a phase which waits for memory.
-constexpr double kUnhidden = 0.25;
+const double kUnhidden = TUN("kUnhidden", 0.25);
 /// With more items than this for each thread, their order no longer matters.
 constexpr int64_t kManyItems = 16;
 
@@ -169,8 +175,16 @@ double ComputeModel::pointwise(const Step &step, const Block &block,
   case Step::Kind::Map: {
     const Stage &stage = chain.stages[step.stage];
     instructions = stage.instructions;
-    for (const Access &input : stage.inputs)
-      instructions += input.indirect ? kLookupInstructions : 0;
+    const Index *along = findInnermost(chain, step.output.indices);
+    for (const Access &input : stage.inputs) {
+      if (!input.indirect)
+        continue;
+      std::optional<LoopId> loop = along ? along->asLoop() : std::nullopt;
+      const Index *row = findInnermost(chain, input.indices);
+      bool gathers = loop && row && input.moves(*loop) && !row->stepOf(*loop);
+      instructions +=
+          gathers ? kGatherInstructions * lanes : kLookupInstructions;
+    }
     count *= stage.body.vectorizes ? 1 : lanes;
     break;
   }
