@@ -139,16 +139,22 @@ private:
   Value sumDirectly(ArrayRef<AffineExpr> at, ValueRange position);
   Value untile(Value tiled);
 
-  Value constant(float value) {
-    return arith::ConstantOp::create(b, b.getF32FloatAttr(value));
+  /// Outside the stages, so that the model does not count it as their work.
+  Value constant(TypedAttr value) {
+    OpBuilder outside(zero.getDefiningOp());
+    return arith::ConstantOp::create(outside, b.getLoc(), value);
   }
+  Value constant(float value) { return constant(b.getF32FloatAttr(value)); }
   Value add(Value x, Value y) { return arith::AddFOp::create(b, x, y); }
   Value isAt(unsigned loop, int64_t place) {
-    return b.equal(linalg::IndexOp::create(b, loop), b.index(place));
+    return b.equal(linalg::IndexOp::create(b, loop),
+                   constant(b.getIndexAttr(place)));
   }
-  /// `x + y` where `loop` is 1, and `x - y` elsewhere.
-  Value addSigned(Value x, Value y, unsigned loop) {
-    Value sign = b.select(isAt(loop, 1), constant(1), constant(-1));
+  /// 1 where `loop` is 1, and -1 elsewhere.
+  Value getSign(unsigned loop) {
+    return b.select(isAt(loop, 1), constant(1), constant(-1));
+  }
+  Value addSigned(Value x, Value y, Value sign) {
     auto fused = arith::FastMathFlags::contract;
     return arith::AddFOp::create(b, arith::MulFOp::create(b, sign, y, fused), x,
                                  fused);
@@ -182,6 +188,8 @@ private:
   const Convolution &convolution;
   GenericOp op;
   IndexBuilder b;
+  /// The first op that is built.
+  Value zero = b.materialize(b.getF32FloatAttr(0));
   WinogradForm form;
   Sizes extents;
   /// From the loops to the tensor that is to be replaced.
@@ -234,10 +242,10 @@ Read WinogradBuilder::padToTiles(Read read, ArrayRef<int64_t> before,
         amount += getExtent(loop) % kTile;
   if (llvm::sum_of(front) + llvm::sum_of(back) == 0)
     return read;
-  Value zero = b.materialize(b.getZeroAttr(getElementTypeOrSelf(read.tensor)));
+  Value filler = constant(b.getZeroAttr(getElementTypeOrSelf(read.tensor)));
   read.tensor = tensor::PadOp::create(
       b, Type(), read.tensor, getAsIndexOpFoldResult(b.getContext(), front),
-      getAsIndexOpFoldResult(b.getContext(), back), zero);
+      getAsIndexOpFoldResult(b.getContext(), back), filler);
   return read;
 }
 
@@ -314,7 +322,7 @@ Value WinogradBuilder::transformFilter() {
   }
   auto combine = [&](ValueRange g, unsigned side) {
     Value half = arith::MulFOp::create(
-        b, addSigned(add(g[0], g[2]), g[1], side), constant(0.5));
+        b, addSigned(add(g[0], g[2]), g[1], getSign(side)), constant(0.5));
     Value last = arith::NegFOp::create(b, g[2]);
     Value rest = b.select(isAt(side, kPlaces - 1), last, half);
     return b.select(isAt(side, 0), g[0], rest);
@@ -349,8 +357,9 @@ Value WinogradBuilder::transformInput() {
     }
   }
   return pointwise(terms, sizes, b.getF32Type(), [&](ValueRange d) {
-    Value upper = addSigned(d[0], d[1], 1), lower = addSigned(d[2], d[3], 1);
-    return addSigned(upper, lower, 0);
+    Value sign = getSign(1), upper = addSigned(d[0], d[1], sign);
+    Value lower = addSigned(d[2], d[3], sign);
+    return addSigned(upper, lower, getSign(0));
   });
 }
 
@@ -407,10 +416,10 @@ Value WinogradBuilder::sumDirectly(ArrayRef<AffineExpr> at,
         [&]() -> Value {
           return tensor::ExtractOp::create(b, image.tensor, indices);
         },
-        constant(0));
+        zero);
   };
 
-  SmallVector<Value> start = {b.index(0), constant(0)};
+  SmallVector<Value> start = {b.index(0), zero};
   auto loop = scf::WhileOp::create(
       b, ValueRange(start).getTypes(), start,
       [&](OpBuilder &, Location, ValueRange state) {
@@ -479,15 +488,17 @@ Value WinogradBuilder::transformOutput(Value products) {
           substitute(padToTiles({input->get(), map}), at, sizes.size()));
   }
 
-  auto combine = [&](ValueRange m, unsigned side) {
-    return addSigned(add(m[0], m[1]), m[2], within[side]);
+  auto combine = [&](ValueRange m, Value sign) {
+    return addSigned(add(m[0], m[1]), m[2], sign);
   };
   Type element = getElementTypeOrSelf(convolution.getLast().getResult(0));
   return pointwise(inputs, sizes, element, [&](ValueRange x) {
     SmallVector<Value> rows, position;
+    Value sign = getSign(within[1]);
     for (int64_t row : llvm::seq(kTaps))
-      rows.push_back(combine(x.slice(row * kTaps, kTaps), 1));
-    Value sum = combine(rows, 0), infinity = constant(INFINITY);
+      rows.push_back(combine(x.slice(row * kTaps, kTaps), sign));
+    Value sum = combine(rows, getSign(within[0])),
+          infinity = constant(INFINITY);
     for (unsigned loop : llvm::seq<unsigned>(sizes.size()))
       position.push_back(linalg::IndexOp::create(b, loop));
     Value isSpoilt = arith::CmpFOp::create(
