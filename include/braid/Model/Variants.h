@@ -28,9 +28,9 @@ struct Variant {
 
 /// `first`, which `solve` gave, then plans for the dynamic sizes at which that
 /// is much slower. A call takes the first variant that has its sizes in a
-/// region, or else the last.
+/// region, or else the last. A CPU gets at `most` so many.
 std::vector<Variant> solveVariants(const Chain &chain, const Plan &first,
-                                   const Machine &machine);
+                                   const Machine &machine, size_t most);
 
 } // namespace braid::model
 

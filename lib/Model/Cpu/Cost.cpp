@@ -170,6 +170,16 @@ double ComputeModel::pointwise(const Step &step, const Block &block,
       // A square of vectors is turned at a time, however little of it is used.
       count = std::max(count, sourceVectors(step, block));
       instructions = kTransposeInstructions;
+      // Short rows that follow each other need only one wide load or store.
+      for (const View *side : {&step.inputs[0], &step.output}) {
+        int64_t width = block.span(side->indices.back());
+        if (width > kLongestLoadStep || side->indices.size() < 2 ||
+            width != allocatedSizes(chain, nest.buffers[side->buffer]).back())
+          continue;
+        count =
+            vectors(side == &step.output ? step.inputs[0] : step.output, block);
+        instructions = loads = width;
+      }
     }
     break;
   case Step::Kind::Map: {

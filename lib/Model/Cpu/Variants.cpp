@@ -40,7 +40,7 @@ constexpr int64_t kHints[] = {1, 3, 12, 32};
 /// Each variant costs as long to compile as the chain did. It must be this many
 /// times faster than the others in some class, and gain this much over all.
 constexpr double kLeastSpeedup = 1.3;
-constexpr double kLeastMeanGain = 0.01;
+constexpr double kLeastMeanGain = 0.005;
 /// The model's error, by which a variant must beat the first plan.
 constexpr double kMargin = 1.05;
 /// What a further region must gain over all classes.
@@ -50,6 +50,9 @@ constexpr double kCallNanoseconds = 20;
 /// The model prices each step as if its sizes were static. One that must first
 /// find its tails, masks and strides takes this much longer.
 constexpr double kDynamicStepCycles = 60;
+/// It also ends each row in a masked store, where a static size has a shorter
+/// vector.
+constexpr double kMaskedRowCycles = 4;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -119,12 +122,16 @@ private:
 class VariantSolver {
 public:
   VariantSolver(const Chain &chain, const Machine &machine);
-  std::vector<Variant> run(const Plan &first);
+  std::vector<Variant> run(const Plan &first, size_t most);
 
 private:
   std::vector<Hints> listHints() const;
+  double priceUnknowns(const Schedule &schedule, ArrayRef<Step> steps,
+                       const Block &block) const;
+  double priceUnknowns(const Schedule &schedule, const Nest &nest,
+                       const Chain &instance) const;
   Priced price(Plan plan, const Hints &hints) const;
-  std::vector<Priced> select(std::vector<Priced> candidates) const;
+  std::vector<Priced> select(ArrayRef<Priced> candidates, size_t most) const;
   SizeRegion describe(const Box &box) const;
 
   const Chain &chain;
@@ -238,35 +245,56 @@ std::vector<Hints> VariantSolver::listHints() const {
   return all;
 }
 
-/// How many times `steps` start a loop or a micro kernel for `block`.
-static double countSteps(ArrayRef<Step> steps, const Block &block) {
-  double count = 0;
+/// What `steps` take for `block` beyond the model's price.
+double VariantSolver::priceUnknowns(const Schedule &schedule,
+                                    ArrayRef<Step> steps,
+                                    const Block &block) const {
+  double cycles = 0;
   for (const Step &step : steps) {
-    count += step.kind != Step::Kind::Place;
-    if (step.kind != Step::Kind::Loop)
-      continue;
-    auto [loop, size] = step.tile;
-    count += ceilDiv(block.extent(loop), size) *
-             countSteps(step.body,
+    cycles += step.kind == Step::Kind::Place ? 0 : kDynamicStepCycles;
+    if (step.kind == Step::Kind::Loop) {
+      auto [loop, size] = step.tile;
+      cycles +=
+          ceilDiv(block.extent(loop), size) *
+          priceUnknowns(schedule, step.body,
                         block.with(loop, std::min(size, block.extent(loop))));
+    }
+    if (step.kind != Step::Kind::Product)
+      continue;
+    SmallVector<StageId> products = chain.products();
+    LoopId lanes =
+        schedule.products[llvm::find(products, step.stage) - products.begin()]
+            .lanes;
+    ArrayRef<LoopId> loops = chain.stages[step.stage].loops;
+    if (chain.loops[lanes].extent != kDynamic ||
+        !llvm::is_contained(loops, lanes) ||
+        block.extent(lanes) * chain.element.bytes() % machine.vectorBytes == 0)
+      continue;
+    double rows = 1;
+    for (LoopId loop : loops)
+      rows *= loop == lanes ? 1 : block.extent(loop);
+    cycles += kMaskedRowCycles * rows;
   }
-  return count;
+  return cycles;
 }
 
-/// The same for all items of `nest`, each of whose levels counts as a loop.
-static double countSteps(const Chain &sized, const Nest &nest) {
-  double count = 0;
+/// The same for the busiest thread's items, each level of which is like a loop.
+double VariantSolver::priceUnknowns(const Schedule &schedule, const Nest &nest,
+                                    const Chain &instance) const {
+  double cycles = 0;
   for (const Phase &phase : nest.phases) {
-    Block block(sized);
-    double items = 1;
+    Block block(instance);
+    int64_t items = 1;
     for (auto [loop, size] : phase.parallel) {
       items *= ceilDiv(block.extent(loop), size);
       block = block.with(loop, std::min(size, block.extent(loop)));
     }
     if (!phase.constant)
-      count += items * (phase.parallel.size() + countSteps(phase.steps, block));
+      cycles += ceilDiv(items, schedule.serial ? 1 : machine.threads) *
+                (kDynamicStepCycles * phase.parallel.size() +
+                 priceUnknowns(schedule, phase.steps, block));
   }
-  return count;
+  return cycles;
 }
 
 Priced VariantSolver::price(Plan plan, const Hints &hints) const {
@@ -278,17 +306,29 @@ Priced VariantSolver::price(Plan plan, const Hints &hints) const {
     for (auto [hint, number] : llvm::zip_equal(hints, point))
       if (hint && number == kNumClasses - 1)
         return;
-    Cost cost = estimateCost(sized[at], plan.schedule, nest, machine);
     double cycles =
-        cost.cycles +
-        kDynamicStepCycles * countSteps(sized[at], nest) /
-            (plan.schedule.serial
-                 ? 1
-                 : std::clamp<int64_t>(cost.items, 1, machine.threads));
+        estimateCost(sized[at], plan.schedule, nest, machine).cycles +
+        priceUnknowns(plan.schedule, nest, sized[at]);
     prices[at] = std::log((hints == Hints() ? 1 : kMargin) * cycles +
                           kCallNanoseconds * machine.gigahertz);
   });
   return {std::move(plan), std::move(nest), std::move(prices)};
+}
+
+static bool areEqual(const Schedule &a, const Schedule &b) {
+  auto sameLevels = [](ArrayRef<Tile> x, ArrayRef<Tile> y) {
+    return llvm::equal(x, y, [](Tile s, Tile t) {
+      return s.loop == t.loop && s.size == t.size;
+    });
+  };
+  return a.serial == b.serial && sameLevels(a.parallel, b.parallel) &&
+         llvm::equal(
+             a.products, b.products,
+             [&](const ProductSchedule &x, const ProductSchedule &y) {
+               return sameLevels(x.nest, y.nest) &&
+                      std::tie(x.lanes, x.rows, x.packing, x.keepHalo) ==
+                          std::tie(y.lanes, y.rows, y.packing, y.keepHalo);
+             });
 }
 
 /// Whether `a` and `b` would each need a packed copy of one constant.
@@ -310,11 +350,11 @@ static bool packApart(const Chain &chain, const Nest &a, const Nest &b) {
 }
 
 /// The first candidate, then each time the one that gains most.
-std::vector<Priced>
-VariantSolver::select(std::vector<Priced> candidates) const {
+std::vector<Priced> VariantSolver::select(ArrayRef<Priced> candidates,
+                                          size_t most) const {
   std::vector<Priced> chosen = {candidates.front()};
   std::vector<double> least = chosen.front().prices;
-  while (chosen.size() <= 2 * sides.size()) {
+  while (chosen.size() < std::min(most, 1 + 2 * sides.size())) {
     const Priced *best = nullptr;
     double bestGain = kLeastMeanGain * numPoints;
     for (const Priced &candidate : candidates) {
@@ -354,8 +394,8 @@ SizeRegion VariantSolver::describe(const Box &box) const {
   return region;
 }
 
-std::vector<Variant> VariantSolver::run(const Plan &first) {
-  if (sides.empty())
+std::vector<Variant> VariantSolver::run(const Plan &first, size_t most) {
+  if (sides.empty() || most <= 1)
     return {{first, {}}};
   // 1. Plan for small sides, and price each plan for all classes of sizes.
   std::vector<Priced> candidates = {price(first, {})};
@@ -365,14 +405,23 @@ std::vector<Variant> VariantSolver::run(const Plan &first) {
       if (hint)
         spread(hinted, side, hint, &Loop::typical);
     std::variant<Plan, Illegal> found = solve(hinted, machine);
-    if (auto *plan = std::get_if<Plan>(&found))
-      if (std::holds_alternative<Nest>(
-              buildNest(chain, plan->schedule, machine)))
-        candidates.push_back(price(std::move(*plan), hints));
+    auto *plan = std::get_if<Plan>(&found);
+    if (!plan || !std::holds_alternative<Nest>(
+                     buildNest(chain, plan->schedule, machine)))
+      continue;
+    Priced priced = price(std::move(*plan), hints);
+    auto same = llvm::find_if(candidates, [&](const Priced &other) {
+      return areEqual(other.plan.schedule, priced.plan.schedule);
+    });
+    if (same == candidates.end())
+      candidates.push_back(std::move(priced));
+    else
+      for (auto [known, own] : llvm::zip_equal(same->prices, priced.prices))
+        known = std::min(known, own);
   }
 
   // 2. Keep a few, and give each the classes where it is best.
-  std::vector<Priced> chosen = select(std::move(candidates));
+  std::vector<Priced> chosen = select(candidates, most);
   std::vector<Variant> variants;
   for (const Priced &own : chosen)
     variants.push_back({own.plan, {}});
@@ -399,7 +448,8 @@ static std::vector<Variant> listForGpu(const Chain &chain, const Plan &first,
 
 std::vector<Variant> braid::model::solveVariants(const Chain &chain,
                                                  const Plan &first,
-                                                 const Machine &machine) {
+                                                 const Machine &machine,
+                                                 size_t most) {
   return machine.gpu ? listForGpu(chain, first, machine)
-                     : VariantSolver(chain, machine).run(first);
+                     : VariantSolver(chain, machine).run(first, most);
 }

@@ -89,7 +89,10 @@ llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
 ArrayRef<model::Variant> Planner::planVariants(const AnalyzedChain &analyzed,
                                                const model::Plan &first) {
   auto [entry, fresh] = knownVariants.try_emplace(getKey(analyzed));
-  if (fresh)
-    entry->second = model::solveVariants(analyzed.chain, first, machine);
+  if (fresh) {
+    entry->second =
+        model::solveVariants(analyzed.chain, first, machine, 1 + sparePlans);
+    sparePlans -= std::min(sparePlans, entry->second.size() - 1);
+  }
   return entry->second;
 }

@@ -52,6 +52,8 @@ private:
   mlir::Attribute provider;
   llvm::StringMap<std::variant<model::Plan, model::Illegal>> known;
   llvm::StringMap<std::vector<model::Variant>> knownVariants;
+  /// The further plans that chains may still get, each of which is compiled.
+  size_t sparePlans = 12;
 };
 
 } // namespace braid
