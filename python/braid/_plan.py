@@ -56,8 +56,9 @@ class Plan:
     def __init__(self, remarks: Sequence[dict[str, Any]]) -> None:
         self._text = "".join(x["Text"] for x in remarks if x["Name"] == "Explanation").rstrip()
         planned = [x for x in remarks if x["Name"] == "Planned" and "Flops" in x]
-        # A variant runs in place of the chain before it, at other sizes.
-        self.chains = [_read_chain(x) for x in planned if "Variant" not in x]
+        # A variant runs in place of the chain before it, at other sizes. Work on weights alone
+        # runs only in the first call.
+        self.chains = [_read_chain(x) for x in planned if not x.keys() & {"Variant", "Once"}]
 
     @property
     def seconds(self) -> float:

@@ -81,6 +81,10 @@ class Chosen(unittest.TestCase):
                 layer = make_layer(w, 1)
                 self.assertEqual(count_rewritten(layer.compile(x)), count)
 
+    def test_the_filter_is_not_transformed_in_the_predicted_time(self):
+        plan = make_layer(normal(128, 128, 3, 3), 1).compile(normal(1, 128, 14, 14)).plan
+        self.assertEqual(len(plan.chains), str(plan).count("chain of") - 1)
+
     @mock.patch.dict(os.environ, BRAID_WINOGRAD="yes")
     def test_a_bad_setting(self):
         with self.assertRaisesRegex(ValueError, "BRAID_WINOGRAD is 'yes'"):

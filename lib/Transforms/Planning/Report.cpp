@@ -140,6 +140,8 @@ void Reporter::planned(const AnalyzedChain &analyzed, const model::Nest &nest,
 
     if (isVariant)
       remark << remark::metric("Variant", "yes");
+    if (ConstantAnalysis().isConstant(op.getOperation()))
+      remark << remark::metric("Once", "yes");
 
     // The roofs that this chain is under.
     double rate = static_cast<double>(machine.threads) * machine.gigahertz;
