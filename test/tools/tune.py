@@ -63,7 +63,11 @@ class Tune(unittest.TestCase):
         run_tool("braid-tune", "dynamic.mlir", "-o", "both.json", "--budget=0.001", "--sizes=50")
         old, new = records("both.json")
         self.assertEqual(old, records("a.json")[0])
-        self.assertEqual(new["measured"], 1)
+        # A record replaces the plans for all sizes, so each of those is measured.
+        plans = run_tool(
+            "braid-compile", "dynamic.mlir", "--explain", "--emit=asm", "-o", "dynamic.s"
+        )
+        self.assertEqual(new["measured"], plans.count("#braid.schedule"))
 
     def test_interrupted_run_keeps_its_record(self):
         command = ["braid-tune", "a.mlir", "-o", "cut.json", "--threads=1", "--percent=100"]

@@ -88,6 +88,10 @@ static void cutChain(RewriterBase &rewriter, ChainOp chain, Planner &planner,
 static SmallVector<ChainOp>
 planOtherSizes(RewriterBase &rewriter, const AnalyzedChain &analyzed,
                const model::Plan &first, Planner &planner, Reporter &reporter) {
+  // A chain in a loop is likely a block that another tool has cut to its size.
+  if (!planner.getMachine().gpu &&
+      analyzed.op->getParentOfType<LoopLikeOpInterface>())
+    return SmallVector<ChainOp>{analyzed.op};
   ArrayRef<model::Variant> variants = planner.planVariants(analyzed, first);
   if (variants.size() == 1)
     return SmallVector<ChainOp>{analyzed.op};
