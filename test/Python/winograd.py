@@ -46,8 +46,8 @@ class Forced(unittest.TestCase):
                 self.check(layer, x, convolve(x, w, padding))
 
     def test_a_residual_block_on_any_number_of_odd_images(self):
-        first, second, last = normal(18, 18, 3, 3) / 9, normal(18, 18, 3, 3) / 9, normal(9, 18, 1, 1)
-        bias = normal(18)
+        first, second = normal(2, 18, 18, 3, 3) / 9
+        last, bias = normal(9, 18, 1, 1), normal(18)
 
         @braid.jit(dynamic={"x": [0]})
         def block(x):
@@ -62,7 +62,8 @@ class Forced(unittest.TestCase):
 
     def test_values_that_are_not_finite(self):
         x, w = normal(2, 17, 9, 8), normal(19, 17, 3, 3)
-        x[0, 3, 0, 0], x[0, 5, 4, 4], x[0, 6, 5, 5], x[1, 16, 8, 7] = np.inf, np.inf, -np.inf, np.nan
+        x[0, 3, 0, 0] = x[0, 5, 4, 4] = np.inf
+        x[0, 6, 5, 5], x[1, 16, 8, 7] = -np.inf, np.nan
         # An infinite weight also meets the padding.
         w[18, 2, 0, 1] = np.inf
         layer = braid.jit(lambda x: braid.relu(braid.conv2d(x, w, padding=1)))

@@ -11,6 +11,7 @@
 #include "braid/Transforms/Import/Editing.h"
 
 #include "braid/Analysis/ChainAnalysis.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Transforms/Forming/Grouping.h"
 #include "braid/Transforms/Forming/Passes.h"
 
@@ -145,7 +146,9 @@ public:
 
 private:
   void addToStrand(Operation *op) {
-    if (isChainable(op) || isPadStage(op)) {
+    // On a GPU, a depthwise convolution is a plain reduction.
+    if ((isChainable(op) && (isProductStage(op) || !getGpu(op))) ||
+        isPadStage(op)) {
       strands[op] = {op};
       return;
     }

@@ -1,6 +1,7 @@
 // RUN: braid-opt %s --braid-form-chains | FileCheck %s
 // RUN: braid-run %s --check --entry pooled
 // RUN: braid-run %s --check --entry returned
+// RUN: braid-run %s --check --entry joined
 
 !image = tensor<2x9x13x11xf32>
 !filter = tensor<10x9x3x3xf32>
@@ -41,4 +42,19 @@ func.func @returned(%x: !image, %w: !filter) -> !features {
   %a0 = arith.constant dense<0.0> : !features
   %a = linalg.conv_2d_nchw_fchw ins(%x, %w : !image, !filter) outs(%a0 : !features) -> !features
   return %a : !features
+}
+
+// A slice and a concatenation follow, and cut and join the last dimension.
+// CHECK-LABEL: func @joined
+// CHECK: tensor.extract_slice {{.*}}[0, 0, 0, 2] [2, 11, 9, 3]
+// CHECK: linalg.generic {{.*}} outs({{.*}} : tensor<2x11x9x13xf32>)
+func.func @joined(%x: !image, %w: !filter, %v: tensor<12x13x3x3xf32>) -> tensor<2x12x9x7xf32> {
+  %a0 = arith.constant dense<0.0> : !features
+  %b0 = arith.constant dense<0.0> : tensor<2x12x9x7xf32>
+  %a = linalg.conv_2d_nchw_fchw ins(%x, %w : !image, !filter) outs(%a0 : !features) -> !features
+  %part = tensor.extract_slice %a[0, 2, 0, 0] [2, 3, 11, 9] [1, 1, 1, 1] : !features to tensor<2x3x11x9xf32>
+  %both = tensor.concat dim(1) %part, %a : (tensor<2x3x11x9xf32>, !features) -> tensor<2x13x11x9xf32>
+  %b = linalg.conv_2d_nchw_fchw ins(%both, %v : tensor<2x13x11x9xf32>, tensor<12x13x3x3xf32>)
+      outs(%b0 : tensor<2x12x9x7xf32>) -> tensor<2x12x9x7xf32>
+  return %b : tensor<2x12x9x7xf32>
 }
