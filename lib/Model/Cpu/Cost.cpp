@@ -17,16 +17,12 @@
 
 using namespace braid::model;
 
-static double TUN(const char *n, double v) {
-  const char *e = getenv(n);
-  return e ? atof(e) : v;
-}
 namespace {
 
 /// Vector instructions for each vector of an online softmax step, and of a
 /// transposing copy.
 constexpr double kSoftmaxInstructions = 13;
-const double kTransposeInstructions = TUN("kTransposeInstructions", 5);
+constexpr double kTransposeInstructions = 8;
 /// Instructions that gather a row's lanes into one value.
 constexpr double kReduceInstructions = 10;
 /// Instructions that find the elements of an indirect access.
@@ -43,7 +39,7 @@ constexpr double kForkNanoseconds = 1100, kHandOutNanoseconds = 400;
 /// Threads never run in step: one ends this much of an item after the others.
 constexpr double kStraggling = 0.15;
 /// The share of the arithmetic that adds to a phase which waits for memory.
-const double kUnhidden = TUN("kUnhidden", 0.25);
+constexpr double kUnhidden = 0.15;
 /// With more items than this for each thread, their order no longer matters.
 constexpr int64_t kManyItems = 16;
 
@@ -150,6 +146,8 @@ Work ComputeModel::product(const Step &step, const Block &block) const {
   work.cycles =
       kStepCycles +
       shape.repeats * shape.kernel->price(shape.block, machine).cycles;
+  if (step.accumulates)
+    work.cycles += vectors(step.output, block) / machine.loadsPerCycle;
   if (step.inputs.size() > 2)
     work.cycles += 2 * vectors(step.output, block) / machine.fmasPerCycle;
   for (const Step &epilogue : step.body)

@@ -21,12 +21,17 @@ namespace {
 constexpr int64_t kPageBytes = 2 << 20;
 /// Beyond the first cache, small pages land in the sets at random, so the few
 /// that crowded rows share overflow this much sooner.
-constexpr double kScatteredCrowding = 2;
+constexpr double kScatteredCrowding = 1.5;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
 /// The first cache's prefetcher follows runs that lie closer than this.
 constexpr int64_t kLongestPitch = 2048;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// The pages that a core translates without delay, and what each further one
+/// costs a step of a product, where it gives the vectors or the scalars.
+constexpr double kSmallPageBytes = 4096;
+constexpr double kNearPages = 64;
+constexpr double kVectorPageCycles = 0.3, kScalarPageCycles = 6;
 /// The runs that a prefetcher can follow at once.
 constexpr double kStreams = 8;
 
@@ -34,17 +39,21 @@ constexpr double kStreams = 8;
 struct Exposure {
   double privateCache, sharedCache, memory;
 };
-/// A product has arithmetic to do meanwhile, and may ask for it in time.
-constexpr Exposure kFetched = {0.02, 0.05, 0.1};
-constexpr Exposure kInProduct = {0.02, 0.2, 0.4};
+/// A product has arithmetic to do meanwhile, and may ask for an operand in
+/// time.
+constexpr Exposure kInProduct = {0.03, 0.2, 0.5};
+constexpr Exposure kFetched = {0.03, 0.07, 0.3};
+constexpr Exposure kFetchedStrip = {0.03, 0.2, 0.8};
+/// A tile waits for its sums before it starts, and for its stores after.
+constexpr Exposure kResults = {0.3, 0.5, 0.5};
 /// Each load of dot products takes new bytes, and has few FMAs behind it.
 constexpr Exposure kInDots = {0.5, 0.5, 0.5};
-constexpr Exposure kElsewhere = {0.7, 0.7, 0.7};
-/// What a line that no prefetcher expects adds, in times of one of a run. A
-/// copy has room to wait for more of them at once.
-constexpr Exposure kLateInProduct = {0.5, 1, 2}, kLateElsewhere = {0.5, 1, 2};
+constexpr Exposure kElsewhere = {0.7, 0.7, 0.8};
+/// What a line that no prefetcher expects adds, in times of one of a run.
+constexpr Exposure kLateInProduct = {0.1, 0.3, 1};
+constexpr Exposure kLateElsewhere = {0.5, 0.5, 0.7};
 /// The share of a product's time in which transfers go on.
-constexpr double kOverlap = 0.7;
+constexpr double kOverlap = 0.5;
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.
 constexpr double kFetchedAhead = 0.7;
@@ -136,7 +145,7 @@ private:
   Fetch findFetch(const Step &step, const ProductShape &shape,
                   const Use &use) const;
   void setFetch(Use &use, Fetch fetch, const ProductShape &shape) const;
-  Subtree product(const Step &step, const Block &block) const;
+  Subtree product(const Step &step, const Block &block, Tile level) const;
   Subtree sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
                    int64_t trips) const;
 
@@ -258,8 +267,10 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
                           llvm::ArrayRef<Use> neighbours,
                           unsigned coldLevels) const {
   const Footprint &own = use.footprint;
-  double late =
-      std::min(1.0, kLinesBeforePrefetch * machine.lineBytes / own.streamBytes);
+  // A run on a page of its own is waited for as long, however short it is.
+  double late = kLinesBeforePrefetch * machine.lineBytes / own.streamBytes;
+  if (own.pitch < kLongestPitch)
+    late = std::min(1.0, late);
   // Traffic is counted for contiguous memory, and time for scattered pages.
   double missed = 1, awaited = 1;
   for (unsigned level = 0; level < levels; ++level) {
@@ -464,15 +475,17 @@ void TrafficModel::setFetch(Use &use, Fetch fetch,
   const std::optional<LoopId> &rows = shape.schedule->rows;
   bool hasManyDots =
       shape.block.dot && rows && chain.loops[*rows].extent > kFewUses;
-  use.exposed = spread(hasManyDots             ? kInDots
-                       : fetch == Fetch::Never ? kInProduct
-                                               : kFetched);
+  use.exposed = spread(hasManyDots                 ? kInDots
+                       : fetch == Fetch::Never     ? kInProduct
+                       : fetch == Fetch::NextStrip ? kFetchedStrip
+                                                   : kFetched);
   use.fetch = fetch;
 }
 
 /// A product is itself a nest: other parallel loops, panels of vectors, then
 /// register tiles, each of which runs all the reductions.
-Subtree TrafficModel::product(const Step &step, const Block &block) const {
+Subtree TrafficModel::product(const Step &step, const Block &block,
+                              Tile level) const {
   ProductShape shape(chain, schedule, nest, step, block, machine);
   const ProductSchedule &own = *shape.schedule;
   auto [cycles, registers] = shape.kernel->price(shape.block, machine);
@@ -514,6 +527,19 @@ Subtree TrafficModel::product(const Step &step, const Block &block) const {
   llvm::SmallVector<Fetch, 3> fetches;
   for (Use &use : part.uses)
     setFetch(use, fetches.emplace_back(findFetch(step, shape, use)), shape);
+  if (!shape.block.dot)
+    part.uses.back().exposed = spread(kResults);
+  // Steps that lie pages apart outrun the nearest table of pages, even where
+  // their lines are in the cache.
+  for (Use &use : llvm::drop_end(part.uses)) {
+    double pages = std::min(use.footprint.bytes / use.footprint.runBytes,
+                            use.footprint.bytes / use.footprint.runBytes *
+                                use.footprint.pitch / kSmallPageBytes);
+    if (!shape.block.dot && pages > kNearPages)
+      use.stallCycles +=
+          pages *
+          (moves(own.lanes, *use.view) ? kVectorPageCycles : kScalarPageCycles);
+  }
   for (size_t i = tiles.size(); i-- > 0;)
     repeat(part, tiles[i], blocks[i]);
 
@@ -527,12 +553,20 @@ Subtree TrafficModel::product(const Step &step, const Block &block) const {
            (tile.loop != own.rows && tile.loop != shape.outerRows &&
             fetch == Fetch::NextStrip)))
         meanwhile /= ceilDiv(around.extent(tile.loop), tile.size);
+    // Stepping from slab to slab, nothing has asked for the first block of
+    // each.
+    double unasked = 0;
+    if (fetch == Fetch::NextBlock && level.size && level.loop == own.lanes)
+      for (LoopId loop : sum)
+        if (int64_t whole = Block(chain).extent(loop);
+            block.extent(loop) < whole)
+          unasked = static_cast<double>(block.extent(loop)) / whole;
     double transfer = 0;
-    for (unsigned level = 0; level < levels; ++level) {
-      transfer += use.footprint.bytes * cyclesPerByte[level];
-      if (level && !shape.block.dot)
-        use.exposed[level] =
-            std::max(use.exposed[level], 1 - meanwhile / transfer);
+    for (unsigned cache = 0; cache < levels; ++cache) {
+      transfer += use.footprint.bytes * cyclesPerByte[cache];
+      if (cache && !shape.block.dot)
+        use.exposed[cache] =
+            std::max({use.exposed[cache], 1 - meanwhile / transfer, unasked});
     }
   }
   return part;
@@ -562,7 +596,7 @@ Subtree TrafficModel::sequence(llvm::ArrayRef<Step> steps, Block block,
       break;
     }
     case Step::Kind::Product:
-      append(part, product(step, block), block);
+      append(part, product(step, block, level), block);
       for (const Step &epilogue : step.body) {
         Subtree others = leaf(epilogue, block);
         others.bytes -= others.uses.pop_back_val().footprint.bytes;
@@ -617,16 +651,18 @@ PhaseTraffic TrafficModel::run(const Phase &phase) const {
   PhaseTraffic result;
   for (Use &use : part.uses) {
     const Buffer &buffer = nest.buffers[use.view->buffer];
-    bool isCold = false;
+    unsigned coldLevels = privateLevels;
     double distance = part.bytes;
     if (buffer.kind != Buffer::Kind::Scratch && buffer.tensor) {
       const Tensor &tensor = chain.tensors[*buffer.tensor];
-      isCold = tensor.constant;
-      if (tensor.isArgument && buffer.kind == Buffer::Kind::External)
+      if (tensor.isArgument && buffer.kind == Buffer::Kind::External) {
         distance += chain.otherBytes;
+        coldLevels = workers > 1 ? privateLevels : 1;
+      }
+      if (tensor.constant)
+        coldLevels = levels;
     }
-    charge(use, use.footprint.bytes, distance, {},
-           isCold ? levels : privateLevels);
+    charge(use, use.footprint.bytes, distance, {}, coldLevels);
     use.repeatMisses(copies);
     // What several workers read, those under one cache bring into it once.
     if (buffer.kind != Buffer::Kind::Scratch && privateLevels < levels)

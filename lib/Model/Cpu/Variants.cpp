@@ -30,8 +30,9 @@ namespace {
 struct SizeClass {
   int64_t most, sample;
 };
-constexpr SizeClass kClasses[] = {{1, 1},   {4, 3},    {8, 7},     {16, 13},
-                                  {32, 25}, {128, 70}, {512, 300}, {0, 2000}};
+constexpr SizeClass kClasses[] = {{1, 1},     {4, 3},       {8, 7},
+                                  {16, 13},   {32, 25},     {128, 70},
+                                  {512, 300}, {2048, 1100}, {0, 4300}};
 constexpr unsigned kNumClasses = std::size(kClasses);
 
 /// What the solver is told that a side usually comes to.

@@ -55,8 +55,9 @@ private:
     /// one. Few tiles must each fetch several lines of a step.
     Value stepsBefore = {};
     int64_t stepsPerLine = 0, linesAtOnce = 1;
-    /// Whether it fetches the scalars of the next tile as it reads its own.
-    bool fetchesScalars = false;
+    /// Whether it fetches the scalars and the results of the next tile, a
+    /// little before each run of steps.
+    bool fetchesScalars = false, fetchesResults = false;
   };
 
   /// Straight-line code for some steps of a sum.
@@ -102,8 +103,8 @@ private:
   // GemmPrefetch.cpp asks for what later tiles and blocks need.
   void lookAhead(Tile &tile);
   bool fetchesRowsOf(const Tile &tile, unsigned operand);
-  void fetchNextResults(const Tile &tile);
-  void fetchNextScalars(const Tile &tile);
+  void fetchResults(const Tile &tile, Value firstRow, int64_t rows);
+  void fetchForRun(const Tile &tile, Value step, int64_t run);
   void lookAtNextStrip(Tile &tile);
   void lookAtNextRows(Tile &tile, Cursor ahead);
   bool fitsNearestCache(const Cursor &at) const;
@@ -130,12 +131,6 @@ private:
   /// The operand whose vectors the rows of a tile share, as a window slides.
   std::optional<unsigned> windowOperand;
 };
-
-inline int64_t elementsInLine(const KernelBuilder &b, const Cursor &at) {
-  return std::max<int64_t>(8 * b.machine.lineBytes /
-                               bitsOf(mlir::getElementTypeOrSelf(at.memory)),
-                           1);
-}
 
 } // namespace braid
 

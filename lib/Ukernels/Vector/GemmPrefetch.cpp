@@ -16,22 +16,12 @@ constexpr int64_t kTilesAhead = 2;
 constexpr int64_t kFmasAhead = 768, kMostTilesAhead = 4;
 
 bool GemmEmitter::fetchesRowsOf(const Tile &tile, unsigned operand) {
-  const Cursor &at = tile.cursors[operand];
-  if (isDot || !rowLoop || !at.movesWith(*rowLoop))
-    return false;
-  int64_t pitch = getConstantIntValue(at.strides[*rowLoop]).value_or(0) *
-                  b.machine.lineBytes / elementsInLine(b, at);
-  return model::fetchesNextRows(
-      b.machine, pitch, KernelBuilder::bytesAround(op->getOperand(operand)));
+  return !isDot && rowLoop && hasFarRows(b, tile.cursors[operand], *rowLoop);
 }
 
 /// A strip touches a few lines of each row of the result, and of what its
 /// epilogue adds. No prefetcher of the hardware follows that.
-void GemmEmitter::fetchNextResults(const Tile &tile) {
-  int64_t tiles = std::clamp<int64_t>(
-      kFmasAhead /
-          std::max<int64_t>(shape.depth * tile.rows * tile.columns.vectors, 1),
-      1, kMostTilesAhead);
+void GemmEmitter::fetchResults(const Tile &tile, Value firstRow, int64_t rows) {
   for (unsigned operand = kOut; operand < maps.size(); ++operand) {
     if (!tile.cursors[operand].movesWith(laneLoop) ||
         !fetchesRowsOf(tile, operand))
@@ -43,8 +33,8 @@ void GemmEmitter::fetchNextResults(const Tile &tile) {
                 .value_or(1) %
             line !=
         0;
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      Cursor at = cell(tile, operand, tiles * tile.rows + row, 0);
+    for (int64_t row = 0; row < rows; ++row) {
+      Cursor at = b.advance(cell(tile, operand, row, 0), *rowLoop, firstRow);
       for (int64_t lane = 0; lane < width; lane += line)
         b.prefetch(b.advance(at, laneLoop, lane));
       if (straddles)
@@ -53,10 +43,19 @@ void GemmEmitter::fetchNextResults(const Tile &tile) {
   }
 }
 
-/// One line of each row of the next tile.
-void GemmEmitter::fetchNextScalars(const Tile &tile) {
-  for (int64_t row = 0; row < tile.rows; ++row)
-    b.prefetch(cell(tile, 1 - *vectorOperand, tile.rows + row, 0));
+/// What falls to the `run` steps from `step` on: a line of each row of scalars,
+/// and some rows of results. All at once, those would fill the core's queue.
+void GemmEmitter::fetchForRun(const Tile &tile, Value step, int64_t run) {
+  for (int64_t row = 0; tile.fetchesScalars && row < tile.rows; ++row)
+    b.prefetch(b.advance(cell(tile, 1 - *vectorOperand, tile.rows + row, 0),
+                         reductions.back(), step));
+  if (!tile.fetchesResults)
+    return;
+  int64_t rows = llvm::divideCeilSigned(
+      tile.rows, std::max<int64_t>(shape.innerDepth / run, 1));
+  Value row = b.mul(b.div(step, b.index(run)), b.index(rows));
+  b.branch(b.atMost(row, b.index(tile.rows - 1)),
+           [&] { fetchResults(tile, b.add(row, b.index(tile.rows)), rows); });
 }
 
 /// Gives `tile` a cursor over its share of the block after the streamed one.
@@ -66,11 +65,22 @@ void GemmEmitter::lookAhead(Tile &tile) {
   std::optional<uint64_t> operand = op.getStreamed();
   if (reductions.empty())
     return;
-  fetchNextResults(tile);
+  int64_t tiles =
+      kFmasAhead /
+      std::max<int64_t>(shape.depth * tile.rows * tile.columns.vectors, 1);
+  if (tiles || !vectorOperand)
+    fetchResults(
+        tile,
+        b.index(std::clamp<int64_t>(tiles, 1, kMostTilesAhead) * tile.rows),
+        tile.rows);
+  else
+    for (unsigned each = kOut; each < maps.size(); ++each)
+      tile.fetchesResults |= fetchesRowsOf(tile, each);
   tile.fetchesScalars =
       vectorOperand && operand != 1 - *vectorOperand &&
       shape.scalars == model::ProductBlock::Scalars::AlongDepth &&
       fetchesRowsOf(tile, 1 - *vectorOperand);
+
   if (!operand)
     return lookAtNextStrip(tile);
   Cursor ahead = tile.cursors[*operand];
@@ -184,27 +194,32 @@ void GemmEmitter::lookAtNextStrip(Tile &tile) {
   Cursor ahead = tile.cursors[*vectorOperand];
   std::optional<int64_t> pitch =
       getConstantIntValue(ahead.strides[reductions.back()]);
-  double bytes = KernelBuilder::bytesAround(op->getOperand(*vectorOperand));
   int64_t line = elementsInLine(b, ahead);
   if (!pitch || shape.storedInPairs ||
       !model::fetchesNextStrip(b.machine, shape,
-                               *pitch * b.machine.lineBytes / line, bytes))
+                               *pitch * b.machine.lineBytes / line,
+                               ahead.bytesAround))
     return;
   int64_t width = tile.columns.vectors * b.lanes;
   int64_t lines = llvm::divideCeilSigned(width, line);
-  int64_t rows =
-      ShapedType::isStatic(shape.rows) ? shape.rows : model::kTypicalRows;
-  int64_t tiles = llvm::divideCeilSigned(rows, tile.rows);
-  tile.linesAtOnce = llvm::divideCeilSigned(lines, tiles);
-  lines = llvm::divideCeilSigned(lines, tile.linesAtOnce);
+  int64_t rows = shape.rows > 0 ? shape.rows : model::kTypicalRows;
   tile.stepsPerLine = static_cast<int64_t>(
       llvm::bit_floor(std::max<uint64_t>(rows / tile.rows / lines, 1)));
-  Value turn = b.div(tile.indices[*rowLoop], b.index(tile.rows));
-  Value part = b.rem(b.div(turn, b.index(lines)), b.index(tile.stepsPerLine));
-  tile.stepsBefore = b.mul(part, extents[reductions.back()]);
-  Value column =
-      b.mul(b.rem(turn, b.index(lines)), b.index(line * tile.linesAtOnce));
-  ahead.offset = b.add(ahead.offset, b.add(b.index(width), column));
+  Value row = tile.indices[*rowLoop], column;
+  if (tile.stepsPerLine > 1) {
+    Value turn = b.div(row, b.index(tile.rows));
+    Value part = b.rem(b.div(turn, b.index(lines)), b.index(tile.stepsPerLine));
+    tile.stepsBefore = b.mul(part, extents[reductions.back()]);
+    column = b.rem(turn, b.index(lines));
+  } else {
+    tile.linesAtOnce = llvm::divideCeilSigned(tile.rows * lines, rows);
+    tile.stepsBefore = b.index(0);
+    column =
+        b.rem(b.div(b.mul(row, b.index(lines)), b.index(rows)), b.index(lines));
+  }
+  column = b.mul(column, b.index(line));
+  // A line that the two strips share is there already.
+  ahead.offset = b.add(ahead.offset, b.add(b.index(width + line - 1), column));
   ahead.strides[reductions.back()] = b.index(0);
   tile.cursors.push_back(ahead);
 }

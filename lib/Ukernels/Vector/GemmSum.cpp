@@ -415,11 +415,11 @@ GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
     results.append(vectors);
     return results;
   };
-  if (tile.fetchesScalars) {
+  if (tile.fetchesScalars || tile.fetchesResults) {
     int64_t line = elementsInLine(b, tile.cursors[1 - *vectorOperand]);
     int64_t run = std::max<int64_t>(line / group, 1) * group;
     sums = b.fold(b.index(0), end, run, sums, [&](Value k, ValueRange carried) {
-      fetchNextScalars(moved(tile, loop, k));
+      fetchForRun(tile, k, run);
       Value stop = b.add(k, b.index(run));
       if (getConstantIntValue(end).value_or(1) % run != 0)
         stop = b.min(stop, end);

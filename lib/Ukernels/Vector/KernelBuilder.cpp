@@ -109,15 +109,26 @@ KernelBuilder::Values KernelBuilder::extentsOf(ValueRange blocks,
   return extents;
 }
 
+static double countBytesAround(Value block) {
+  while (isa_and_present<memref::SubViewOp, memref::ExpandShapeOp>(
+      block.getDefiningOp()))
+    block = block.getDefiningOp()->getOperand(0);
+  auto type = cast<MemRefType>(block.getType());
+  if (!type.hasStaticShape())
+    return std::numeric_limits<double>::infinity();
+  return type.getNumElements() * (bitsOf(type.getElementType()) / 8.0);
+}
+
 Cursor KernelBuilder::cursorAt(Value block, AffineMap map) {
   auto type = cast<MemRefType>(block.getType());
+  Cursor cursor{{}, index(0), {}};
+  cursor.bytesAround = countBytesAround(block);
   // A vector of i1 is packed in memory, while a memref has a byte for each.
   if (type.getElementType().isInteger(1))
     block = UnrealizedConversionCastOp::create(
                 *this, type.cloneWith(std::nullopt, getI8Type()), block)
                 .getResult(0);
   auto layout = memref::ExtractStridedMetadataOp::create(*this, block);
-  Cursor cursor{{}, index(0), {}};
   cursor.strides.assign(map.getNumDims(), cursor.offset);
   Value length = index(1);
   for (auto [dim, known] :
@@ -290,15 +301,6 @@ Value KernelBuilder::repeat(Value vector, int64_t first, int64_t length,
   for (int64_t i = 0; i < length * times; ++i)
     order.push_back(first + i % length);
   return vector::ShuffleOp::create(*this, vector, vector, order);
-}
-
-double KernelBuilder::bytesAround(Value block) {
-  while (auto view = block.getDefiningOp<memref::SubViewOp>())
-    block = view.getSource();
-  auto type = cast<MemRefType>(block.getType());
-  if (!type.hasStaticShape())
-    return std::numeric_limits<double>::infinity();
-  return type.getNumElements() * (bitsOf(type.getElementType()) / 8.0);
 }
 
 void KernelBuilder::prefetch(const Cursor &at, unsigned level) {

@@ -24,6 +24,9 @@ struct Cursor {
   mlir::Value length = {};
   /// Whether its bytes stand for i1.
   bool isBoolean = false;
+  /// The bytes of the buffer that the block is a part of. Dynamic sizes count
+  /// as infinite.
+  double bytesAround = 0;
 
   bool movesWith(unsigned loop) const {
     return !mlir::isZeroInteger(strides[loop]);
@@ -57,10 +60,6 @@ public:
   static bool isVectorizable(Value block, mlir::AffineMap map, unsigned loop);
   /// Whether `body` is made of ops that also take vectors.
   static bool isVectorizable(mlir::Block &body);
-
-  /// The bytes of the buffer that `block` is a part of. Dynamic sizes count as
-  /// large.
-  static double bytesAround(Value block);
 
   /// The extent of each loop of `maps`, which subscript `blocks`.
   Values extentsOf(mlir::ValueRange blocks,
@@ -147,6 +146,22 @@ public:
 inline unsigned bitsOf(mlir::Type element) {
   return element.isIndex() ? mlir::IndexType::kInternalStorageBitWidth
                            : element.getIntOrFloatBitWidth();
+}
+
+inline int64_t elementsInLine(const KernelBuilder &b, const Cursor &at) {
+  return std::max<int64_t>(8 * b.machine.lineBytes /
+                               bitsOf(mlir::getElementTypeOrSelf(at.memory)),
+                           1);
+}
+
+/// Whether the steps of `loop` take `at` to rows that the hardware will not
+/// have fetched.
+inline bool hasFarRows(const KernelBuilder &b, const Cursor &at,
+                       unsigned loop) {
+  int64_t pitch = mlir::getConstantIntValue(at.strides[loop]).value_or(0) *
+                  b.machine.lineBytes / elementsInLine(b, at);
+  return at.movesWith(loop) &&
+         model::fetchesNextRows(b.machine, pitch, at.bytesAround);
 }
 
 /// `exp(x)` for a vector of f32 or f64. What would be subnormal is zero, so it

@@ -21,6 +21,9 @@ using Values = KernelBuilder::Values;
 /// A short body over a row of known length handles this many vectors at once.
 constexpr int64_t kShortBody = 4;
 constexpr int64_t kVectorsAtOnce = 4;
+/// Rows of up to so many lines, with gaps between them, are fetched this far
+/// ahead.
+constexpr int64_t kShortRowLines = 8, kRowsAhead = 12;
 
 /// Merges `loop` into `inner` if every cursor runs straight on from one to the
 /// other, so that short rows still fill vectors. Returns whether it is gone.
@@ -110,11 +113,23 @@ static void sweep(KernelBuilder &b, Values extents, ArrayRef<Cursor> cursors,
   int64_t widest = isShort && !isNarrow && getSizeChoices(extents[last])
                        ? kVectorsAtOnce
                        : 1;
+  SmallVector<unsigned> fetched;
+  int64_t length = getSizeBound(extents[last]);
+  for (auto [operand, at] : llvm::enumerate(cursors))
+    if (last > 0 && !isNarrow && length > 0 &&
+        length <= kShortRowLines * elementsInLine(b, at) &&
+        isOneInteger(at.strides[last]) &&
+        !isConstantIntValue(at.strides[last - 1], length) &&
+        hasFarRows(b, at, last - 1))
+      fetched.push_back(operand);
   auto emitRow = [&](ArrayRef<Cursor> row, Values indices) {
     b.forEachPanel(extents[along], widest, [&](const Panel &panel) {
       for (int64_t vector = 0; vector < panel.vectors; ++vector) {
         Value lane = b.add(panel.offset, b.index(vector * b.lanes));
         Value mask = panel.maskOf(vector);
+        for (unsigned operand : fetched)
+          b.prefetch(b.advance(b.advance(row[operand], last, lane), last - 1,
+                               kRowsAhead));
         Values results;
         for (int64_t column = 0; column < columns; ++column) {
           Values elements;
@@ -371,7 +386,7 @@ LogicalResult braid::emitPack(KernelBuilder &b, PackOp op) {
       break;
   // The rows of a square are read side by side, and are too many and too short
   // for the hardware's prefetcher.
-  double bytes = KernelBuilder::bytesAround(op.getSource());
+  double bytes = source.bytesAround;
   bool fetches = std::isfinite(bytes) &&
                  llvm::all_of(b.machine.caches, [&](const model::Cache &cache) {
                    return cache.shared || 2 * bytes >= cache.bytes;
