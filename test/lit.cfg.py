@@ -23,6 +23,8 @@ config.environment["PATH"] = os.pathsep.join(
 config.available_features.add(platform.machine())
 if shutil.which(f"qemu-{platform.machine()}"):
     config.available_features.add("qemu")
+if shutil.which("valgrind"):
+    config.available_features.add("valgrind")
 if shutil.which("ptxas"):
     config.available_features.add("ptxas")
     config.environment["BRAID_TEST_PTXAS"] = "1"

@@ -298,14 +298,35 @@ double VariantSolver::priceUnknowns(const Schedule &schedule, const Nest &nest,
   return cycles;
 }
 
+/// Whether a plan for a side of about `hint` may run `instance`, where that
+/// side is in the class `number`. The last class has no end, which the plan's
+/// scratch may count on. And a plan for a small side packs and blocks little,
+/// which costs more than the model says once the operands leave a core's
+/// caches.
+static bool serves(int64_t hint, unsigned number, const Chain &instance,
+                   const Machine &machine) {
+  constexpr int64_t kReach = 4, kLeastReach = 16;
+  if (number == kNumClasses - 1)
+    return false;
+  double bytes = 0;
+  for (const Tensor &tensor : instance.tensors) {
+    double own = tensor.element.bytes();
+    for (int64_t size : tensor.shape)
+      own *= size;
+    bytes += own;
+  }
+  return kClasses[number].most <= std::max(kReach * hint, kLeastReach) ||
+         llvm::any_of(machine.caches, [&](const Cache &cache) {
+           return !cache.shared && bytes <= cache.bytes;
+         });
+}
+
 Priced VariantSolver::price(Plan plan, const Hints &hints) const {
   Nest nest = std::get<Nest>(buildNest(chain, plan.schedule, machine));
   std::vector<double> prices(sized.size(), kInfinity);
   grid.forEach([&](Point point, size_t at) {
-    // The last class has no end, and the plan's tiles and scratch may count on
-    // one.
     for (auto [hint, number] : llvm::zip_equal(hints, point))
-      if (hint && number == kNumClasses - 1)
+      if (hint && !serves(hint, number, sized[at], machine))
         return;
     double cycles =
         estimateCost(sized[at], plan.schedule, nest, machine).cycles +
