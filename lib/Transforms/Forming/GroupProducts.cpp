@@ -146,9 +146,7 @@ public:
 
 private:
   void addToStrand(Operation *op) {
-    // On a GPU, a depthwise convolution is a plain reduction.
-    if ((isChainable(op) && (isProductStage(op) || !getGpu(op))) ||
-        isPadStage(op)) {
+    if (isChainable(op) || isPadStage(op)) {
       strands[op] = {op};
       return;
     }
@@ -265,6 +263,11 @@ private:
       return !isResult && !constants.isConstant(last) &&
              getInputs(last).size() == 1 &&
              getUnusedDimsBitVector(getMap(last->getOpOperand(0))).none();
+    // On a GPU, a depthwise convolution is a plain reduction, which cannot
+    // stand beside a product.
+    if (getGpu(root) && isProductStage(strand.front()) !=
+                            llvm::any_of(loops.keys(), isProductStage))
+      return false;
     return llvm::none_of(last->getUses(), [&](OpOperand &use) {
       return loops.contains(use.getOwner()) && regroupsHeads(strand, use);
     });
