@@ -65,7 +65,8 @@ bool multipliesByLane(const Machine &machine, const OuterProducts &block);
 int64_t lastVectorLanes(const Machine &machine, const OuterProducts &block);
 
 /// Whether each strip of `block` fetches the next, of an operand of `bytes`
-/// whose steps are `pitch` bytes apart, too far for the hardware to follow.
+/// whose steps are `pitch` bytes apart, too far for the hardware to follow. An
+/// unknown pitch is 0.
 bool fetchesNextStrip(const Machine &machine, const OuterProducts &block,
                       int64_t pitch, double bytes);
 

@@ -392,7 +392,8 @@ bool NestBuilder::canStreamRows(StageId id, const View &view) const {
   double bytes = buffer.element.bytes();
   for (int64_t size : buffer.sizes)
     bytes *= size == kDynamic ? 0 : size;
-  return dim > 0 && bytes > machine.caches.front().bytes &&
+  return dim > 0 && dim < view.indices.size() &&
+         bytes > machine.caches.front().bytes &&
          (tensor.constant ||
           bytes + (tensor.isArgument ? chain.otherBytes : 0) >
               static_cast<double>(machine.caches.back().bytes) / kLeastSharers);

@@ -19,8 +19,8 @@ namespace {
 /// Addresses agree with their cache set only within a page, which may be a huge
 /// one for large arrays.
 constexpr int64_t kPageBytes = 2 << 20;
-/// Beyond the first cache, small pages land in the sets at random, so the few
-/// that crowded rows share overflow this much sooner.
+/// Beyond the first cache, small pages land in the sets at random, so that some
+/// overflow this much sooner.
 constexpr double kScatteredCrowding = 1.5;
 /// The lines of a run that are waited for before a prefetcher has caught up.
 constexpr double kLinesBeforePrefetch = 4;
@@ -42,8 +42,8 @@ struct Exposure {
 /// A product has arithmetic to do meanwhile, and may ask for an operand in
 /// time.
 constexpr Exposure kInProduct = {0.03, 0.2, 0.5};
-constexpr Exposure kFetched = {0.03, 0.07, 0.3};
-constexpr Exposure kFetchedStrip = {0.03, 0.2, 0.8};
+constexpr Exposure kFetched = {0.03, 0.05, 0.08};
+constexpr Exposure kFetchedStrip = {0.03, 0.2, 0.5};
 /// A tile waits for its sums before it starts, and for its stores after.
 constexpr Exposure kResults = {0.3, 0.5, 0.5};
 /// Each load of dot products takes new bytes, and has few FMAs behind it.
@@ -51,9 +51,10 @@ constexpr Exposure kInDots = {0.5, 0.5, 0.5};
 constexpr Exposure kElsewhere = {0.7, 0.7, 0.8};
 /// What a line that no prefetcher expects adds, in times of one of a run.
 constexpr Exposure kLateInProduct = {0.1, 0.3, 1};
+/// Where each step takes its scalars from a new line, the whole tile waits out
+/// the latency of each.
+constexpr Exposure kLateScalars = {0.5, 12, 8};
 constexpr Exposure kLateElsewhere = {0.5, 0.5, 0.7};
-/// The share of a product's time in which transfers go on.
-constexpr double kOverlap = 0.5;
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.
 constexpr double kFetchedAhead = 0.7;
@@ -278,7 +279,10 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
     if (level >= coldLevels) {
       double share = lost(use, cache, distance, neighbours, 1);
       missed = std::min(missed, share);
-      if (level && reach(own, cache) < 1)
+      if (level && !cache.shared)
+        share = lost(use, cache, distance * kScatteredCrowding, neighbours,
+                     kScatteredCrowding);
+      else if (level && reach(own, cache) < 1)
         share = lost(use, cache, distance, neighbours, kScatteredCrowding);
       awaited = std::min(awaited, share);
       if (awaited <= 0)
@@ -447,13 +451,15 @@ Fetch TrafficModel::findFetch(const Step &step, const ProductShape &shape,
   double bytes = buffer.element.bytes();
   for (int64_t size : buffer.sizes)
     bytes *= size == kDynamic ? kInfinity : size;
+  int64_t pitch = std::isinf(bytes) && buffer.sizes.back() == kDynamic
+                      ? 0
+                      : std::max<int64_t>(use.footprint.pitch, 1);
   bool hasLanes = moves(own.lanes, *use.view);
   if (own.rows && moves(*own.rows, *use.view)) {
     bool hasRuns =
         hasLanes ? use.view == &step.output
                  : shape.block.scalars == ProductBlock::Scalars::AlongDepth;
-    return hasRuns && shape.kernel->fetchesNextRows(use.footprint.pitch, bytes,
-                                                    machine)
+    return hasRuns && shape.kernel->fetchesNextRows(pitch, bytes, machine)
                ? Fetch::NextRows
                : Fetch::Never;
   }
@@ -463,9 +469,9 @@ Fetch TrafficModel::findFetch(const Step &step, const ProductShape &shape,
            2 * use.footprint.bytes <= reach(use.footprint, cache) * cache.bytes;
   });
   return hasLanes && hasRoom && !step.streamed && own.rows &&
-                 !shape.block.elementwise && buffer.sizes.back() != kDynamic &&
-                 shape.kernel->fetchesNextColumns(
-                     shape.block, use.footprint.pitch, bytes, machine)
+                 !shape.block.elementwise &&
+                 shape.kernel->fetchesNextColumns(shape.block, pitch, bytes,
+                                                  machine)
              ? Fetch::NextStrip
              : Fetch::Never;
 }
@@ -480,6 +486,10 @@ void TrafficModel::setFetch(Use &use, Fetch fetch,
                        : fetch == Fetch::NextStrip ? kFetchedStrip
                                                    : kFetched);
   use.fetch = fetch;
+  if (!shape.block.dot && !moves(shape.schedule->lanes, *use.view) &&
+      shape.block.scalars == ProductBlock::Scalars::AlongRows &&
+      use.footprint.pitch > kLinesBeforePrefetch * machine.lineBytes)
+    use.late = kLateScalars;
 }
 
 /// A product is itself a nest: other parallel loops, panels of vectors, then
@@ -543,10 +553,10 @@ Subtree TrafficModel::product(const Step &step, const Block &block,
   for (size_t i = tiles.size(); i-- > 0;)
     repeat(part, tiles[i], blocks[i]);
 
-  // Arithmetic hides no more of a transfer than its own time. What is not
-  // fetched ahead is all needed by the first tiles that touch it.
+  // Arithmetic hides half of a transfer that takes as long as itself. What is
+  // not fetched ahead is all needed by the first tiles that touch it.
   for (auto [use, fetch] : llvm::zip_equal(part.uses, fetches)) {
-    double meanwhile = kOverlap * cycles * shape.repeats;
+    double meanwhile = cycles * shape.repeats;
     for (auto [tile, around] : llvm::zip(tiles, blocks))
       if (!moves(tile.loop, *use.view) &&
           (fetch == Fetch::Never || fetch == Fetch::NextRows ||
@@ -566,7 +576,8 @@ Subtree TrafficModel::product(const Step &step, const Block &block,
       transfer += use.footprint.bytes * cyclesPerByte[cache];
       if (cache && !shape.block.dot)
         use.exposed[cache] =
-            std::max({use.exposed[cache], 1 - meanwhile / transfer, unasked});
+            std::max({use.exposed[cache], unasked,
+                      1 / (1 + std::pow(meanwhile / transfer, 2))});
     }
   }
   return part;

@@ -11,6 +11,8 @@ using namespace braid;
 
 /// How far ahead a tile fetches rows or columns.
 constexpr int64_t kTilesAhead = 2;
+/// Rows whose number can be anything fetch a whole strip if they are this many.
+constexpr int64_t kFewestRows = 24;
 
 /// A tile fetches the results of one that starts about this many FMAs later.
 constexpr int64_t kFmasAhead = 768, kMostTilesAhead = 4;
@@ -192,17 +194,20 @@ void GemmEmitter::lookAtNextStrip(Tile &tile) {
   if (!vectorOperand || !rowLoop)
     return;
   Cursor ahead = tile.cursors[*vectorOperand];
-  std::optional<int64_t> pitch =
-      getConstantIntValue(ahead.strides[reductions.back()]);
+  int64_t pitch =
+      getConstantIntValue(ahead.strides[reductions.back()]).value_or(0);
   int64_t line = elementsInLine(b, ahead);
-  if (!pitch || shape.storedInPairs ||
+  if (shape.storedInPairs ||
       !model::fetchesNextStrip(b.machine, shape,
-                               *pitch * b.machine.lineBytes / line,
+                               pitch * b.machine.lineBytes / line,
                                ahead.bytesAround))
     return;
   int64_t width = tile.columns.vectors * b.lanes;
   int64_t lines = llvm::divideCeilSigned(width, line);
-  int64_t rows = shape.rows > 0 ? shape.rows : model::kTypicalRows;
+  int64_t rows = getSizeChoices(extents[*rowLoop]) ? shape.rows
+                 : ShapedType::isStatic(shape.rows)
+                     ? std::min(shape.rows, kFewestRows)
+                     : kFewestRows;
   tile.stepsPerLine = static_cast<int64_t>(
       llvm::bit_floor(std::max<uint64_t>(rows / tile.rows / lines, 1)));
   Value row = tile.indices[*rowLoop], column;

@@ -129,7 +129,8 @@ int64_t braid::model::lastVectorLanes(const Machine &machine,
 bool braid::model::fetchesNextStrip(const Machine &machine,
                                     const OuterProducts &block, int64_t pitch,
                                     double bytes) {
-  return pitch > widestTile(machine) * machine.vectorBytes && block.rows != 1 &&
+  return (pitch == 0 || pitch > widestTile(machine) * machine.vectorBytes) &&
+         block.rows != 1 &&
          llvm::all_of(machine.caches, [&](const Cache &cache) {
            return cache.shared || 2 * bytes > cache.bytes;
          });
