@@ -26,6 +26,10 @@ void registerProviders(mlir::DialectRegistry &registry);
 /// call for each lane, keeping NaN and infinity.
 void populateVectorMathPatterns(mlir::RewritePatternSet &patterns);
 
+/// Rounds to bf16 by x86's instruction in the functions that use its dot
+/// products. Both take subnormal numbers for zero.
+void useBf16Conversions(mlir::Operation *root);
+
 } // namespace braid
 
 #endif // BRAID_UKERNELS_PASSES_H

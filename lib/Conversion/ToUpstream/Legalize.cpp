@@ -157,6 +157,7 @@ struct Legalize : impl::BraidLegalizeBase<Legalize> {
     if (failed(runPipeline(expansions, root)))
       return signalPassFailure();
     expandVectorMath(root);
+    useBf16Conversions(root);
     expandArithmetic(root);
     expandScalarExtrema(root);
     root->walk(hideMasks);

@@ -111,8 +111,17 @@ void NestBuilder::store(StageId id, const View &tile) {
     if (chain.loops[loop].window)
       refuse("a result of the chain is computed through a window",
              "this stage has users outside; end the chain here", id);
-  if (nest.buffers[tile.buffer].kind != Buffer::Kind::External)
-    scopes.add(copyStep(tile, external(stage.result, indicesOf(stage.loops))));
+  if (nest.buffers[tile.buffer].kind == Buffer::Kind::External)
+    return;
+  View result = external(stage.result, indicesOf(stage.loops));
+  // A map can narrow as it stores, if nothing else reads its tile.
+  std::vector<Step> &steps = scopes.innermost().loop.body;
+  if (id == chain.root() && !machine.gpu && !steps.empty() &&
+      steps.back().kind == Kind::Map && steps.back().output == tile &&
+      tile.indices == result.indices)
+    steps.back().output = result;
+  else
+    scopes.add(copyStep(tile, result));
 }
 
 View NestBuilder::computeSoftmax(StageId id, std::optional<LoopId> lanes) {

@@ -78,8 +78,15 @@ private:
       if (spansAllLoops(*input) &&
           !virtualOps.contains(input->get().getDefiningOp()))
         return false;
-    return llvm::all_of(op.getBody()->without_terminator(), isCheap) ||
-           (op.getNumLoops() > 1 && op->hasOneUse());
+    if (llvm::all_of(op.getBody()->without_terminator(), isCheap) &&
+        llvm::none_of(op.getInputs(), [&](Value input) {
+          return dearOps.contains(input.getDefiningOp());
+        }))
+      return true;
+    if (op.getNumLoops() == 1 || !op->hasOneUse())
+      return false;
+    dearOps.insert(op);
+    return true;
   }
 
   bool shouldFuse(OpOperand &input) {
@@ -92,6 +99,8 @@ private:
   }
 
   DenseSet<Operation *> virtualOps;
+  /// Those of them that are, or take in, more than cheap arithmetic.
+  DenseSet<Operation *> dearOps;
 };
 } // namespace
 

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "KernelBuilder.h"
+#include "braid/Ukernels/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -14,6 +15,7 @@ using namespace braid;
 
 /// SVE's registers are a whole number of these.
 constexpr int64_t kGranuleBits = 128;
+constexpr StringLiteral kX86DotProducts = "llvm.x86.avx512bf16.dpbf16ps.";
 
 static Value callIntrinsic(KernelBuilder &b, const Twine &name,
                            ValueRange arguments) {
@@ -36,9 +38,8 @@ Value braid::buildBf16DotProducts(KernelBuilder &b, Value lhs, Value rhs,
   switch (b.machine.isa) {
   case model::Isa::Avx:
   case model::Isa::Avx512:
-    return callIntrinsic(
-        b, "llvm.x86.avx512bf16.dpbf16ps." + Twine(8 * b.machine.vectorBytes),
-        {sum, lhs, rhs});
+    return callIntrinsic(b, kX86DotProducts + Twine(8 * b.machine.vectorBytes),
+                         {sum, lhs, rhs});
   case model::Isa::Neon:
     return callIntrinsic(b, "llvm.aarch64.neon.bfdot", {sum, lhs, rhs});
   case model::Isa::Sve:
@@ -50,4 +51,32 @@ Value braid::buildBf16DotProducts(KernelBuilder &b, Value lhs, Value rhs,
         0);
   }
   llvm_unreachable("an unknown instruction set");
+}
+
+static void useConversion(arith::TruncFOp op) {
+  constexpr int64_t kLanes = 16;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (op.getType() != VectorType::get(kLanes, b.getBF16Type()) ||
+      !getElementTypeOrSelf(op.getIn()).isF32() || op.getRoundingmode())
+    return;
+  auto widened = op.getIn().getDefiningOp<arith::ExtFOp>();
+  op.replaceAllUsesWith(
+      widened && widened.getIn().getType() == op.getType()
+          ? widened.getIn()
+          : LLVM::CallIntrinsicOp::create(
+                b, op.getType(),
+                b.getStringAttr("llvm.x86.avx512bf16.cvtneps2bf16.512"),
+                ValueRange(op.getIn()))
+                ->getResult(0));
+  op.erase();
+}
+
+void braid::useBf16Conversions(Operation *root) {
+  SetVector<Operation *> functions;
+  root->walk([&](LLVM::CallIntrinsicOp call) {
+    if (call.getIntrin().starts_with(kX86DotProducts))
+      functions.insert(call->getParentOfType<FunctionOpInterface>());
+  });
+  for (Operation *function : functions)
+    function->walk(useConversion);
 }
