@@ -13,6 +13,7 @@ add_library(BraidModel STATIC
   Cpu/Sweep.cpp
   Cpu/Traffic.cpp
   Cpu/Variants.cpp
+  Cpu/Waits.cpp
   Gpu/GpuCost.cpp
   Gpu/GpuNest.cpp
   Gpu/GpuSolver.cpp

@@ -101,7 +101,7 @@ class Tails(unittest.TestCase):
             self.check_static(target, shapes[1:], "products = [<lanes = k, rows = m>]")
 
     def test_tall_blocks(self):
-        """They interleave their bf16 once, or fetch the next strip of a large operand."""
+        """They have many tiles of bf16, or fetch the next strip of a large operand."""
         for target in TARGETS:
             shapes = [(61, 19, 33), (45, 70, 8), (50, 3, 2), (47, 33, 300)]
             self.check_static(target, shapes, element="bf16")

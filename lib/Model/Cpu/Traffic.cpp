@@ -6,7 +6,7 @@
 
 #include "Traffic.h"
 
-#include "../Core/Block.h"
+#include "Waits.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -22,59 +22,12 @@ constexpr int64_t kPageBytes = 2 << 20;
 /// Beyond the first cache, small pages land in the sets at random, so that some
 /// overflow this much sooner.
 constexpr double kScatteredCrowding = 1.5;
-/// The lines of a run that are waited for before a prefetcher has caught up.
-constexpr double kLinesBeforePrefetch = 4;
-/// The first cache's prefetcher follows runs that lie closer than this.
-constexpr int64_t kLongestPitch = 2048;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-/// The pages that a core translates without delay, and what each further one
-/// costs a step of a product, where it gives the vectors or the scalars.
-constexpr double kSmallPageBytes = 4096;
-constexpr double kNearPages = 64;
-constexpr double kVectorPageCycles = 0.3, kScalarPageCycles = 6;
 /// The runs that a prefetcher can follow at once.
 constexpr double kStreams = 8;
 
-/// The share of a transfer that is waited for, by where it comes from.
-struct Exposure {
-  double privateCache, sharedCache, memory;
-};
-/// A product has arithmetic to do meanwhile, and may ask for an operand in
-/// time.
-constexpr Exposure kInProduct = {0.03, 0.2, 0.5};
-constexpr Exposure kFetched = {0.03, 0.05, 0.08};
-constexpr Exposure kFetchedStrip = {0.03, 0.2, 0.5};
-/// A tile waits for its sums before it starts, and for its stores after.
-constexpr Exposure kResults = {0.3, 0.5, 0.5};
-/// Each load of dot products takes new bytes, and has few FMAs behind it.
-constexpr Exposure kInDots = {0.5, 0.5, 0.5};
-constexpr Exposure kElsewhere = {0.7, 0.7, 0.8};
-/// What a line that no prefetcher expects adds, in times of one of a run.
-constexpr Exposure kLateInProduct = {0.1, 0.3, 1};
-/// Where each step takes its scalars from a new line, the whole tile waits out
-/// the latency of each.
-constexpr Exposure kLateScalars = {0.5, 12, 8};
-constexpr Exposure kLateElsewhere = {0.5, 0.5, 0.7};
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.
 constexpr double kFetchedAhead = 0.7;
-
-/// What the register tiles of a product ask for before they need it.
-enum class Fetch { Never, NextRows, NextStrip, NextBlock };
-
-/// The cache lines that a view covers.
-struct Footprint {
-  double bytes;
-  /// The length of each contiguous piece.
-  double runBytes;
-  /// The power of two, up to a page, that the pieces are apart by a multiple
-  /// of.
-  double period;
-  /// The bytes that are read in a row before a prefetcher loses track.
-  double streamBytes;
-  /// The distance between neighbouring pieces.
-  int64_t pitch;
-};
 
 /// What a part of the nest does with one buffer.
 struct Use {
@@ -84,11 +37,8 @@ struct Use {
   /// after its last.
   double head = 0, tail = 0;
   bool written = false;
-  /// The share of its transfers that the first step to use it waits for, and
-  /// how much a line adds that no prefetcher expects.
-  PerLevel exposed = {};
-  Exposure late = {};
-  Fetch fetch = Fetch::Never;
+  /// Those of the first step to use it.
+  Waits waits = {};
   /// Whether a product reads it in one pass and fetches it a block ahead.
   bool fetchedAhead = false;
   /// Whether a scratch buffer is moved here, so that the loops outside come
@@ -142,10 +92,6 @@ private:
   bool coincide(const View &a, const View &b, const Block &block) const;
   void append(Subtree &sequence, const Subtree &next, const Block &block) const;
   Subtree leaf(const Step &step, const Block &block) const;
-  PerLevel spread(const Exposure &exposure) const;
-  Fetch findFetch(const Step &step, const ProductShape &shape,
-                  const Use &use) const;
-  void setFetch(Use &use, Fetch fetch, const ProductShape &shape) const;
   Subtree product(const Step &step, const Block &block, Tile level) const;
   Subtree sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
                    int64_t trips) const;
@@ -223,14 +169,6 @@ bool TrafficModel::moves(LoopId loop, const View &view) const {
                       [&](const Index &index) { return moves(loop, index); });
 }
 
-/// The share of a cache's sets that `footprint` can reach. Rows a power of two
-/// apart crowd into a few.
-static double reach(const Footprint &footprint, const Cache &cache) {
-  double period =
-      std::min(footprint.period, static_cast<double>(cache.bytes) / cache.ways);
-  return std::min(1.0, footprint.runBytes / period);
-}
-
 /// The cores among which the capacity of `cache` is divided.
 static int64_t countSharers(const Cache &cache, int64_t workers) {
   return cache.shared ? std::min(std::max(workers, kLeastSharers), cache.cores)
@@ -268,10 +206,6 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
                           llvm::ArrayRef<Use> neighbours,
                           unsigned coldLevels) const {
   const Footprint &own = use.footprint;
-  // A run on a page of its own is waited for as long, however short it is.
-  double late = kLinesBeforePrefetch * machine.lineBytes / own.streamBytes;
-  if (own.pitch < kLongestPitch)
-    late = std::min(1.0, late);
   // Traffic is counted for contiguous memory, and time for scattered pages.
   double missed = 1, awaited = 1;
   for (unsigned level = 0; level < levels; ++level) {
@@ -293,18 +227,12 @@ void TrafficModel::charge(Use &use, double bytes, double distance,
       use.writtenBack[level] += bytes * missed;
     if (level && use.fetchedAhead)
       continue;
-    // A strip is fetched no nearer than the last private cache.
-    bool followed =
-        level ? use.fetch != Fetch::Never
-              : own.pitch < kLongestPitch || use.fetch == Fetch::NextRows;
     double cycles = bytes * awaited * cyclesPerByte[level];
-    double waits = followed ? 0 : cycles * late * spread(use.late)[level];
+    double late = cycles * use.waits.lateness(own, level, machine);
     // Nothing depends on the first write of a line, so many wait together.
-    if (level + 1 == levels && coldLevels && use.written)
-      waits = std::min(waits, cycles * late);
-    else if (level + 1 == levels)
-      use.idleCycles += waits;
-    use.stallCycles += cycles * use.exposed[level] + waits;
+    if (level + 1 == levels && !(coldLevels && use.written))
+      use.idleCycles += late;
+    use.stallCycles += cycles * use.waits.exposed[level] + late;
   }
 }
 
@@ -403,23 +331,12 @@ void TrafficModel::append(Subtree &sequence, const Subtree &next,
   sequence.bytes = total;
 }
 
-PerLevel TrafficModel::spread(const Exposure &exposure) const {
-  PerLevel shares = {};
-  for (unsigned level = 0; level < levels; ++level)
-    shares[level] = level + 1 == levels                ? exposure.memory
-                    : machine.caches[level + 1].shared ? exposure.sharedCache
-                                                       : exposure.privateCache;
-  return shares;
-}
-
 Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
   Subtree part;
   auto add = [&](const View &view, bool written) {
     Use &use = part.uses.emplace_back(Use{&view, footprint(view, block)});
     use.written = written;
-    use.exposed = spread(kElsewhere);
-    use.late =
-        step.kind == Step::Kind::Product ? kLateInProduct : kLateElsewhere;
+    use.waits = Waits::elsewhere(machine);
     use.fetchedAhead = step.streamed && &view == &step.inputs[*step.streamed] &&
                        !step.streamsRows &&
                        nest.buffers[view.buffer].kind == Buffer::Kind::External;
@@ -436,60 +353,6 @@ Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
   for (Use &use : part.uses)
     use.head = use.tail = part.bytes / 2;
   return part;
-}
-
-/// What the tiles of the product `step` ask for ahead, of the buffer that one
-/// of them has the `use` of.
-Fetch TrafficModel::findFetch(const Step &step, const ProductShape &shape,
-                              const Use &use) const {
-  const ProductSchedule &own = *shape.schedule;
-  const Buffer &buffer = nest.buffers[use.view->buffer];
-  if (shape.block.dot)
-    return Fetch::Never;
-  if (step.streamed && use.view == &step.inputs[*step.streamed])
-    return step.streamsRows ? Fetch::NextRows : Fetch::NextBlock;
-  double bytes = buffer.element.bytes();
-  for (int64_t size : buffer.sizes)
-    bytes *= size == kDynamic ? kInfinity : size;
-  int64_t pitch = std::isinf(bytes) && buffer.sizes.back() == kDynamic
-                      ? 0
-                      : std::max<int64_t>(use.footprint.pitch, 1);
-  bool hasLanes = moves(own.lanes, *use.view);
-  if (own.rows && moves(*own.rows, *use.view)) {
-    bool hasRuns =
-        hasLanes ? use.view == &step.output
-                 : shape.block.scalars == ProductBlock::Scalars::AlongDepth;
-    return hasRuns && shape.kernel->fetchesNextRows(pitch, bytes, machine)
-               ? Fetch::NextRows
-               : Fetch::Never;
-  }
-  // The next strip must find room beside this one.
-  bool hasRoom = llvm::any_of(machine.caches, [&](const Cache &cache) {
-    return !cache.shared &&
-           2 * use.footprint.bytes <= reach(use.footprint, cache) * cache.bytes;
-  });
-  return hasLanes && hasRoom && !step.streamed && own.rows &&
-                 !shape.block.elementwise &&
-                 shape.kernel->fetchesNextColumns(shape.block, pitch, bytes,
-                                                  machine)
-             ? Fetch::NextStrip
-             : Fetch::Never;
-}
-
-void TrafficModel::setFetch(Use &use, Fetch fetch,
-                            const ProductShape &shape) const {
-  const std::optional<LoopId> &rows = shape.schedule->rows;
-  bool hasManyDots =
-      shape.block.dot && rows && chain.loops[*rows].extent > kFewUses;
-  use.exposed = spread(hasManyDots                 ? kInDots
-                       : fetch == Fetch::Never     ? kInProduct
-                       : fetch == Fetch::NextStrip ? kFetchedStrip
-                                                   : kFetched);
-  use.fetch = fetch;
-  if (!shape.block.dot && !moves(shape.schedule->lanes, *use.view) &&
-      shape.block.scalars == ProductBlock::Scalars::AlongRows &&
-      use.footprint.pitch > kLinesBeforePrefetch * machine.lineBytes)
-    use.late = kLateScalars;
 }
 
 /// A product is itself a nest: other parallel loops, panels of vectors, then
@@ -534,28 +397,18 @@ Subtree TrafficModel::product(const Step &step, const Block &block,
     blocks.push_back(blocks.back().with(
         tile.loop, std::min(tile.size, block.extent(tile.loop))));
   Subtree part = leaf(step, blocks.back());
-  llvm::SmallVector<Fetch, 3> fetches;
-  for (Use &use : part.uses)
-    setFetch(use, fetches.emplace_back(findFetch(step, shape, use)), shape);
-  if (!shape.block.dot)
-    part.uses.back().exposed = spread(kResults);
-  // Steps that lie pages apart outrun the nearest table of pages, even where
-  // their lines are in the cache.
-  for (Use &use : llvm::drop_end(part.uses)) {
-    double pages = std::min(use.footprint.bytes / use.footprint.runBytes,
-                            use.footprint.bytes / use.footprint.runBytes *
-                                use.footprint.pitch / kSmallPageBytes);
-    if (!shape.block.dot && pages > kNearPages)
-      use.stallCycles +=
-          pages *
-          (moves(own.lanes, *use.view) ? kVectorPageCycles : kScalarPageCycles);
+  for (Use &use : part.uses) {
+    use.waits = Waits::inProduct(chain, nest, step, shape, *use.view,
+                                 use.footprint, machine);
+    use.stallCycles = use.waits.pageCycles;
   }
   for (size_t i = tiles.size(); i-- > 0;)
     repeat(part, tiles[i], blocks[i]);
 
   // Arithmetic hides half of a transfer that takes as long as itself. What is
   // not fetched ahead is all needed by the first tiles that touch it.
-  for (auto [use, fetch] : llvm::zip_equal(part.uses, fetches)) {
+  for (Use &use : part.uses) {
+    Fetch fetch = use.waits.fetch;
     double meanwhile = cycles * shape.repeats;
     for (auto [tile, around] : llvm::zip(tiles, blocks))
       if (!moves(tile.loop, *use.view) &&
@@ -575,8 +428,8 @@ Subtree TrafficModel::product(const Step &step, const Block &block,
     for (unsigned cache = 0; cache < levels; ++cache) {
       transfer += use.footprint.bytes * cyclesPerByte[cache];
       if (cache && !shape.block.dot)
-        use.exposed[cache] =
-            std::max({use.exposed[cache], unasked,
+        use.waits.exposed[cache] =
+            std::max({use.waits.exposed[cache], unasked,
                       1 / (1 + std::pow(meanwhile / transfer, 2))});
     }
   }
