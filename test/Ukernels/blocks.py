@@ -11,7 +11,7 @@ from braid_testing.scripts import schedule, scripted
 
 
 def scheduled(graph, product, target):
-    text = f"#braid.schedule<products = [<{product}>]>"
+    text = f"<products = [<{product}>]>"
     return scripted(graph.text(), schedule(text), target=target)
 
 

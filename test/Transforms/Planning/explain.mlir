@@ -7,9 +7,9 @@
 // RUN: braid-opt %t.planned --braid-plan | diff - %t.planned
 
 // CHECK:      chain of product, softmax, product
-// CHECK-NEXT:   loops     m = 2048, n = 64, l = 2048, k = 64
+// CHECK-NEXT:   loops     m = 8192, n = 64, l = 8192, k = 64
 // CHECK-NEXT:   schedule  #braid.schedule<parallel = [m =
-// CHECK-NEXT:   steps     {{.*}}for l (gemm, softmax, gemm), normalize
+// CHECK-NEXT:   steps     {{.*}}for l ({{.*}}gemm{{.*}}, softmax, gemm), normalize
 // CHECK-NEXT:   work      {{[0-9]+}} items on 2 threads
 // CHECK-NEXT:   predicted {{.*}} ms; {{.*}} into L1, {{.*}} into L2, {{.*}} into L3
 // CHECK-NEXT:   unfused   {{.*}} ms; {{.*}} into L1,
@@ -27,14 +27,14 @@
 // APART:   braid.softmax
 // APART: braid.chain
 // APART:   linalg.generic {{.*}} ins(%[[P]],
-func.func @attention(%q: tensor<2048x64xf32>, %k: tensor<64x2048xf32>, %v: tensor<2048x64xf32>)
-    -> tensor<2048x64xf32> {
-  %zero = arith.constant dense<0.0> : tensor<2048x2048xf32>
-  %zero1 = arith.constant dense<0.0> : tensor<2048x64xf32>
-  %s = linalg.matmul ins(%q, %k : tensor<2048x64xf32>, tensor<64x2048xf32>)
-      outs(%zero : tensor<2048x2048xf32>) -> tensor<2048x2048xf32>
-  %p = braid.softmax %s dimension = 1 : tensor<2048x2048xf32> -> tensor<2048x2048xf32>
-  %o = linalg.matmul ins(%p, %v : tensor<2048x2048xf32>, tensor<2048x64xf32>)
-      outs(%zero1 : tensor<2048x64xf32>) -> tensor<2048x64xf32>
-  return %o : tensor<2048x64xf32>
+func.func @attention(%q: tensor<8192x64xf32>, %k: tensor<64x8192xf32>, %v: tensor<8192x64xf32>)
+    -> tensor<8192x64xf32> {
+  %zero = arith.constant dense<0.0> : tensor<8192x8192xf32>
+  %zero1 = arith.constant dense<0.0> : tensor<8192x64xf32>
+  %s = linalg.matmul ins(%q, %k : tensor<8192x64xf32>, tensor<64x8192xf32>)
+      outs(%zero : tensor<8192x8192xf32>) -> tensor<8192x8192xf32>
+  %p = braid.softmax %s dimension = 1 : tensor<8192x8192xf32> -> tensor<8192x8192xf32>
+  %o = linalg.matmul ins(%p, %v : tensor<8192x8192xf32>, tensor<8192x64xf32>)
+      outs(%zero1 : tensor<8192x64xf32>) -> tensor<8192x64xf32>
+  return %o : tensor<8192x64xf32>
 }

@@ -101,3 +101,8 @@ BraidSizesFunction *braidGetSizesFunction(const BraidKernel *kernel) {
 }
 
 void braidUnload(BraidKernel *kernel) { delete kernel; }
+
+// A GPU's kernels record no profile.
+BraidProfile *braidCreateProfile() { return nullptr; }
+BraidBytes braidWriteProfile(const BraidProfile *, int32_t) { return {}; }
+void braidDestroyProfile(BraidProfile *) {}
