@@ -31,7 +31,9 @@ namespace braid {
 
 static const llvm::StringMap<void *> &getRuntimeSymbols() {
 #define SYMBOL(name)                                                           \
-  { #name, reinterpret_cast < void *>(&runtime::name) }
+  {                                                                            \
+    #name, reinterpret_cast<void *>(&runtime::name)                            \
+  }
   static const llvm::StringMap<void *> symbols = {
       SYMBOL(braidRtCall),         SYMBOL(braidRtSizes),
       SYMBOL(braidRtCheckCpu),     SYMBOL(braidRtInput),

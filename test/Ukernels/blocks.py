@@ -29,7 +29,9 @@ class Blocks(unittest.TestCase):
         nests = ["k = 49", "k = 16, n = 16", "k = 24, m = 5, k = 7"]
         for target, nest in itertools.product(TARGETS, nests):
             with self.subTest(target=target, nest=nest):
-                check(graph, kernel=scheduled(graph, f"nest = [{nest}], lanes = n, rows = m", target))
+                check(
+                    graph, kernel=scheduled(graph, f"nest = [{nest}], lanes = n, rows = m", target)
+                )
 
     def test_sums_of_any_length(self):
         """With no block at all, the sums must still start and the epilogue run."""
@@ -52,7 +54,9 @@ class Blocks(unittest.TestCase):
         ]
         for target, (element, weights, nest, packing) in itertools.product(TARGETS, cases):
             graph = layer((14, 71, 38), element, weights)
-            product = f"nest = [{nest}], lanes = n, rows = m, pack_lhs = block, pack_rhs = {packing}"
+            product = (
+                f"nest = [{nest}], lanes = n, rows = m, pack_lhs = block, pack_rhs = {packing}"
+            )
             with self.subTest(target=target, element=element, product=product):
                 check(graph, kernel=scheduled(graph, product, target), tolerance=1e-5)
 

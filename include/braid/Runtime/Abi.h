@@ -113,8 +113,7 @@ typedef int32_t BraidSizesFunction(const BraidTensor *inputs,
 #ifdef __cplusplus
 extern "C"
 #endif
-    int32_t
-    braidReadGpuStatus(BraidContext *context);
+    int32_t braidReadGpuStatus(BraidContext *context);
 
 // NOLINTEND
 
