@@ -23,7 +23,7 @@ constexpr int64_t kPageBytes = 2 << 20;
 /// overflow this much sooner.
 constexpr double kScatteredCrowding = 1.5;
 /// The runs that a prefetcher can follow at once.
-constexpr double kStreams = 8;
+constexpr double kStreams = 16;
 
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.

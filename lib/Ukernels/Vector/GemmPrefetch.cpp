@@ -6,6 +6,8 @@
 
 #include "GemmEmitter.h"
 
+#include "braid/Model/Nest.h"
+
 using namespace mlir;
 using namespace braid;
 
@@ -16,6 +18,8 @@ constexpr int64_t kFewestRows = 24;
 
 /// A tile fetches the results of one that starts about this many FMAs later.
 constexpr int64_t kFmasAhead = 768, kMostTilesAhead = 4;
+/// A sum of so few steps fetches only results that are in main memory.
+constexpr int64_t kShallow = 3;
 
 bool GemmEmitter::fetchesRowsOf(const Tile &tile, unsigned operand) {
   return !isDot && rowLoop && hasFarRows(b, tile.cursors[operand], *rowLoop);
@@ -27,6 +31,11 @@ void GemmEmitter::fetchResults(const Tile &tile, Value firstRow, int64_t rows) {
   for (unsigned operand = kOut; operand < maps.size(); ++operand) {
     if (!tile.cursors[operand].movesWith(laneLoop) ||
         !fetchesRowsOf(tile, operand))
+      continue;
+    // Such a tile is all stores, and fetches would only queue before them.
+    if (shape.depth <= kShallow && !b.machine.caches.empty() &&
+        tile.cursors[operand].bytesAround * model::kLeastSharers <=
+            b.machine.caches.back().bytes)
       continue;
     int64_t line = elementsInLine(b, tile.cursors[operand]);
     int64_t width = tile.columns.vectors * b.lanes;
