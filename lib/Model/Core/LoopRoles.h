@@ -57,6 +57,17 @@ private:
   std::array<llvm::SmallVector<LoopId, 3>, kRoles> loops;
 };
 
+/// Whether `loop` is a sum over the taps of a filter.
+inline bool isFilterLoop(const Stage &stage, LoopId loop) {
+  if (!llvm::is_contained(stage.reductions, loop))
+    return false;
+  for (const Access &access : stage.inputs)
+    for (const Index &index : access.indices)
+      if (index.terms.size() > 1 && index.stepOf(loop))
+        return true;
+  return false;
+}
+
 } // namespace braid::model
 
 #endif // BRAID_LIB_MODEL_CORE_LOOPROLES_H

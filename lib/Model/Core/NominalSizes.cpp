@@ -30,16 +30,6 @@ constexpr int64_t kLargestTypical = 1 << 16;
 /// The extent of a filter.
 constexpr int64_t kWindow = 3;
 
-static bool isFilterLoop(const Stage &stage, LoopId loop) {
-  if (!llvm::is_contained(stage.reductions, loop))
-    return false;
-  for (const Access &access : stage.inputs)
-    for (const Index &index : access.indices)
-      if (index.terms.size() > 1 && index.stepOf(loop))
-        return true;
-  return false;
-}
-
 /// Gives the dynamic ones of `loops` equal extents, to make `total` in all.
 static void share(Chain &chain, const Stage &stage,
                   llvm::ArrayRef<LoopId> loops, double total) {

@@ -182,15 +182,8 @@ static SmallVector<Side, kMostSides> findSides(const Chain &chain) {
   SmallVector<StageId> products = chain.products();
   if (products.empty() || chain.perSegment)
     return {};
-  LoopRoles last(chain, chain.stages[products.back()]);
-  auto isFilterLoop = [&](LoopId loop) {
-    return llvm::any_of(
-        chain.stages[products.back()].inputs, [&](const Access &input) {
-          return llvm::any_of(input.indices, [&](const Index &index) {
-            return index.terms.size() > 1 && index.stepOf(loop);
-          });
-        });
-  };
+  const Stage &product = chain.stages[products.back()];
+  LoopRoles last(chain, product);
   llvm::SmallBitVector first =
       chain.loopsOf(indicesOf(chain.stages[products.front()].loops));
   SmallVector<Side, kMostSides> sides;
@@ -199,8 +192,9 @@ static SmallVector<Side, kMostSides> findSides(const Chain &chain) {
     for (LoopId id : last[role])
       if (const Loop &loop = chain.loops[id];
           loop.extent == kDynamic && !loop.window && !loop.typical &&
-          (role == Role::Reduction ? products.size() == 1 && !isFilterLoop(id)
-                                   : first[id]))
+          (role == Role::Reduction
+               ? products.size() == 1 && !isFilterLoop(product, id)
+               : first[id]))
         side.push_back(id);
     if (!side.empty())
       sides.push_back(side);

@@ -6,6 +6,8 @@
 
 #include "Waits.h"
 
+#include "../Core/NestBuilder.h"
+
 using namespace braid::model;
 
 namespace {
@@ -55,12 +57,6 @@ double braid::model::reach(const Footprint &footprint, const Cache &cache) {
   return std::min(1.0, footprint.runBytes / period);
 }
 
-static bool moves(const View &view, std::optional<LoopId> loop) {
-  return loop && llvm::any_of(view.indices, [&](const Index &index) {
-           return index.stepOf(*loop);
-         });
-}
-
 static Fetch findFetch(const Buffer &buffer, const Step &step,
                        const ProductShape &shape, const View &view,
                        const Footprint &tile, const Machine &machine) {
@@ -73,8 +69,8 @@ static Fetch findFetch(const Buffer &buffer, const Step &step,
   int64_t pitch = !buffer.sizes.empty() && buffer.sizes.back() == kDynamic
                       ? 0
                       : std::max<int64_t>(tile.pitch, 1);
-  bool hasLanes = moves(view, own.lanes);
-  if (moves(view, own.rows)) {
+  bool hasLanes = moves(view.indices, own.lanes);
+  if (own.rows && moves(view.indices, *own.rows)) {
     bool hasRuns =
         hasLanes ? &view == &step.output
                  : shape.block.scalars == ProductBlock::Scalars::AlongDepth;
@@ -117,7 +113,7 @@ Waits Waits::inProduct(const Chain &chain, const Nest &nest, const Step &step,
   if (waits.fetch == Fetch::NextRows || waits.fetch == Fetch::NextBlock)
     waits.exposed = kFetched.spread(machine);
 
-  bool hasLanes = moves(view, own.lanes);
+  bool hasLanes = moves(view.indices, own.lanes);
   if (!hasLanes && shape.block.scalars == ProductBlock::Scalars::AlongRows &&
       tile.pitch > kLinesBeforePrefetch * machine.lineBytes)
     waits.late = kLateScalars.spread(machine);
