@@ -33,21 +33,20 @@ protected:
   Chain chain = gemmChain({1, 512, 64, 64, 512}, /*softmax=*/false);
   LoopId m = named(chain, "m"), n = named(chain, "n"), k = named(chain, "k"),
          l = named(chain, "l");
-  /// Beyond the paper's count, each tile of m first zeroes its rows of E, which
-  /// evicts the tile of C.
-  static constexpr double kZeroing = 512 * 64, kTile = 512 * 75;
+  /// Beyond the paper's count, the tile of C comes into the cache once.
+  static constexpr double kTile = 75 * 75;
 };
 
 TEST_F(Chimera, MovesThePapersVolume) {
   // DV = M (K + N) ceil(L / 75) + L (K + N) ceil(M / 75).
   EXPECT_NEAR(elementsFilled(price(chain, order(75), ideal(8192))),
-              917504 + kZeroing + kTile, 0.5);
+              917504 + kTile, 0.5);
 }
 
 TEST_F(Chimera, NeedsThePapersMemory) {
   // MU = 75 * 75 + 2 * 16 * 75 = 8025. With less, C is reloaded in each step.
   EXPECT_NEAR(elementsFilled(price(chain, order(75), ideal(8025 + 2))),
-              917504 + kZeroing + kTile, 0.5);
+              917504 + kTile, 0.5);
   EXPECT_GT(elementsFilled(price(chain, order(75), ideal(8025 - 2))),
             1.5 * 917504);
 }
@@ -62,9 +61,9 @@ TEST_F(Chimera, NoTileMovesLessThanThePapersOptimum) {
 }
 
 TEST_F(Chimera, ARevisitedOutputIsReadAndWritten) {
-  // E is written when it is zeroed and for each of the 7 tiles of l.
+  // E is written for each of the 7 tiles of l.
   EXPECT_NEAR(price(chain, order(75), ideal(8192)).traffic.writtenBack[0] / 4,
-              8 * 512 * 64 + kTile, 0.5);
+              7 * 512 * 64 + kTile, 0.5);
 }
 
 TEST_F(Chimera, ALoopOfOneTripEndsNoReuse) {
@@ -98,7 +97,7 @@ TEST_F(Chimera, CountsEachCacheLevel) {
   Machine machine = ideal(8192);
   machine.caches.push_back(ideal(1 << 20).caches.front());
   Cost cost = price(chain, order(75), machine);
-  EXPECT_NEAR(cost.traffic.filled[0] / 4, 917504 + kZeroing + kTile, 0.5);
+  EXPECT_NEAR(cost.traffic.filled[0] / 4, 917504 + kTile, 0.5);
   EXPECT_NEAR(cost.traffic.filled[1] / 4, 4 * 512 * 64 + 75 * 75, 0.5);
 }
 
@@ -187,6 +186,32 @@ TEST(Threads, TheBusiestWorkerSetsTheTime) {
   EXPECT_EQ(cost.items, 5);
   EXPECT_NEAR(cost.imbalance, 2 / 1.25 - 1, 1e-9);
   EXPECT_GT(cost.cycles, cost.workCycles * 2 / 5);
+}
+
+TEST(Threads, ShareTheBandwidthOfMainMemory) {
+  // A gibibyte of weights fits no cache.
+  constexpr int64_t kSide = 16384;
+  Chain chain = gemm(1, kSide, kSide);
+  LoopId n = named(chain, "n");
+  Machine machine = server(64);
+  for (double rate : {8.0, 16.0}) {
+    machine.totalMemoryBytesPerCycle = rate;
+    Cost cost =
+        price(chain, {{{n, 64}}, {{{}, n, named(chain, "m")}}}, machine);
+    EXPECT_NEAR(cost.cycles * rate / (4 * kSide * kSide), 1, 0.05);
+  }
+}
+
+TEST(Threads, EachLastCacheLoadsWhatAllOfThemRead) {
+  auto bytes = [](int64_t cores) {
+    Chain chain = gemm(64, 8192, 8192);
+    LoopId m = named(chain, "m");
+    Machine machine = server(64);
+    machine.caches.back().cores = cores;
+    return price(chain, {{{m, 1}}, {{{}, named(chain, "n"), m}}}, machine)
+        .traffic.filled[machine.caches.size() - 1];
+  };
+  EXPECT_NEAR(bytes(8) / bytes(64), 8, 0.5);
 }
 
 TEST(Packing, AConstantIsPackedForFree) {

@@ -26,16 +26,16 @@ Machine neon() {
 
 TEST(RegisterTile, CyclesFollowTheBusiestUnit) {
   // Two FMAs and two loads a cycle, a latency of 4, and one store. Each load
-  // drags by a quarter of a cycle.
+  // drags by an eighth of a cycle.
   Machine machine;
   OuterProducts block({6, 16, 8, 100, 100});
   // 12 FMAs take 6 cycles beside 8 loads; the last FMA and 12 stores follow.
-  EXPECT_DOUBLE_EQ(tileCycles(machine, block, {6, 2}), 100 * (6 + 2) + 4 + 12);
+  EXPECT_DOUBLE_EQ(tileCycles(machine, block, {6, 2}), 100 * (6 + 1) + 4 + 12);
   // Two sums wait for the FMA's latency, and the next tile for its first load.
-  EXPECT_DOUBLE_EQ(tileCycles(machine, block, {1, 2}), 100 * (4 + 0.75) + 7);
+  EXPECT_DOUBLE_EQ(tileCycles(machine, block, {1, 2}), 100 * (4 + 0.375) + 7);
   // 12 FMAs and 13 loads wait for the loads.
   EXPECT_DOUBLE_EQ(tileCycles(machine, block, {12, 1}),
-                   100 * (6.5 + 3.25) + 4 + 12);
+                   100 * (6.5 + 1.625) + 4 + 12);
 }
 
 TEST(RegisterTile, LeavesNoThinRemainder) {

@@ -9,7 +9,7 @@
 // CHECK:      chain of product, softmax, product
 // CHECK-NEXT:   loops     m = 8192, n = 64, l = 8192, k = 64
 // CHECK-NEXT:   schedule  #braid.schedule<parallel = [m =
-// CHECK-NEXT:   steps     {{.*}}for l ({{.*}}gemm{{.*}}, softmax, gemm), normalize
+// CHECK-NEXT:   steps     {{.*}}for l (for l (gemm), softmax, gemm), normalize
 // CHECK-NEXT:   work      {{[0-9]+}} items on 2 threads
 // CHECK-NEXT:   predicted {{.*}} ms; {{.*}} into L1, {{.*}} into L2, {{.*}} into L3
 // CHECK-NEXT:   unfused   {{.*}} ms; {{.*}} into L1,
