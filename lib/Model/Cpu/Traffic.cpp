@@ -24,6 +24,8 @@ constexpr int64_t kPageBytes = 2 << 20;
 constexpr double kScatteredCrowding = 1.5;
 /// The runs that a prefetcher can follow at once.
 constexpr double kStreams = 16;
+/// The lines that are waited for at the start of a piece of a row.
+constexpr double kLateLines = 4;
 
 /// The time of a transfer that is asked for a block ahead, against one that is
 /// left to the hardware's prefetcher.
@@ -432,6 +434,17 @@ Subtree TrafficModel::product(const Step &step, const Block &block,
             std::max({use.waits.exposed[cache], unasked,
                       1 / (1 + std::pow(meanwhile / transfer, 2))});
     }
+    // Among a network's other operands, rows that a single strip reads stream
+    // from main memory. Fetched ahead or not, pieces of them come later than
+    // whole ones.
+    if (fetch == Fetch::NextRows && levels && chain.otherBytes &&
+        Block(chain).extent(own.lanes) <=
+            registers.vectors * shape.block.lanes &&
+        llvm::any_of(sum, [&](LoopId loop) {
+          return block.extent(loop) < Block(chain).extent(loop);
+        }))
+      use.waits.exposed[levels - 1] += std::min(
+          1.0, kLateLines * machine.lineBytes / use.footprint.runBytes);
   }
   return part;
 }
