@@ -59,7 +59,7 @@ static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
   buildFormProductChainsPipeline(pm,
-                                 {/*rewritesWeights=*/true, options.winograd});
+                                 {/*rewritesWeights=*/true, options.winograd, /*unpads=*/true});
   buildFormOtherChainsPipeline(pm);
   addPlanner(pm, options);
 }

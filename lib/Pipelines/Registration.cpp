@@ -12,6 +12,7 @@
 #include "braid/Transforms/Bufferize/Passes.h"
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Graph/Passes.h"
+#include "braid/Transforms/Padding/Passes.h"
 #include "braid/Transforms/Import/Passes.h"
 #include "braid/Transforms/Pipelining/Passes.h"
 #include "braid/Transforms/Planning/Passes.h"
@@ -40,6 +41,7 @@ static void registerPasses() {
   registerBraidTargetPasses();
   registerBraidImportPasses();
   registerBraidGraphPasses();
+  registerBraidPaddingPasses();
   registerBraidFormingPasses();
   registerBraidPlanningPasses();
   registerBraidTilingPasses();

@@ -180,21 +180,29 @@ class Trace:
         self._require("eq", a, b, message)
         self.scopes = scopes
 
-    def text(self, name: str, results: Sequence[tuple[str, str]]) -> str:
+    def text(
+        self, name: str, results: Sequence[tuple[str, str]], unpadded: Sequence[int] | None = None
+    ) -> str:
+        """`unpadded` has the numbers of the results whose padding is unwanted."""
         arguments = ", ".join(f"%{x}: {type_}" for x, type_ in self.parameters.items())
         values, types = (", ".join(column) for column in zip(*results, strict=True))
+        attributes = environment()
+        if unpadded is not None:
+            numbers = f": {', '.join(map(str, unpadded))}" if unpadded else ""
+            attributes.append(f"braid.skip_padding = array<i64{numbers}>")
+        extra = f"attributes {{{', '.join(attributes)}}} " if attributes else ""
         return (
-            f"func.func @{name}({arguments}) -> ({types}) {_attributes()}{{\n"
+            f"func.func @{name}({arguments}) -> ({types}) {extra}{{\n"
             f"{self.scopes[0].text()}  return {values} : {types}\n}}\n"
         )
 
 
-def _attributes() -> str:
+def environment() -> list[str]:
     """What the environment asks of the compiler. In the text, it is part of the cache's key."""
     choice = os.environ.get("BRAID_WINOGRAD", "").strip()
     if choice not in ("", "0", "1"):
         raise ValueError(f"BRAID_WINOGRAD is {choice!r}, expected 0 or 1")
-    return f"attributes {{braid.winograd = {str(choice == '1').lower()}}} " if choice else ""
+    return [f"braid.winograd = {str(choice == '1').lower()}"] if choice else []
 
 
 def is_tracing() -> bool:

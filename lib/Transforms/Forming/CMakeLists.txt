@@ -7,5 +7,5 @@ add_braid_library(BraidForming
   MergeLoops.cpp
   Pipelines.cpp
   Winograd.cpp
-  LINK BraidGraph
+  LINK BraidGraph BraidPadding
 )

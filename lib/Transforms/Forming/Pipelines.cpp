@@ -6,6 +6,7 @@
 
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Graph/Passes.h"
+#include "braid/Transforms/Padding/Passes.h"
 #include "braid/Transforms/Import/Passes.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -16,6 +17,8 @@ void braid::buildFormProductChainsPipeline(OpPassManager &pm,
                                            GraphOptions options) {
   pm.addPass(createBraidGeneralize());
   pm.addPass(createBraidRecognizeSoftmax());
+  if (options.unpads)
+    pm.addPass(createBraidUnpad({/*skipPadding=*/false, /*prepared=*/true}));
   pm.addPass(createBraidChooseLayouts());
   if (options.rewritesWeights) {
     pm.addPass(createBraidFoldScales());

@@ -177,24 +177,46 @@ static LogicalResult cancelUnitReshapes(Outer outer,
 }
 
 /// Upstream keeps expand(collapse(x)) if a group has two dynamic sizes, since
-/// it does not compare them.
+/// it does not compare them. This leaves the groups that come back alone.
 static LogicalResult cancelEqualSizes(ExpandShapeOp expand,
                                       PatternRewriter &rewriter) {
   auto collapse = expand.getSrc().getDefiningOp<CollapseShapeOp>();
-  if (!collapse || collapse.getSrcType() != expand.getType() ||
-      collapse.getReassociation() != expand.getReassociation())
+  if (!collapse)
     return failure();
   // A pattern that fails must leave no op behind, so sizes are built detached.
   Block scratch;
   OpBuilder builder(rewriter.getContext());
   builder.setInsertionPointToEnd(&scratch);
   SmallVector<OpFoldResult> sizes = expand.getMixedOutputShape();
-  for (const ReassociationIndices &group : expand.getReassociationIndices())
-    for (int64_t dim : group)
-      if (group.size() > 1 &&
-          !areSameSize(getSize(builder, collapse.getSrc(), dim), sizes[dim]))
-        return failure();
-  rewriter.replaceOp(expand, collapse.getSrc());
+  auto isSame = [&](int64_t before, int64_t after) {
+    return collapse.getSrcType().getDimSize(before) ==
+               expand.getType().getDimSize(after) &&
+           areSameSize(getSize(builder, collapse.getSrc(), before),
+                       sizes[after]);
+  };
+  SmallVector<ReassociationIndices> merged, split;
+  for (auto [from, to] : llvm::zip_equal(collapse.getReassociationIndices(),
+                                         expand.getReassociationIndices())) {
+    if (from.size() == 1 || !llvm::equal(from, to, isSame)) {
+      merged.push_back(from);
+      split.push_back(to);
+      continue;
+    }
+    for (auto [before, after] : llvm::zip_equal(from, to)) {
+      merged.push_back({before});
+      split.push_back({after});
+    }
+  }
+  if (int64_t(merged.size()) == collapse.getType().getRank())
+    return failure();
+  Value result = collapse.getSrc();
+  if (int64_t(merged.size()) != collapse.getSrcType().getRank())
+    result = CollapseShapeOp::create(rewriter, collapse.getLoc(), result, merged);
+  if (split.size() != sizes.size())
+    result = ExpandShapeOp::create(rewriter, expand.getLoc(), expand.getType(),
+                                   result, split, sizes);
+  rewriter.replaceOp(expand, rewriter.createOrFold<tensor::CastOp>(
+                                 expand.getLoc(), expand.getType(), result));
   return success();
 }
 

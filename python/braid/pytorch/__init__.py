@@ -10,7 +10,7 @@ import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 
 from braid._program import CompileError
-from braid.pytorch import _decompositions, _partition, _stand_ins
+from braid.pytorch import _decompositions, _padding, _partition, _stand_ins
 
 __all__ = ["backend"]
 
@@ -31,7 +31,9 @@ def backend(
     """
     # It raises for a mode that PyTorch does not have.
     torch._inductor.list_mode_options(mode)
-    freezing = _read_options(options or {})["freezing"]
+    chosen = _read_options(options or {})
+    freezing, skip = chosen["freezing"], chosen["skip_padding"]
+    skip = skip and _padding.returns_to_caller(graph)
     values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
     needs_gradient = any(getattr(x, "requires_grad", False) for x in values)
     switches_mode = any(x.target is torch._C._set_grad_enabled for x in graph.graph.nodes)
@@ -39,10 +41,11 @@ def backend(
         log.info("a graph stays with PyTorch, as it records gradients; see torch.no_grad()")
         run: Callable[..., Any] = graph.forward
         return run
+    _padding.match_eager_encoders(graph, _padding.find_in_frame)
     _stand_ins.insert(graph)
     run = aot_autograd(
         fw_compiler=_leave,
-        inference_compiler=functools.partial(_compile, freezing=freezing),
+        inference_compiler=functools.partial(_compile, freezing=freezing, skip=skip),
         decompositions=_decompositions.table(),
         keep_inference_input_mutations=False,
     )(graph, inputs)
@@ -50,7 +53,7 @@ def backend(
 
 
 def _read_options(given: Mapping[str, Any]) -> dict[str, bool]:
-    options = {"freezing": bool(torch._inductor.config.freezing)}
+    options = {"freezing": bool(torch._inductor.config.freezing), "skip_padding": False}
     for option, value in given.items():
         if option not in options:
             raise ValueError(f"Braid has no option {option!r}; it has {', '.join(options)}")
@@ -73,12 +76,12 @@ def _leave(graph: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[[list[Any]
 
 
 def _compile(
-    graph: torch.fx.GraphModule, _: Sequence[Any], freezing: bool
+    graph: torch.fx.GraphModule, _: Sequence[Any], freezing: bool, skip: bool
 ) -> Callable[[list[Any]], Any]:
     _stand_ins.remove(graph)
     traced = torch._guards.TracingContext.get().fw_metadata
     fixed = set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
-    compiled = _partition.rewrite(graph, fixed if freezing else ())
+    compiled = _partition.rewrite(graph, fixed if freezing else (), range(999) if skip else None)
 
     def run(*arguments: Any) -> Any:
         nonlocal compiled

@@ -22,7 +22,7 @@ _PYTORCHS = """
 """
 
 # How `mask_type` marks a mask of [batch, keys].
-_KEY_PADDING = 1
+KEY_PADDING = 1
 
 
 def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
@@ -62,7 +62,7 @@ def _multi_head_attention(
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in parts)
     scores = (q @ k.mT) * (1 / math.sqrt(size // heads))
     if mask is not None:
-        if mask.dim() == 2 and mask_type == _KEY_PADDING:
+        if mask.dim() == 2 and mask_type == KEY_PADDING:
             mask = mask[:, None, None]
         # The fused op reads any mask as booleans: all but zero hides.
         scores = scores.masked_fill(mask.to(torch.bool), -math.inf)

@@ -46,8 +46,8 @@ def _permutation(order: list[int] | None) -> list[int] | None:
 
 
 class _Rewriter:
-    def __init__(self, module: GraphModule, fixed: Collection[int]) -> None:
-        self.module, self.graph = module, Graph()
+    def __init__(self, module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None) -> None:
+        self.module, self.graph, self.unpadded = module, Graph(), unpadded
         self.symbols = _find_symbols(module.graph)
         inputs = module.graph.find_nodes(op="placeholder")
         self.parameters = {
@@ -157,7 +157,23 @@ class _Rewriter:
             ]
             # An empty tensor makes the results PyTorch's, whatever the other arguments are.
             _tensor.argument("like", [0], "float32")
-            return trace.text("forward", [(x._value, x._type) for x in laid_out])
+            unpadded = None
+            if self.unpadded is not None:
+                unpadded = [i for i, x in enumerate(results) if self.is_only_returned(x, stretch)]
+            return trace.text("forward", [(x._value, x._type) for x in laid_out], unpadded)
+
+    def is_only_returned(self, node: Node, stretch: _Stretch) -> bool:
+        """Whether nothing outside `stretch` could read the padding of `node`."""
+        for user in node.users:
+            if user.op == "output":
+                if any(x is node and i not in self.unpadded for i, x in enumerate(user.args[0])):
+                    return False
+            elif user in self.derived:
+                if not (is_size(user) or self.is_only_returned(user, stretch)):
+                    return False
+            elif self.owners.get(user) is not stretch:
+                return False
+        return True
 
     def call(self, stretch: _Stretch, results: list[Node]) -> None:
         importer = Importer(self.symbols)
@@ -212,6 +228,6 @@ class _Rewriter:
         return GraphModule(self.module, self.graph)
 
 
-def rewrite(module: GraphModule, fixed: Collection[int]) -> GraphModule:
+def rewrite(module: GraphModule, fixed: Collection[int], unpadded) -> GraphModule:
     """`fixed` has the numbers of the inputs that are frozen."""
-    return _Rewriter(module, fixed).run()
+    return _Rewriter(module, fixed, unpadded).run()

@@ -21,6 +21,7 @@ namespace braid {
 struct GraphOptions {
   bool rewritesWeights = false;
   bool winograd = false;
+  bool unpads = false;
 };
 
 /// Adds the passes that put contractions, and their neighbours, in chains.
