@@ -130,7 +130,12 @@ Size braid::traceSize(Value tensor, unsigned dim) {
   return trace({{}, tensor, dim});
 }
 
-Size braid::traceSize(OpFoldResult size) { return trace({size}); }
+Size braid::traceSize(OpFoldResult size) {
+  // Ops give their static sizes as i64.
+  if (auto fixed = dyn_cast_if_present<IntegerAttr>(dyn_cast<Attribute>(size)))
+    return {Builder(fixed.getContext()).getIndexAttr(fixed.getInt())};
+  return trace({size});
+}
 
 int64_t braid::getTypicalSize(const Size &size) {
   Value ragged = getRaggedSource(size);

@@ -220,6 +220,35 @@ static LogicalResult cancelEqualSizes(ExpandShapeOp expand,
   return success();
 }
 
+/// Reads collapse(x)[i * n + j] as x[i, j], where `j` is a loop of size `n`.
+static LogicalResult gatherBeforeCollapse(tensor::ExtractOp read,
+                                          PatternRewriter &rewriter) {
+  auto collapse = read.getTensor().getDefiningOp<CollapseShapeOp>();
+  auto op = dyn_cast<linalg::GenericOp>(read->getParentOp());
+  if (!collapse || !op || read.getIndices().empty())
+    return failure();
+  SmallVector<Value> subscripts;
+  for (auto [subscript, group] : llvm::zip_equal(
+           read.getIndices(), collapse.getReassociationIndices())) {
+    if (group.size() == 1) {
+      subscripts.push_back(subscript);
+      continue;
+    }
+    auto sum = subscript.getDefiningOp<arith::AddIOp>();
+    auto scaled = sum ? sum.getLhs().getDefiningOp<arith::MulIOp>() : nullptr;
+    auto inner = sum ? sum.getRhs().getDefiningOp<linalg::IndexOp>() : nullptr;
+    int64_t size = collapse.getSrcType().getDimSize(group.back());
+    if (group.size() != 2 || !scaled || !inner ||
+        getConstantIntValue(scaled.getRhs()) != size ||
+        op.getStaticLoopRanges()[inner.getDim()] != size)
+      return failure();
+    subscripts.append({scaled.getLhs(), inner});
+  }
+  rewriter.replaceOpWithNewOp<tensor::ExtractOp>(read, collapse.getSrc(),
+                                                 subscripts);
+  return success();
+}
+
 /// Rewrites 6x8 -> 48 -> 2x24 as 6x8 -> 2x3x8 -> 2x24, in which each side can
 /// split its loops to meet the other.
 static LogicalResult meetInFinerShape(ExpandShapeOp expand,
@@ -414,6 +443,7 @@ void generics::populateViewPatterns(RewritePatternSet &patterns) {
   patterns.add(cancelUnitReshapes<CollapseShapeOp, ExpandShapeOp>);
   patterns.add(cancelUnitReshapes<ExpandShapeOp, CollapseShapeOp>);
   patterns.add(cancelEqualSizes);
+  patterns.add(gatherBeforeCollapse);
   patterns.add(meetInFinerShape);
   patterns.add(collapseBeforePad);
   patterns.add(expandBeforePad);

@@ -100,8 +100,8 @@ bool Unpadder::tryAxes(SoftmaxOp seed, std::optional<unsigned> batchDim,
 bool Unpadder::packOnce() {
   Elements elements(function.getContext(), isAsked);
   tried.clear();
-  for (SoftmaxOp seed :
-       llvm::reverse(llvm::to_vector(function.front().getOps<SoftmaxOp>()))) {
+  auto seeds = llvm::to_vector(function.front().getOps<SoftmaxOp>());
+  for (SoftmaxOp seed : llvm::reverse(seeds)) {
     if (!isOnDenseTensors(seed))
       continue;
     for (unsigned dim : llvm::seq<unsigned>(seed.getType().getRank()))
