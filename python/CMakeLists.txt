@@ -44,6 +44,9 @@ if(SKBUILD)
     LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports LINKER:--gc-sections
     LINKER:--as-needed)
   install(TARGETS BraidPython DESTINATION braid COMPONENT python)
+  install(FILES $<TARGET_FILE:Braid::Runtime> DESTINATION braid/lib COMPONENT python)
+  install(FILES $<TARGET_FILE_DIR:Braid::Runtime>/aarch64/libBraidRuntime.a
+    DESTINATION braid/lib/aarch64 COMPONENT python OPTIONAL)
   return()
 endif()
 
@@ -53,6 +56,8 @@ file(MAKE_DIRECTORY ${site}/braid)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${site}/${source} SYMBOLIC)
 endforeach()
+# Exported libraries are linked with the runtime.
+file(CREATE_LINK ${CMAKE_ARCHIVE_OUTPUT_DIRECTORY} ${site}/braid/lib SYMBOLIC)
 
 # What an installation would register, so that `torch.compile` finds the backend.
 file(WRITE ${site}/braid.dist-info/METADATA

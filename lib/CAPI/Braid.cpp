@@ -8,6 +8,7 @@
 
 #include "Compile.h"
 #include "Derived.h"
+#include "Export.h"
 #include "Program.h"
 #include "braid/Execution/Config.h"
 #include "braid/Execution/Jit.h"
@@ -74,7 +75,14 @@ BraidBytes braidCompile(const void *source, size_t size,
                         const BraidOptions *options, BraidBytes *messages) {
   Messages log(messages);
   return toBytes(compileProgram(toString(source, size),
-                                options ? *options : BraidOptions{}, log.os));
+                                options ? *options : BraidOptions{}, /*forLibrary=*/false, log.os));
+}
+
+BraidBytes braidCompileLibrary(const void *source, size_t size,
+                               const BraidOptions *options, BraidBytes *messages) {
+  Messages log(messages);
+  return toBytes(compileProgram(toString(source, size),
+                                options ? *options : BraidOptions{}, /*forLibrary=*/true, log.os));
 }
 
 BraidBytes braidDescribeProgram(const void *bytes, size_t size,
@@ -113,10 +121,21 @@ BraidKernel *braidLoad(const void *bytes, size_t size,
       log.report(attachWeights(program, weights, numWeights)) ||
       log.report(shareDerived(program, weights).moveInto(kernel->derived)) ||
       log.report(
-          Executable::load(program.object, program.globals, program.entry)
+          Executable::load(program.objects, program.globals, program.entry)
               .moveInto(kernel->executable)))
     return nullptr;
   return kernel.release();
+}
+
+int32_t braidWriteLibrary(const void *bytes, size_t size,
+                          const void *const *weights, int32_t numWeights,
+                          const char *path, const char *runtimeFolder,
+                          BraidBytes *messages) {
+  Messages log(messages);
+  Program program;
+  return log.report(readProgram(toString(bytes, size)).moveInto(program)) ||
+         log.report(attachWeights(program, weights, numWeights)) ||
+         log.report(writeLibrary(program, path, runtimeFolder));
 }
 
 BraidFunction *braidGetFunction(const BraidKernel *kernel) {

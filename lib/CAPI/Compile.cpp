@@ -9,6 +9,10 @@
 #include "Program.h"
 #include "braid/Dialect/Ragged.h"
 #include "braid/Execution/Jit.h"
+#include "braid/Execution/Library.h"
+#include "braid/Target/Gpu.h"
+#include "braid/Target/Target.h"
+#include "llvm/Target/TargetMachine.h"
 #include "braid/Execution/Source.h"
 #include "braid/Pipelines/Pipelines.h"
 #include "braid/Runtime/Runtime.h"
@@ -103,13 +107,14 @@ public:
   Compiler(const BraidOptions &options, llvm::raw_ostream &messages)
       : options(options), session(messages) {}
 
-  std::optional<std::string> run(StringRef source);
+  std::optional<std::string> run(StringRef source, bool forLibrary);
 
 private:
   LogicalResult bindWeights();
   LogicalResult bind(BlockArgument argument, const BraidWeight &weight);
   json::Object describe(const Signature &signature);
   LogicalResult lower();
+  LogicalResult describeLibrary(const EntryPoint &entry, json::Object &description);
 
   const BraidOptions &options;
   json::Array remarks, weights;
@@ -281,7 +286,30 @@ LogicalResult Compiler::lower() {
   return pm.run(*module);
 }
 
-std::optional<std::string> Compiler::run(StringRef source) {
+/// Adds what `writeLibrary` and `braid.load` need to know.
+LogicalResult Compiler::describeLibrary(const EntryPoint &entry,
+                                        json::Object &description) {
+  if (getGpu(*module))
+    return emitError(UnknownLoc::get(session.getContext()),
+                     "only code for a CPU can be exported; braid-compile "
+                     "writes libraries for GPUs");
+  auto machine = createTargetMachine(*module);
+  if (failed(machine))
+    return failure();
+  std::string header;
+  llvm::raw_string_ostream os(header);
+  writeHeader(entry, os, names);
+  ScopedDiagnosticHandler quiet(session.getContext(), [](Diagnostic &) {});
+  description["library"] =
+      json::Object{{"header", header},
+                   {"entry", entry.name},
+                   {"sizes", getSizesName(entry.name)},
+                   {"triple", (*machine)->getTargetTriple().str()},
+                   {"runs_here", succeeded(checkLoadable(*module))}};
+  return success();
+}
+
+std::optional<std::string> Compiler::run(StringRef source, bool forLibrary) {
   StringRef path = options.fileName ? options.fileName : "<source>";
   module = loadModule(llvm::MemoryBuffer::getMemBufferCopy(source, path), path,
                       session.getContext());
@@ -294,20 +322,24 @@ std::optional<std::string> Compiler::run(StringRef source) {
   names = getArgumentNames(function, path, source);
   if (failed(bindWeights()))
     return std::nullopt;
-  json::Object description = describe(*getSignature(function));
+  Signature signature = *getSignature(function);
+  json::Object description = describe(signature);
   std::string entry = getEntryName("braid_", function.getName());
   listWeights(*module, resources);
   if (failed(lower()))
     return std::nullopt;
   llvm::StringMap<Recipe> recipes = takeRecipes(*module);
-  FailureOr<ObjectCode> code = compileForJit(*module);
+  if (failed(forLibrary ? describeLibrary({entry, signature}, description)
+                        : checkLoadable(*module)))
+    return std::nullopt;
+  FailureOr<ObjectCode> code = emitObjects(*module);
   if (failed(code))
     return std::nullopt;
 
   description["remarks"] = std::move(remarks);
   std::string text;
   llvm::raw_string_ostream(text) << json::Value(std::move(description));
-  Program program{text, entry, code->object, std::move(code->globals), {}, {}};
+  Program program{text, entry, {code->objects.begin(), code->objects.end()}, std::move(code->globals), {}, {}};
   for (const llvm::sys::OwningMemoryBlock &placeholder : placeholders) {
     int64_t &index = program.weights.emplace_back(-1);
     for (auto [position, global] : llvm::enumerate(program.globals)) {
@@ -324,7 +356,7 @@ std::optional<std::string> Compiler::run(StringRef source) {
 }
 
 std::optional<std::string> compileProgram(StringRef source,
-                                          const BraidOptions &options,
+                                          const BraidOptions &options, bool forLibrary,
                                           llvm::raw_ostream &messages) {
   auto isWhole = [](const BraidWeight &weight) {
     return weight.name && weight.layout.rank >= 0 &&
@@ -339,7 +371,7 @@ std::optional<std::string> compileProgram(StringRef source,
                          isWhole))
     messages << "error: each weight needs a name and sizes";
   else
-    return Compiler(options, messages).run(source);
+    return Compiler(options, messages).run(source, forLibrary);
   return std::nullopt;
 }
 

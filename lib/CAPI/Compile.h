@@ -21,8 +21,10 @@ namespace braid::capi {
 std::optional<std::string> describeTarget(llvm::StringRef target,
                                           llvm::raw_ostream &messages);
 
+/// Only a program for a library may be for another machine.
 std::optional<std::string> compileProgram(llvm::StringRef source,
                                           const BraidOptions &options,
+                                          bool forLibrary,
                                           llvm::raw_ostream &messages);
 
 } // namespace braid::capi

@@ -21,7 +21,7 @@ using namespace llvm;
 namespace braid::capi {
 
 /// The digit is the version of the format.
-constexpr StringLiteral kMagic = "BRAIDPG2";
+constexpr StringLiteral kMagic = "BRAIDPG3";
 
 static uint64_t hashBytes(StringRef bytes) {
   return xxh3_64bits(arrayRefFromStringRef(bytes));
@@ -38,15 +38,17 @@ std::string writeProgram(const Program &program) {
     bytes.resize(alignTo(bytes.size(), runtime::kAlignment));
     os << contents;
   };
-  for (StringRef part : {StringRef(kVersion), program.description,
-                         program.entry, program.object})
+  for (StringRef part : {StringRef(kVersion), program.description, program.entry})
     blob(part);
+  number(program.objects.size());
+  for_each(program.objects, blob);
   number(program.globals.size());
   for (const GlobalData &global : program.globals) {
     blob(global.name);
     number(global.bytes);
     number(global.alignment);
     number(global.isConstant);
+    number(global.isOnlyForInitializer);
     blob(toStringRef(global.pattern));
   }
   number(program.weights.size());
@@ -86,13 +88,16 @@ Expected<Program> readProgram(StringRef bytes) {
   Program program;
   program.description = blob();
   program.entry = blob();
-  program.object = blob();
+  program.objects.resize(number());
+  for (StringRef &object : program.objects)
+    object = blob();
   program.globals.resize(number());
   for (GlobalData &global : program.globals) {
     global.name = blob();
     global.bytes = number();
     global.alignment = number();
     global.isConstant = number();
+    global.isOnlyForInitializer = number();
     global.pattern = arrayRefFromStringRef<char>(blob());
   }
   program.weights.resize(number());

@@ -21,7 +21,7 @@ struct Program {
   /// The JSON that `braidDescribeProgram` gives.
   llvm::StringRef description;
   llvm::StringRef entry;
-  llvm::StringRef object;
+  std::vector<llvm::StringRef> objects;
   std::vector<GlobalData> globals;
   /// For each weight, its index in `globals`, or -1 if no code reads it.
   std::vector<int64_t> weights;

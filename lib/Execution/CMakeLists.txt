@@ -3,12 +3,14 @@ add_braid_library(BraidExecution
   Check.cpp
   CodeGen.cpp
   DeviceArrays.cpp
+  Image.cpp
   Jit.cpp
   Library.cpp
   Links.cpp
   Npy.cpp
   Optimize.cpp
   OutputFile.cpp
+  Parts.cpp
   Profile.cpp
   Source.cpp
   LINK BraidPipelines

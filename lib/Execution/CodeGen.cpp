@@ -7,10 +7,14 @@
 #include "braid/Execution/CodeGen.h"
 
 #include "Optimize.h"
+#include "Parts.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
+#include "braid/Transforms/Bufferize/Passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/Threading.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/CodeGen/MachineModuleInfo.h"
 #include "llvm/CodeGen/Passes.h"
@@ -38,8 +42,28 @@ void GlobalData::copyTo(char *destination) const {
     std::memcpy(destination + done, destination, std::min(done, bytes - done));
 }
 
-/// Turns each large global of plain numbers into a declaration.
-static FailureOr<std::vector<GlobalData>> detachLargeGlobals(ModuleOp module) {
+/// The symbols that calls reach once the initializer has run.
+static DenseSet<StringAttr> findUsedByCalls(ModuleOp module) {
+  SymbolTable symbols(module);
+  SetVector<StringAttr> used;
+  for (auto function : module.getOps<LLVM::LLVMFuncOp>())
+    if (function.getLinkage() == LLVM::Linkage::External)
+      used.insert(function.getNameAttr());
+  for (size_t i = 0; i < used.size(); ++i)
+    if (Operation *op = symbols.lookup(used[i]);
+        op && used[i] != kInitializerName)
+      if (auto uses = SymbolTable::getSymbolUses(op))
+        for (const SymbolTable::SymbolUse &use : *uses)
+          used.insert(use.getSymbolRef().getRootReference());
+  return {used.begin(), used.end()};
+}
+
+/// Turns each large global of plain numbers into a declaration. With
+/// `allWritable`, that includes the small ones that start undefined or as 0.
+static FailureOr<std::vector<GlobalData>> detachGlobals(ModuleOp module,
+                                                        bool allWritable) {
+  static constexpr char kZero = 0;
+  DenseSet<StringAttr> usedByCalls = findUsedByCalls(module);
   std::vector<GlobalData> globals;
   for (auto global : module.getOps<LLVM::GlobalOp>()) {
     Type element = global.getGlobalType();
@@ -56,7 +80,10 @@ static FailureOr<std::vector<GlobalData>> detachLargeGlobals(ModuleOp module) {
                     count * elementBytes,
                     elementBytes,
                     {},
-                    global.getConstant()};
+                    global.getConstant(),
+                    !usedByCalls.contains(global.getSymNameAttr())};
+    bool isWanted = allWritable && !data.isConstant && data.bytes;
+    auto dense = dyn_cast_or_null<DenseElementsAttr>(global.getValueOrNull());
 
     Attribute value = global.getValueOrNull();
     Block *initializer = global.getInitializerBlock();
@@ -66,10 +93,13 @@ static FailureOr<std::vector<GlobalData>> detachLargeGlobals(ModuleOp module) {
         return emitError(global.getLoc())
                << "this constant needs " << data.bytes
                << " bytes, but its resource holds " << data.pattern.size();
-    } else if (data.bytes < kLargeGlobalBytes || bits != 8 * elementBytes) {
+    } else if ((data.bytes < kLargeGlobalBytes && !isWanted) ||
+               (bits != 8 * elementBytes && (value || !isWanted))) {
       continue;
-    } else if (auto dense = dyn_cast_or_null<DenseElementsAttr>(value)) {
+    } else if (dense) {
       data.pattern = dense.getRawData();
+    } else if (value && matchPattern(value, m_Zero())) {
+      data.pattern = {&kZero, 1};
     } else if (!initializer || !initializer->getTerminator()
                                     ->getOperand(0)
                                     .getDefiningOp<LLVM::UndefOp>()) {
@@ -85,7 +115,7 @@ static FailureOr<std::vector<GlobalData>> detachLargeGlobals(ModuleOp module) {
   return globals;
 }
 
-/// Defines what `detachLargeGlobals` took out, each as one string of bytes.
+/// Defines what `detachGlobals` took out, each as one string of bytes.
 static void attachGlobals(llvm::Module &module, ArrayRef<GlobalData> globals) {
   llvm::Type *byte = llvm::Type::getInt8Ty(module.getContext());
   for (const GlobalData &data : globals) {
@@ -134,38 +164,78 @@ static LogicalResult addMachinePasses(llvm::legacy::PassManager &passes,
                                       info->getMMI().getContext()));
 }
 
-LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
-                       llvm::raw_pwrite_stream &os,
-                       std::vector<GlobalData> *external,
-                       ArrayRef<Link> links) {
-  auto machine = createTargetMachine(module);
-  FailureOr<std::vector<GlobalData>> globals = detachLargeGlobals(module);
-  if (failed(machine) || failed(globals))
-    return failure();
-  llvm::TargetMachine &target = **machine;
-
-  llvm::LLVMContext context;
+static std::unique_ptr<llvm::Module>
+translate(ModuleOp module, llvm::LLVMContext &context, ArrayRef<Link> links) {
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> code =
       translateModuleToLLVMIR(module, context, "braid");
   if (!code)
-    return failure();
+    return nullptr;
   code->setPICLevel(llvm::PICLevel::BigPIC);
+  if (llvm::Error error = linkBitcode(*code, links)) {
+    emitError(UnknownLoc::get(module.getContext()), toString(std::move(error)));
+    return nullptr;
+  }
+  return code;
+}
 
-  if (llvm::Error error = linkBitcode(*code, links))
-    return emitError(UnknownLoc::get(module.getContext()),
-                     toString(std::move(error)));
-  optimize(*code, target);
-  if (external)
-    *external = std::move(*globals);
-  else
-    attachGlobals(*code, *globals);
-
+static LogicalResult emit(llvm::Module &code, llvm::TargetMachine &target,
+                          ArrayRef<GlobalData> globals, Location loc,
+                          llvm::CodeGenFileType type,
+                          llvm::raw_pwrite_stream &os) {
+  optimize(code, target);
+  attachGlobals(code, globals);
   llvm::legacy::PassManager passes;
   if (failed(addMachinePasses(passes, target, type, os)))
-    return emitError(module.getLoc()) << "LLVM cannot write this kind of file";
-  passes.run(*code);
+    return emitError(loc) << "LLVM cannot write this kind of file";
+  passes.run(code);
   return success();
+}
+
+LogicalResult emitCode(ModuleOp module, llvm::CodeGenFileType type,
+                       llvm::raw_pwrite_stream &os, ArrayRef<Link> links) {
+  auto machine = createTargetMachine(module);
+  auto globals = detachGlobals(module, /*allWritable=*/false);
+  if (failed(machine) || failed(globals))
+    return failure();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> code = translate(module, context, links);
+  return code ? emit(*code, **machine, *globals, module.getLoc(), type, os)
+              : failure();
+}
+
+FailureOr<ObjectCode> emitObjects(ModuleOp module, ArrayRef<Link> links) {
+  auto globals = detachGlobals(module, /*allWritable=*/true);
+  if (failed(globals))
+    return failure();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> whole = translate(module, context, links);
+  if (!whole)
+    return failure();
+  // An exported library is packed by a call of it.
+  if (llvm::Function *initializer = whole->getFunction(kInitializerName))
+    initializer->setLinkage(llvm::GlobalValue::ExternalLinkage);
+
+  // A linked module may hold aliases and comdats, which have to stay together.
+  Parts parts(*whole, links.empty() ? module.getContext()->getNumThreads() : 1);
+  ObjectCode result{std::vector<std::string>(parts.size()), std::move(*globals)};
+  auto emitPart = [&](size_t number) {
+    llvm::LLVMContext own;
+    std::unique_ptr<llvm::Module> part =
+        parts.size() > 1 ? parts.read(number, own) : std::move(whole);
+    auto machine = createTargetMachine(module);
+    SmallString<0> object;
+    llvm::raw_svector_ostream os(object);
+    if (failed(machine) || failed(emit(*part, **machine, {}, module.getLoc(),
+                                       llvm::CodeGenFileType::ObjectFile, os)))
+      return failure();
+    result.objects[number] = object.str();
+    return success();
+  };
+  if (failed(failableParallelForEach(module.getContext(),
+                                     llvm::seq(parts.size()), emitPart)))
+    return failure();
+  return result;
 }
 
 } // namespace braid

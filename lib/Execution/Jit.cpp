@@ -12,6 +12,7 @@
 #include "braid/Runtime/Gpu.h"
 #include "braid/Runtime/Runtime.h"
 #include "braid/Target/Target.h"
+#include "braid/Transforms/Bufferize/Passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
@@ -126,7 +127,7 @@ static Error addLink(llvm::orc::LLJIT &jit, const Link &link) {
                   : llvm::errorCodeToError(contents.getError());
 }
 
-Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
+Error Executable::link(ArrayRef<StringRef> objects, ArrayRef<GlobalData> globals,
                        StringRef entry, ArrayRef<Link> links) {
   if (Error error = llvm::orc::LLJITBuilder()
                         .setPlatformSetUp(llvm::orc::setUpInactivePlatform)
@@ -171,9 +172,10 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
   if (Error error =
           jit->getMainJITDylib().define(absoluteSymbols(std::move(symbols))))
     return error;
-  if (Error error =
-          jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
-    return error;
+  for (StringRef object : objects)
+    if (Error error =
+            jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
+      return error;
 
   llvm::orc::ExecutorAddr address;
   if (Error error = jit->lookup(entry).moveInto(address))
@@ -185,24 +187,33 @@ Error Executable::link(StringRef object, ArrayRef<GlobalData> globals,
   return Error::success();
 }
 
-FailureOr<ObjectCode> compileForJit(ModuleOp module, ArrayRef<Link> links) {
-  SmallString<0> object;
-  llvm::raw_svector_ostream stream(object);
-  std::vector<GlobalData> globals;
-  if (failed(checkRunsHere(module)) ||
-      failed(resolveDeclarations(module, links)) ||
-      failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, stream,
-                      &globals, links)))
-    return failure();
-  return ObjectCode{std::string(object), std::move(globals)};
+LogicalResult checkLoadable(ModuleOp module, ArrayRef<Link> links) {
+  return success(succeeded(checkRunsHere(module)) &&
+                 succeeded(resolveDeclarations(module, links)));
+}
+
+Error Executable::initialize() {
+  llvm::orc::ExecutorAddr routine, flag;
+  if (Error error = jit->lookup(kInitializerName).moveInto(routine))
+    return error;
+  if (Error error = jit->lookup(kInitializedName).moveInto(flag))
+    return error;
+  const int64_t noOperands[runtime::kNumSignatureFields] = {runtime::kVersion};
+  runtime::Routine *nothing = [] {};
+  BraidContext context{};
+  if (runtime::braidRtCall(nullptr, nullptr, &context, noOperands, nothing,
+                           nothing, routine.toPtr<runtime::Routine *>(),
+                           flag.toPtr<int64_t *>()) != BRAID_OK)
+    return llvm::createStringError(Twine(context.message));
+  return Error::success();
 }
 
 Expected<std::unique_ptr<Executable>>
-Executable::load(StringRef object, ArrayRef<GlobalData> globals,
+Executable::load(ArrayRef<StringRef> objects, ArrayRef<GlobalData> globals,
                  StringRef entry, ArrayRef<Link> links) {
   [[maybe_unused]] static bool once = llvm::InitializeNativeTarget();
   std::unique_ptr<Executable> executable(new Executable());
-  if (Error error = executable->link(object, globals, entry, links))
+  if (Error error = executable->link(objects, globals, entry, links))
     return error;
   return executable;
 }
@@ -210,11 +221,14 @@ Executable::load(StringRef object, ArrayRef<GlobalData> globals,
 std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
                                              Signature signature,
                                              ArrayRef<Link> links) {
-  FailureOr<ObjectCode> code = compileForJit(module, links);
+  if (failed(checkLoadable(module, links)))
+    return nullptr;
+  FailureOr<ObjectCode> code = emitObjects(module, links);
   if (failed(code))
     return nullptr;
+  SmallVector<StringRef> objects(code->objects.begin(), code->objects.end());
   std::unique_ptr<Executable> executable;
-  if (Error error = load(code->object, code->globals, entry, links)
+  if (Error error = load(objects, code->globals, entry, links)
                         .moveInto(executable)) {
     emitError(UnknownLoc::get(module.getContext()))
         << "cannot load the compiled code: " << toString(std::move(error));

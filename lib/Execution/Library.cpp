@@ -19,21 +19,35 @@ using namespace llvm;
 namespace braid {
 
 static void writeParameters(StringRef kind, ArrayRef<Parameter> parameters,
-                            raw_ostream &os) {
+ArrayRef<std::string> names, raw_ostream &os) {
   for (auto [index, parameter] : enumerate(parameters)) {
     os << "/// " << kind << "[" << index << "]: " << parameter.str();
+    if (index < names.size()) {
+      os << ", \"";
+      printEscapedString(names[index], os);
+      os << "\"";
+    }
     if (parameter.initialInput)
       os << ", inputs[" << *parameter.initialInput << "] once updated";
     os << "\n";
   }
 }
 
-void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os) {
+Expected<std::string> findHeaderPath(StringRef library) {
+  SmallString<128> path(library);
+  sys::path::replace_extension(path, "h");
+  auto old = MemoryBuffer::getFile(path);
+  if (old && !(*old)->getBuffer().starts_with(kHeaderBanner))
+    return createStringError("'" + path + "' exists and is not Braid's");
+  return std::string(path);
+}
+
+void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os, ArrayRef<std::string> inputNames) {
   os << kHeaderBanner << "\n\n"
      << kAbiDeclarations << "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
   for (const EntryPoint &entry : entries) {
-    writeParameters("inputs", entry.signature.inputs, os);
-    writeParameters("outputs", entry.signature.outputs, os);
+    writeParameters("inputs", entry.signature.inputs, inputNames, os);
+    writeParameters("outputs", entry.signature.outputs, {}, os);
     os << "BraidFunction " << entry.name << ";\nBraidSizesFunction "
        << getSizesName(entry.name) << ";\nextern const int32_t "
        << getAbiName(entry.name) << ";\n";
@@ -51,7 +65,7 @@ void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os) {
   os << "#ifdef __cplusplus\n}\n#endif\n";
 }
 
-Error linkSharedLibrary(StringRef object, StringRef runtime, StringRef command,
+Error linkSharedLibrary(ArrayRef<StringRef> inputs, StringRef runtime, StringRef command,
                         raw_ostream &os, ArrayRef<Link> links,
                         StringRef triple) {
   BumpPtrAllocator allocator;
@@ -77,7 +91,8 @@ Error linkSharedLibrary(StringRef object, StringRef runtime, StringRef command,
   SmallVector<StringRef> arguments(words.begin(), words.end());
   if (command.trim().empty() && !triple.empty())
     arguments.push_back(saver.save("--target=" + triple));
-  arguments.append({"-shared", "-o", library, object});
+  arguments.append({"-shared", "-o", library});
+  append_range(arguments, inputs);
   for (const Link &link : links) {
     if (link.kind != Link::Kind::Bitcode)
       arguments.push_back(link.path);

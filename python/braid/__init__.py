@@ -7,6 +7,7 @@ from braid._tensor import Tensor, constant
 from braid._jit import Function, jit
 from braid._kernel import Kernel, compile
 from braid._layers import attention, grouped_matmul, mlp
+from braid._library import load
 from braid._native import version as __version__
 from braid._plan import Plan
 from braid._pointwise import (
@@ -54,6 +55,7 @@ __all__ = [
     "grouped_matmul",
     "jit",
     "layer_norm",
+    "load",
     "log",
     "maximum",
     "minimum",

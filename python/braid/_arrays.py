@@ -138,6 +138,13 @@ def inspect(name: str, value: Any) -> Layout:
     return Layout(dtype, tuple(shape), device_type, device_id, read_only)
 
 
+def get_bytes(dense: Any) -> memoryview:
+    """The elements of a dense array in the host's memory."""
+    flat = dense.reshape(-1)
+    own = flat.view(sys.modules["torch"].uint8).numpy() if is_torch(flat) else flat.view(np.uint8)
+    return memoryview(own)
+
+
 def snapshot(name: str, value: Any) -> Any:
     """A dense copy of a weight, which later changes to `value` do not reach."""
     if is_torch(value):

@@ -2,12 +2,13 @@
 
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
-from braid import _arrays, _kernel, _native, _ragged, _segments, _tensor, _trace, _weights
+from braid import _arrays, _kernel, _library, _native, _ragged, _segments, _tensor, _trace, _weights
 from braid._kernel import Kernel
 from braid._program import Source
 from braid._ragged import Ragged
@@ -175,6 +176,17 @@ class Function:
         """The IR that a call with these arguments compiles."""
         return self._record(*self._take_apart(args, kwargs))[0]
 
+    def mlir_with_weights(self, /, *args: Any, **kwargs: Any) -> str:
+        """The same as a file that stands alone: bound arrays are constants in it."""
+        return self._record(*self._take_apart(args, kwargs), holds_weights=True)[0]
+
+    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Writes what `compile` gives as a shared library with its weights, and a C header."""
+        text, weights, *_ = self._record(*self._take_apart(args, kwargs))
+        target = self._target or "host"
+        source = Source(text.encode(), f"<{self._name}>", None, target, self._threads)
+        _library.write(source, weights, path)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         shortcut: Any = _native.summarize(args)
         if kwargs and shortcut:
@@ -229,7 +241,7 @@ class Function:
         return compiled
 
     def _record(
-        self, arguments: _Arguments, template: dict[str, Any]
+        self, arguments: _Arguments, template: dict[str, Any], holds_weights: bool = False
     ) -> tuple[str, dict[str, Any], Any, list[tuple[int, int] | None]]:
         results: list[Tensor] = []
         rows: list[tuple[int, int] | None] = []
@@ -252,8 +264,9 @@ class Function:
             returned = _visit("", self._apply(_visit_all(template, enter)), leave)
             if not results:
                 raise TypeError(f"{self._name} returns no tensor")
+            resources = trace.hold_weights() if holds_weights else ""
             text = trace.text(f'"{self._name}"', [(x._value, x._type) for x in results])
-        return text, trace.weights, returned, rows
+        return text + resources, trace.weights, returned, rows
 
     def _inline(self, given: dict[str, Any]) -> Any:
         batches: list[Ragged] = []

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 version: str
 
@@ -10,7 +10,9 @@ def compile(
     target: str,
     threads: int,
     weights: Sequence[tuple[str, int, Sequence[int]]],
+    for_library: bool = False,
 ) -> tuple[bytes | None, bytes]: ...
+def write_library(program: bytes, weights: tuple[object, ...], path: bytes, runtimes: bytes, /) -> None: ...
 def describe_target(target: str, /) -> bytes: ...
 def describe_program(program: bytes, /) -> bytes: ...
 def inspect(array: object) -> tuple[int, int, list[int], int, int, bool]: ...
@@ -21,6 +23,9 @@ class Profile:
     def _write(self, format: int, /) -> bytes: ...
 
 class Kernel:
+    @overload
+    def __init__(self, function: int, sizes: int, inputs: list[Any], outputs: list[Any], device_type: int, threads: int, /) -> None: ...
+    @overload
     def __init__(
         self,
         program: bytes,

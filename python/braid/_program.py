@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from braid import _arrays, _cache, _dtypes, _native
+from braid import _arrays, _cache, _dtypes, _native, _progress
 from braid._plan import Plan
 
 log = logging.getLogger("braid")
@@ -88,8 +88,8 @@ class Source:
 
 
 class Program:
-    def __init__(self, source: Source, code: bytes) -> None:
-        described = json.loads(_native.describe_program(code))
+    def __init__(self, source: Source, code: bytes, description: bytes | None = None) -> None:
+        described = json.loads(description or _native.describe_program(code))
         self.source, self.code = source, code
         self.name: str = described["name"]
         self.inputs, self.outputs, self.weights = (
@@ -97,6 +97,7 @@ class Program:
             for kind in ("inputs", "outputs", "weights")
         )
         self.remarks: list[dict[str, Any]] = described["remarks"]
+        self.library: dict[str, Any] = described.get("library", {})
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -145,7 +146,7 @@ def _run_compiler(arguments: tuple[Any, ...]) -> bytes:
     return code
 
 
-def build(source: Source, weights: Mapping[str, _arrays.Layout]) -> Program:
+def build(source: Source, weights: Mapping[str, _arrays.Layout], for_library: bool = False) -> Program:
     """The program from the cache, or else from the compiler. It holds no weight's values."""
     layouts = []
     for name, layout in weights.items():
@@ -153,13 +154,14 @@ def build(source: Source, weights: Mapping[str, _arrays.Layout]) -> Program:
             raise TypeError(f"argument '{name}' is {layout.dtype}, which no kernel takes")
         layouts.append((name, dtype.braid_type, layout.shape))
     options = os.fsencode(source.file_name), source.entry, source.target, _count_threads(source)
-    digest = hashlib.sha256(_identify(source.target) + repr((options, layouts)).encode())
+    digest = hashlib.sha256(_identify(source.target) + repr((options, layouts, for_library)).encode())
     digest.update(source.contents)
     key = digest.hexdigest()
     if (code := _cache.read(key)) is not None:
         with contextlib.suppress(ValueError):
             return Program(source, code)
     log.debug("compiling %s for %s", source.file_name, source.target)
-    code = _run_compiler((source.contents, *options, layouts))
+    with _progress.shown("compiling"):
+        code = _run_compiler((source.contents, *options, layouts, for_library))
     _cache.write(key, code)
     return Program(source, code)

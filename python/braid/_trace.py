@@ -138,7 +138,7 @@ class Trace:
             text = atom.define()
             return text if text.startswith("%") else self.hoist(text)
         if atom.op == "floordivsi" and isinstance(atom.rhs, Size):
-            self._require("ne", atom.rhs, 0, f"{atom.lhs} is divided by {atom.rhs}, which is 0")
+            self.compare("ne", atom.rhs, 0, f"{atom.lhs} is divided by {atom.rhs}, which is 0")
         return self.hoist(f"arith.{atom.op} {self.index(atom.lhs)}, {self.index(atom.rhs)} : index")
 
     def mixed(self, sizes: Sequence[Extent]) -> str:
@@ -163,7 +163,8 @@ class Trace:
         """Ends a call with `message` unless a condition in a generic's body holds."""
         self.scopes[-1].body.append(f"cf.assert {holds}, {quote(message)}")
 
-    def _require(self, predicate: str, a: Extent, b: Extent, message: str) -> None:
+    def compare(self, predicate: str, a: Extent, b: Extent, message: str) -> None:
+        """Ends a call with `message` unless a predicate of `arith.cmpi` holds of two sizes."""
         holds = self.hoist(f"arith.cmpi {predicate}, {self.index(a)}, {self.index(b)} : index")
         scope = self.scopes[-1]
         if (assertion := f"cf.assert {holds}, {quote(message)}") not in scope.known:
@@ -172,13 +173,30 @@ class Trace:
 
     def require_within(self, value: Extent, low: Extent, high: Extent, message: str) -> None:
         """Ends a call with `message` unless `low <= value < high`."""
-        self._require("ult", value - low, high - low, message)
+        self.compare("ult", value - low, high - low, message)
 
     def require_equal(self, a: Extent, b: Extent, message: str) -> None:
         """Ends a call with `message` unless two sizes from outside all maps are equal."""
         scopes, self.scopes = self.scopes, self.scopes[:1]
-        self._require("eq", a, b, message)
+        self.compare("eq", a, b, message)
         self.scopes = scopes
+
+    def hold_weights(self) -> str:
+        """Turns the weights into constants, and returns the text that has to end the file."""
+        blobs = []
+        for number, (name, array) in enumerate(self.weights.items()):
+            type_, data = self.parameters.pop(name), _arrays.get_bytes(array).hex()
+            if len(array.shape) and data:
+                value = f"dense_resource<weight{number}>"
+                # A blob starts with its alignment.
+                blobs.append(f'weight{number}: "0x40000000{data}"')
+            elif type_.endswith("i1>"):
+                value = f"dense<{str(bool(array)).lower() if data else ''}>"
+            else:
+                value = f'dense<"0x{data}">' if data else "dense<>"
+            self.scopes[0].prelude.insert(0, f"%{name} = arith.constant {value} : {type_}")
+        listed = ",\n".join(blobs)
+        return f"{{-# dialect_resources: {{ builtin: {{\n{listed}\n}} }} #-}}\n" if blobs else ""
 
     def text(
         self, name: str, results: Sequence[tuple[str, str]], unpadded: Sequence[int] | None = None

@@ -1,11 +1,8 @@
 """The copies that bound weights are read from."""
 
 import hashlib
-import sys
 import weakref
 from typing import Any
-
-import numpy as np
 
 from braid import _arrays
 
@@ -21,7 +18,5 @@ def snapshot(name: str, value: Any) -> Any:
     layout = _arrays.inspect(name, copy)
     if layout.device_type != _arrays.CPU or 0 in layout.shape:
         return copy
-    flat = copy.reshape(-1)
-    torch = sys.modules["torch"] if _arrays.is_torch(copy) else None
-    elements = flat.view(torch.uint8).numpy() if torch else flat.view(np.uint8)
-    return _snapshots.setdefault((type(copy), layout, hashlib.sha256(elements).digest()), copy)
+    digest = hashlib.sha256(_arrays.get_bytes(copy)).digest()
+    return _snapshots.setdefault((type(copy), layout, digest), copy)

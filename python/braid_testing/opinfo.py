@@ -143,15 +143,15 @@ class Run:
         """The results of each sample, the graph's node for each result, and what was refused."""
         outputs: list[Any] = []
         refusals: dict[Any, str | None] = {}
-        refuse = _importer.refusal
+        refuse = _importer.Examiner.find_refusal
 
-        def record(node: Any, *others: Any) -> str | None:
-            return refusals.setdefault(node, refuse(node, *others))
+        def record(examiner: Any, node: Any) -> str | None:
+            return refusals.setdefault(node, refuse(examiner, node))
 
         def compile_graph(module: Any, _: Any) -> Any:
             outputs.extend(module.graph.output_node().args[0])
-            with mock.patch.multiple(_importer, refusal=record, is_product=lambda _: True):
-                return make_boxed_func(_partition.rewrite(module, set()).forward)
+            with mock.patch.object(_importer.Examiner, "find_refusal", record), mock.patch.object(_importer, "is_product", lambda _: True):
+                return make_boxed_func(_partition.rewrite(module, set(), None).start())
 
         def function(*tensors: Any) -> list[list[Any]]:
             given = iter(tensors)

@@ -37,11 +37,13 @@ Operand::Operand(nb::handle operand)
     shape.push_back(size.is_none() ? -1 : nb::cast<int64_t>(size));
 }
 
-Kernel::Kernel(nb::bytes givenProgram, nb::tuple givenWeights,
-               nb::list givenInputs, nb::list givenOutputs, int32_t deviceType,
-               int32_t threads)
-    : program(std::move(givenProgram)), weights(std::move(givenWeights)),
-      deviceType(deviceType), threads(threads) {
+Kernel::Kernel(uintptr_t function, uintptr_t sizes, nb::list givenInputs,
+               nb::list givenOutputs, int32_t deviceType, int32_t threads)
+    : deviceType(deviceType), threads(threads),
+      // NOLINTBEGIN(performance-no-int-to-ptr): ctypes gives integers.
+      function(reinterpret_cast<BraidFunction *>(function)),
+      findSizes(reinterpret_cast<BraidSizesFunction *>(sizes)) {
+  // NOLINTEND(performance-no-int-to-ptr)
   for (nb::handle input : givenInputs)
     numDimensions += inputs.emplace_back(input).shape.size();
   for (nb::handle given : givenOutputs) {
@@ -51,6 +53,10 @@ Kernel::Kernel(nb::bytes givenProgram, nb::tuple givenWeights,
     for (int64_t size : output.shape)
       hasStaticResults &= size >= 0 || output.argument >= 0;
   }
+}
+
+std::vector<const void *> getAddresses(nb::tuple weights,
+                                       std::vector<nb::object> &capsules) {
   std::vector<const void *> addresses;
   for (nb::handle weight : weights) {
     Array array = borrow(weight, getLibrary(weight));
@@ -59,6 +65,16 @@ Kernel::Kernel(nb::bytes givenProgram, nb::tuple givenWeights,
     addresses.push_back(array.getData());
     capsules.push_back(std::move(array.capsule));
   }
+  return addresses;
+}
+
+Kernel::Kernel(nb::bytes givenProgram, nb::tuple givenWeights,
+               nb::list givenInputs, nb::list givenOutputs, int32_t deviceType,
+               int32_t threads)
+    : Kernel(0, 0, std::move(givenInputs), std::move(givenOutputs), deviceType, threads) {
+  program = std::move(givenProgram);
+  weights = std::move(givenWeights);
+  std::vector<const void *> addresses = getAddresses(weights, capsules);
   BraidBytes messages{};
   const char *bytes = program.c_str();
   size_t size = program.size();
@@ -68,6 +84,8 @@ Kernel::Kernel(nb::bytes givenProgram, nb::tuple givenWeights,
                            static_cast<int32_t>(addresses.size()), &messages));
   }
   raiseIf(!loaded, messages);
+  function = braidGetFunction(loaded.get());
+  findSizes = braidGetSizesFunction(loaded.get());
 }
 
 bool Kernel::arrange(nb::handle positional, nb::handle keywords,
@@ -310,7 +328,7 @@ bool Call::bindOutputs(nb::handle out) {
     int32_t status = BRAID_OK;
     if (!kernel.hasStaticResults) {
       nb::gil_scoped_release released;
-      status = braidGetSizesFunction(kernel.loaded.get())(
+      status = kernel.findSizes(
           tensors.data(), outputs, nullptr, &context);
     }
     check(status);
@@ -342,7 +360,7 @@ nb::object Call::finish() {
   int32_t status = BRAID_OK;
   {
     nb::gil_scoped_release released;
-    status = braidGetFunction(kernel.loaded.get())(tensors.data(), getOutputs(),
+    status = kernel.function(tensors.data(), getOutputs(),
                                                    &context);
   }
   check(status);

@@ -43,6 +43,9 @@ class Kernel {
 public:
   Kernel(nb::bytes program, nb::tuple weights, nb::list inputs,
          nb::list outputs, int32_t deviceType, int32_t threads);
+  /// For the functions of a library that stays loaded, by their addresses.
+  Kernel(uintptr_t function, uintptr_t sizes, nb::list inputs, nb::list outputs,
+         int32_t deviceType, int32_t threads);
 
   /// The arguments and `out`, in order, or nothing if they do not fit.
   bool arrange(nb::handle positional, nb::handle keywords,
@@ -63,9 +66,15 @@ private:
   int32_t deviceType, threads;
   size_t numDimensions = 0, numResults = 0;
   bool hasStaticResults = true;
+  BraidFunction *function;
+  BraidSizesFunction *findSizes;
   std::unique_ptr<BraidKernel, void (*)(BraidKernel *)> loaded{nullptr,
                                                                braidUnload};
 };
+
+/// Where the elements of each weight are, for as long as `capsules` live.
+std::vector<const void *> getAddresses(nb::tuple weights,
+                                       std::vector<nb::object> &capsules);
 
 /// Takes over what the C API returned.
 nb::bytes toBytes(BraidBytes bytes);

@@ -20,7 +20,7 @@ using Weight = std::tuple<std::string, int32_t, std::vector<int64_t>>;
 static nb::tuple compile(nb::bytes source, nb::bytes fileName,
                          const std::optional<std::string> &entry,
                          const std::string &target, int32_t threads,
-                         std::vector<Weight> given) {
+                         std::vector<Weight> given, bool forLibrary) {
   std::vector<BraidWeight> weights;
   for (auto &[name, type, sizes] : given)
     weights.push_back(
@@ -35,10 +35,27 @@ static nb::tuple compile(nb::bytes source, nb::bytes fileName,
                        {}};
   BraidBytes messages{};
   BraidBytes program =
-      braidCompile(source.c_str(), source.size(), &options, &messages);
+      (forLibrary ? braidCompileLibrary : braidCompile)(source.c_str(), source.size(), &options, &messages);
   return nb::make_tuple(program.data ? nb::object(toBytes(program))
                                      : nb::none(),
                         toBytes(messages));
+}
+
+static void writeLibrary(nb::bytes program, nb::tuple weights, nb::bytes path,
+                         nb::bytes runtimeFolder) {
+  std::vector<nb::object> capsules;
+  std::vector<const void *> addresses = getAddresses(weights, capsules);
+  BraidBytes messages{};
+  int32_t status = 0;
+  const char *bytes = program.c_str(), *file = path.c_str(),
+             *folder = runtimeFolder.c_str();
+  size_t size = program.size();
+  {
+    nb::gil_scoped_release released;
+    status = braidWriteLibrary(bytes, size, addresses.data(),
+                               int32_t(addresses.size()), file, folder, &messages);
+  }
+  raiseIf(status, messages);
 }
 
 static nb::bytes describeTarget(const std::string &target) {
@@ -136,7 +153,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   module.attr("version") = braidGetVersion();
   module.def("compile", compile, "source"_a, "file_name"_a, "entry"_a.none(),
-             "target"_a, "threads"_a, "weights"_a);
+             "target"_a, "threads"_a, "weights"_a, "for_library"_a = false);
+  module.def("write_library", writeLibrary);
   module.def("describe_target", describeTarget);
   module.def("describe_program", describeProgram);
   module.def("inspect", inspect, "array"_a.none());
@@ -157,5 +175,6 @@ NB_MODULE(_native, module) {
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots))
       .def(nb::init<nb::bytes, nb::tuple, nb::list, nb::list, int32_t,
                     int32_t>())
+      .def(nb::init<uintptr_t, uintptr_t, nb::list, nb::list, int32_t, int32_t>())
       .def("_run", run, "arguments"_a, "out"_a.none(), "stream"_a.none());
 }

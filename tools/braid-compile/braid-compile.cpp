@@ -105,10 +105,10 @@ static LogicalResult emitShared(ModuleOp module, const Options &options,
   std::unique_ptr<OutputFile> file;
   if (failed(report(OutputFile::open(object).moveInto(file))) ||
       failed(emitCode(module, llvm::CodeGenFileType::ObjectFile, file->os(),
-                      nullptr, options.links)) ||
+                      options.links)) ||
       failed(report(file->commit())))
     return failure();
-  return report(linkSharedLibrary(object, runtime, options.compiler, os,
+  return report(linkSharedLibrary({object}, runtime, options.compiler, os,
                                   options.links,
                                   isForeign ? triple.str() : ""));
 }
@@ -118,14 +118,10 @@ static FailureOr<std::string> getHeaderPath(const Options &options) {
   if (options.header.getNumOccurrences() || options.emit == Emit::Ptx ||
       OutputFile::isStream(options.output))
     return std::string(options.header);
-  SmallString<128> path(options.output);
-  llvm::sys::path::replace_extension(path, "h");
-  // The user has not named this file, and may have written it.
-  auto old = llvm::MemoryBuffer::getFile(path);
-  if (old && !(*old)->getBuffer().starts_with(kHeaderBanner))
-    return reject("'" + path +
-                  "' exists and is not Braid's; name another --header");
-  return std::string(path);
+  llvm::Expected<std::string> path = findHeaderPath(options.output);
+  if (!path)
+    return reject(toString(path.takeError()) + "; name another --header");
+  return *path;
 }
 
 static LogicalResult compile(const Options &options, const char *argv0) {
@@ -172,13 +168,13 @@ static LogicalResult compile(const Options &options, const char *argv0) {
   } else if (options.emit == Emit::Object && !output->os().supportsSeeking()) {
     llvm::buffer_ostream seekable(output->os());
     if (failed(emitCode(*module, llvm::CodeGenFileType::ObjectFile, seekable,
-                        nullptr, options.links)))
+                        options.links)))
       return failure();
   } else if (failed(emitCode(*module,
                              options.emit == Emit::Object
                                  ? llvm::CodeGenFileType::ObjectFile
                                  : llvm::CodeGenFileType::AssemblyFile,
-                             output->os(), nullptr, options.links))) {
+                             output->os(), options.links))) {
     return failure();
   }
   if (failed(report(output->finish())))

@@ -81,6 +81,18 @@ BraidSizesFunction *braidGetSizesFunction(const BraidKernel *kernel);
 
 void braidUnload(BraidKernel *kernel);
 
+/// As `braidCompile`, but for `braidWriteLibrary`, and so for any CPU.
+BraidBytes braidCompileLibrary(const void *source, size_t size,
+                               const BraidOptions *options,
+                               BraidBytes *messages);
+
+/// Writes a shared library that holds the weights, and a header beside it.
+/// `runtimeFolder` has libBraidRuntime.a. Returns 0, or else changes no file.
+int32_t braidWriteLibrary(const void *program, size_t size,
+                          const void *const *weights, int32_t numWeights,
+                          const char *path, const char *runtimeFolder,
+                          BraidBytes *messages);
+
 /// An empty profile, for the contexts of any kernels and compiled libraries.
 BraidProfile *braidCreateProfile(void);
 

@@ -26,17 +26,27 @@ struct GlobalData {
   /// none, the contents are undefined.
   llvm::ArrayRef<char> pattern;
   bool isConstant = false;
+  /// Whether only the work on constants, which runs once, uses it.
+  bool isOnlyForInitializer = false;
 
   void copyTo(char *destination) const;
 };
 
 /// Writes an object or assembly for `module`, which is in the LLVM dialect and
-/// is consumed. If `external` is given, large globals are left undefined and
-/// listed there. The bitcode among `links` becomes part of the result.
+/// is consumed. The bitcode among `links` becomes part of the result.
 llvm::LogicalResult emitCode(mlir::ModuleOp module, llvm::CodeGenFileType type,
                              llvm::raw_pwrite_stream &os,
-                             std::vector<GlobalData> *external = nullptr,
                              llvm::ArrayRef<Link> links = {});
+
+/// Object files, and the large or writable globals that they leave undefined.
+struct ObjectCode {
+  std::vector<std::string> objects;
+  std::vector<GlobalData> globals;
+};
+
+/// The same in parts, which the threads of the context compile at once.
+mlir::FailureOr<ObjectCode> emitObjects(mlir::ModuleOp module,
+                                        llvm::ArrayRef<Link> links = {});
 
 } // namespace braid
 

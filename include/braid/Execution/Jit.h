@@ -22,16 +22,9 @@ namespace braid {
 
 class DeviceArrays;
 
-/// An object file, and the large globals that it leaves undefined.
-struct ObjectCode {
-  std::string object;
-  std::vector<GlobalData> globals;
-};
-
-/// Compiles `module`, the result of a pipeline, for this process. Emits an
-/// error if it could not run here.
-mlir::FailureOr<ObjectCode> compileForJit(mlir::ModuleOp module,
-                                          llvm::ArrayRef<Link> links = {});
+/// Emits an error unless `module`, the result of a pipeline, could run here.
+mlir::LogicalResult checkLoadable(mlir::ModuleOp module,
+                                  llvm::ArrayRef<Link> links = {});
 
 /// Loaded code. It reads constant globals where they are, so what holds them,
 /// such as the MLIR context, must outlive it.
@@ -43,11 +36,14 @@ public:
                                           llvm::StringRef entry,
                                           Signature signature,
                                           llvm::ArrayRef<Link> links = {});
-  /// Finds `entry` in code that `compileForJit` gave, in any process.
+  /// Finds `entry` in code that `emitObjects` gave, in any process.
   static llvm::Expected<std::unique_ptr<Executable>>
-  load(llvm::StringRef object, llvm::ArrayRef<GlobalData> globals,
+  load(llvm::ArrayRef<llvm::StringRef> objects, llvm::ArrayRef<GlobalData> globals,
        llvm::StringRef entry, llvm::ArrayRef<Link> links = {});
   ~Executable();
+
+  /// Does the work on constants now, which the first call would.
+  llvm::Error initialize();
 
   bool isForGpu() const { return onGpu; }
   BraidFunction *getFunction() const { return function; }
@@ -56,7 +52,7 @@ public:
 private:
   friend class Invocation;
   Executable();
-  llvm::Error link(llvm::StringRef object, llvm::ArrayRef<GlobalData> globals,
+  llvm::Error link(llvm::ArrayRef<llvm::StringRef> objects, llvm::ArrayRef<GlobalData> globals,
                    llvm::StringRef entry, llvm::ArrayRef<Link> links);
 
   Signature signature;

@@ -27,6 +27,9 @@ public:
   static bool isStream(llvm::StringRef path);
 
   llvm::raw_fd_ostream &os() { return *stream; }
+  /// Of a file that is not written directly, until `commit`.
+  int getDescriptor() const { return temporary ? temporary->FD : -1; }
+
   /// Reports a failure to write. Call it on all files before committing any.
   llvm::Error finish();
   llvm::Error commit();

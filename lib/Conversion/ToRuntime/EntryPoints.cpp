@@ -237,11 +237,10 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
       name + ".signature", LLVM::LLVMArrayType::get(i64, table.size()),
       builder.getI64TensorAttr(table), /*isConstant=*/true);
 
-  constexpr StringLiteral kFlagName = "braid.initialized";
   auto initializer = builder.symbols.lookup<func::FuncOp>(kInitializerName);
-  auto flag = builder.symbols.lookup<LLVM::GlobalOp>(kFlagName);
+  auto flag = builder.symbols.lookup<LLVM::GlobalOp>(kInitializedName);
   if (initializer && !flag)
-    flag = builder.addGlobal(kFlagName, i64, builder.getI64IntegerAttr(0),
+    flag = builder.addGlobal(kInitializedName, i64, builder.getI64IntegerAttr(0),
                              /*isConstant=*/false);
 
   auto program = builder.symbols.lookup<LLVM::GlobalOp>(kProgramName);

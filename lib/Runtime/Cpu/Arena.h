@@ -35,6 +35,7 @@ public:
 
   /// The size of a block that would have held everything since the reset.
   int64_t getPeak() const { return peak; }
+  int64_t getOverflow() const { return peak - capacity; }
 
   int64_t align(int64_t bytes) const {
     return (bytes + alignment - 1) & -alignment;
@@ -80,6 +81,8 @@ public:
 
   /// Returns null if memory has run out. Ends an earlier acquisition.
   char *acquire(int64_t bytes);
+  /// The size of what is acquired, which may be more than was asked for.
+  int64_t getBytes() const { return header ? *header : 0; }
 
 private:
   /// The first cache line holds the size of the rest.

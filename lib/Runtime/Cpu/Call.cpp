@@ -185,6 +185,9 @@ bool Call::placeBuffers(int64_t scratchBytes) {
     if (i < numInputs && !copyIn(operand))
       return false;
   }
+  // Buffers whose sizes depend on data are not rehearsed, but may fit too.
+  if (!scratch)
+    scratchBytes += std::max<int64_t>(spare.getBytes() - ownBytes, 0);
   frame.arena.reset(scratch ? scratch : own, scratchBytes);
   return true;
 }
@@ -226,6 +229,9 @@ bool Call::compute(const BraidTensor *arguments, const BraidTensor *results) {
   for (int64_t i = 0; i < numOutputs; ++i)
     if (outputs[i].copied && !copyOut(outputs[i]))
       return false;
+  // The next such call then finds its pages mapped.
+  if (frame.arena.getOverflow() > 0 && spare.getBytes() && !context.scratch)
+    spare.acquire(spare.getBytes() + frame.arena.getOverflow() * 5 / 4);
   return true;
 }
 

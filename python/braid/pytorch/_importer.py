@@ -84,6 +84,11 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+def own_size(tensor: Tensor, axis: int) -> Size:
+    """The size as it is read from `tensor`, whatever it should be equal to."""
+    return _tensor.symbol_for("", lambda: tensor, axis)
+
+
 def _label(node: Node) -> str:
     """The name of `node`, after the path of the module that ran it."""
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {"": ("", None)}).values()]
@@ -97,6 +102,7 @@ class Importer:
 
     def __init__(self, symbols: dict[sympy.Symbol, Any]) -> None:
         self.values: dict[Node, Tensor] = {}
+        self.results: dict[Node, list[Tensor]] = {}
         # For each argument of the function, its node and memory order, or its symbol and None.
         self.arguments: list[tuple[Any, list[int] | None]] = []
         self._available = symbols
@@ -104,9 +110,9 @@ class Importer:
         self._definitions: dict[sympy.Symbol, Callable[[], str]] = {}
 
     def size(self, value: Any) -> Extent:
-        return self._convert(value.node.expr) if isinstance(value, torch.SymInt) else int(value)
+        return self.convert(value.node.expr) if isinstance(value, torch.SymInt) else int(value)
 
-    def _convert(self, expression: sympy.Expr) -> Extent:
+    def convert(self, expression: sympy.Expr) -> Extent:
         if expression.is_Integer:
             return int(expression)
         if expression.is_Symbol:
@@ -116,7 +122,7 @@ class Importer:
                 symbol = _sizes.Symbol(expression.name, define, not expression.is_nonnegative)
                 self._sizes[expression] = _sizes.of(symbol)
             return self._sizes[expression]
-        kind, parts = type(expression).__name__, [self._convert(x) for x in expression.args]
+        kind, parts = type(expression).__name__, [self.convert(x) for x in expression.args]
         if kind == "Pow" and isinstance(parts[1], int) and parts[1] > 0:
             return _views.count([parts[0]] * parts[1])
         combine: dict[str, Callable[[Extent, Extent], Extent]] = {
@@ -149,18 +155,25 @@ class Importer:
         )
         return Type(tuple(map(self.size, value.shape)), _dtypes.name_of(value.dtype))
 
-    def add_argument(self, node: Node) -> None:
-        """The kernel takes the axes in their order in memory, so that nothing is copied."""
+    def require(self, fact: sympy.Basic, message: str) -> None:
+        """Has the kernel check a comparison of sizes."""
+        predicates = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}
+        require(isinstance(fact, sympy.Rel), f"a condition on sizes is too intricate: {fact}")
+        _trace.current().compare(predicates[fact.rel_op], *map(self.convert, fact.args), message)
+
+    def add_argument(self, node: Node, name: str = "", order: list[int] | None = None) -> str:
+        """Returns the argument's name. By default it has the axes in their order in memory."""
         value = traced(node)
         shape, dtype = self.type_of(value)
-        order = dense_order(value)
-        tensor = _tensor.argument(node.name, [shape[axis] for axis in order], dtype)
+        order = dense_order(value) if order is None else order
+        tensor = _tensor.argument(name or node.name, [shape[axis] for axis in order], dtype)
         self.arguments.append((node, order))
         for symbol, size in self._sizes.items():
             if size in tensor.shape and symbol not in self._definitions:
-                own = _tensor.symbol_for("", lambda: tensor, tensor.shape.index(size))
+                own = own_size(tensor, tensor.shape.index(size))
                 self._definitions[symbol] = _sizes.symbols(own).pop().define
         self.values[node] = tensor
+        return tensor._name[1:]
 
     def arrange_arguments(self) -> None:
         for node, order in list(self.arguments):
@@ -172,22 +185,27 @@ class Importer:
 
     def add(self, node: Node) -> None:
         if node.target is operator.getitem:
-            self.values[node] = self.values[node.args[0]]
+            self.values[node] = self.results[node.args[0]][node.args[1]]
             return
         _trace.current().label = _label(node)
         out = self.type_of(traced(node))
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._operand)
-        result = _pointwise.cast(
-            LOWERINGS[str(lowering_name(node))](out, *args, **kwargs), out.dtype
-        )
-        require(
-            result.ndim == len(out.shape)
-            and all(
-                _tensor.agree(*x) is not None for x in zip(result.shape, out.shape, strict=True)
-            ),
-            f"its result would be {result!r}",
-        )
-        self.values[node] = _views.retype(result, out.shape)
+        given = LOWERINGS[str(lowering_name(node))](out, *args, **kwargs)
+        first, *rest = given if isinstance(given, tuple) else [given]
+        self.values[node] = _fit(first, out)
+        self.results[node] = [self.values[node]]
+        for number, result in enumerate(rest, 1):
+            self.results[node].append(_fit(result, self.type_of(node.meta["val"][number])))
+
+
+def _fit(result: Tensor, out: Type) -> Tensor:
+    result = _pointwise.cast(result, out.dtype)
+    require(
+        result.ndim == len(out.shape)
+        and all(_tensor.agree(*x) is not None for x in zip(result.shape, out.shape, strict=True)),
+        f"its result would be {result!r}",
+    )
+    return _views.retype(result, out.shape)
 
 
 def _is_only_scattered(node: Node) -> bool:
@@ -196,27 +214,57 @@ def _is_only_scattered(node: Node) -> bool:
     return all(lowering_name(x) in scatters and x.args[0] is not node for x in node.users)
 
 
-def refusal(node: Node, symbols: dict[sympy.Symbol, Any]) -> str | None:
-    """Why `node` stays with PyTorch, or None. It is built once, and the IR is thrown away."""
-    if lowering_name(node) is None:
-        return "Braid has no lowering for it"
-    try:
-        value = node.meta.get("val")
-        if isinstance(value, tuple | list):
-            firsts = (x.target is operator.getitem and x.args[1] == 0 for x in node.users)
-            require(all(firsts), "more than its first result is used")
+def _summarize(value: Any) -> Any:
+    """All that a lowering sees of an argument or a result."""
+    if isinstance(value, Node):
+        return _summarize(value.meta.get("val"))
+    if isinstance(value, tuple | list):
+        return tuple(map(_summarize, value))
+    if isinstance(value, torch.SymInt):
+        return value.node.expr
+    if not torch.is_tensor(value):
+        return type(value), repr(value)
+    if value.layout is not torch.strided or value.is_nested:
+        return None
+    return *map(_summarize, (value.shape, value.stride())), value.dtype, value.device, value.is_neg()
+
+
+class Examiner:
+    """Finds out which nodes Braid takes. It builds one of each kind, and throws the IR away."""
+
+    def __init__(self, symbols: dict[sympy.Symbol, Any]) -> None:
+        self._symbols = symbols
+        # The number of results that a kind of node gives, or why it is refused.
+        self._known: dict[Any, int | str] = {}
+
+    def find_refusal(self, node: Node) -> str | None:
+        """Why `node` stays with PyTorch, or None."""
+        if lowering_name(node) is None:
+            return "Braid has no lowering for it"
+        key = node.target, _summarize((node, node.args, tuple(node.kwargs.items())))
+        if key not in self._known:
+            try:
+                self._known[key] = self._build(node)
+            # The last three are how the expression layer refuses, and Python an unknown overload.
+            except (Unsupported, TypeError, ValueError, IndexError) as reason:
+                self._known[key] = str(reason)
+        if isinstance(count := self._known[key], str):
+            return count
+        if isinstance(node.meta["val"], tuple | list) and not all(
+            x.target is operator.getitem and x.args[1] < count for x in node.users
+        ):
+            return "more than its first result is used"
+        has_gaps = not is_view(node) and memory_order(traced(node)) is None
+        return "its result has gaps" if has_gaps and not _is_only_scattered(node) else None
+
+    def _build(self, node: Node) -> int:
         with _trace.Trace().active():
-            importer = Importer(symbols)
+            importer = Importer(self._symbols)
             importer.type_of(traced(node))
-            has_gaps = not is_view(node) and memory_order(traced(node)) is None
-            require(not has_gaps or _is_only_scattered(node), "its result has gaps")
             for operand in node.all_input_nodes:
                 if not is_size(operand):
                     importer.add_argument(operand)
                     require(traced(operand).device == traced(node).device, "it spans devices")
             importer.arrange_arguments()
             importer.add(node)
-    # The last three are how the expression layer refuses, and Python an unknown overload.
-    except (Unsupported, TypeError, ValueError, IndexError) as reason:
-        return str(reason)
-    return None
+        return len(importer.results[node])

@@ -2,7 +2,6 @@
 
 import itertools
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,7 +34,7 @@ def returns_to_caller(module: GraphModule) -> bool:
     return True
 
 
-def find_in_frame(path: str) -> Any:
+def _find_in_frame(path: str) -> Any:
     """The module that Dynamo knows by `path`, which is the code that reaches it."""
     output = InstructionTranslator.current_tx().output
     try:
@@ -67,12 +66,12 @@ def _get_encoder(layer: Node) -> tuple[str, str] | None:
     return (stack[0][0], stack[0][1][0]) if is_encoder else None
 
 
-def match_eager_encoders(module: GraphModule, find: Callable[[str], Any]) -> None:
+def match_eager_encoders(module: GraphModule) -> None:
     """A `TransformerEncoder` gives zeros at padded positions, but not while it is traced."""
     graph = module.graph
     fused = graph.find_nodes(op="call_function", target=torch._transformer_encoder_layer_fwd)
     for owner, group in itertools.groupby(fused, _get_encoder):
-        layers, encoder = list(group), owner and find(owner[1])
+        layers, encoder = list(group), owner and _find_in_frame(owner[1])
         if (
             not getattr(encoder, "use_nested_tensor", False)
             or len(layers) != len(encoder.layers)
@@ -89,3 +88,4 @@ def match_eager_encoders(module: GraphModule, find: Callable[[str], Any]) -> Non
             zeroed = graph.call_function(_zero, (layers[-1], skipped))
         layers[-1].replace_all_uses_with(zeroed)
         zeroed.update_arg(0, layers[-1])
+        module.recompile()

@@ -4,7 +4,6 @@ Views and arithmetic on sizes belong to no stretch. Each reader computes them fo
 is a view in PyTorch stays one, and a transposed weight is still a weight.
 """
 
-import logging
 import operator
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -18,11 +17,7 @@ from braid import _arrays, _tensor, _trace, _views
 from braid._program import Source
 from braid.pytorch import _importer
 from braid.pytorch._importer import Importer, is_size, traced
-from braid.pytorch._runner import Argument, Refusal, Runner
-
-__all__ = ["Refusal", "rewrite"]
-
-log = logging.getLogger("braid")
+from braid.pytorch._runner import Argument, Rewritten, Runner
 
 
 @dataclass(eq=False)
@@ -30,7 +25,7 @@ class _Stretch:
     nodes: list[Node] = field(default_factory=list)
 
 
-def _find_symbols(graph: Graph) -> dict[Any, tuple[Node, int | None]]:
+def find_symbols(graph: Graph) -> dict[Any, tuple[Node, int | None]]:
     """For each symbol, an input of the graph that is it, or that has it as the size of an axis."""
     symbols: dict[Any, tuple[Node, int | None]] = {}
     for node in graph.find_nodes(op="placeholder"):
@@ -41,6 +36,10 @@ def _find_symbols(graph: Graph) -> dict[Any, tuple[Node, int | None]]:
     return symbols
 
 
+def _mutates(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 def _permutation(order: list[int] | None) -> list[int] | None:
     return None if order is None or order == sorted(order) else order
 
@@ -48,7 +47,7 @@ def _permutation(order: list[int] | None) -> list[int] | None:
 class _Rewriter:
     def __init__(self, module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None) -> None:
         self.module, self.graph, self.unpadded = module, Graph(), unpadded
-        self.symbols = _find_symbols(module.graph)
+        self.symbols = find_symbols(module.graph)
         inputs = module.graph.find_nodes(op="placeholder")
         self.parameters = {
             node
@@ -57,6 +56,9 @@ class _Rewriter:
             and value.is_cpu
             and all(isinstance(size, int) for size in value.shape)
         }
+        self.parameters -= {x.args[0] for x in module.graph.nodes if _mutates(x)}
+        self.notes: list[str] = []
+        self.attributes: dict[str, Any] = {}
         self.taken: set[Node] = set()
         # For each view or size, the other nodes that it comes from.
         self.derived: dict[Node, list[Node]] = {}
@@ -71,6 +73,7 @@ class _Rewriter:
 
     def classify(self) -> None:
         reasons: Counter[str] = Counter()
+        examiner = _importer.Examiner(self.symbols)
         for node in self.module.graph.nodes:
             if node.op != "call_function":
                 continue
@@ -78,15 +81,14 @@ class _Rewriter:
                 reason = None if node.args[0] in self.taken else ""
             elif is_size(node):
                 reason = ""
-            elif (reason := _importer.refusal(node, self.symbols)) is not None:
+            elif (reason := examiner.find_refusal(node)) is not None:
                 reasons[f"{node.target}: {reason}"] += 1
             if reason is None:
                 self.taken.add(node)
             known_size = is_size(node) and node.meta["val"].node.hint is not None
             if known_size or (reason is None and _importer.is_view(node)):
                 self.derived[node] = list(dict.fromkeys(self.sources(node)))
-        for reason, count in reasons.items():
-            log.info("PyTorch keeps %d of %s", count, reason)
+        self.notes = [f"PyTorch keeps {count} of {reason}" for reason, count in reasons.items()]
 
     def schedule(self) -> list[Node | _Stretch]:
         """PyTorch's nodes keep their order. One ends a stretch only if it needs its results."""
@@ -107,7 +109,7 @@ class _Rewriter:
             if node in self.derived:
                 continue
             if node not in self.taken:
-                if node.op == "output" or any(
+                if node.op == "output" or _mutates(node) or any(
                     self.owners.get(x) is stretch for x in self.sources(node)
                 ):
                     close()
@@ -166,7 +168,7 @@ class _Rewriter:
         """Whether nothing outside `stretch` could read the padding of `node`."""
         for user in node.users:
             if user.op == "output":
-                if any(x is node and i not in self.unpadded for i, x in enumerate(user.args[0])):
+                if any(x is node and i not in (self.unpadded or ()) for i, x in enumerate(user.args[0])):
                     return False
             elif user in self.derived:
                 if not (is_size(user) or self.is_only_returned(user, stretch)):
@@ -178,7 +180,6 @@ class _Rewriter:
     def call(self, stretch: _Stretch, results: list[Node]) -> None:
         importer = Importer(self.symbols)
         text = self.record(stretch, results, importer)
-        log.debug("%s", text)
         parameters: dict[Node, Argument] = {}
         inputs: list[tuple[Node, Argument]] = []
         for node, order in importer.arguments:
@@ -202,15 +203,13 @@ class _Rewriter:
             [Argument("", _permutation(order)) for order in orders],
             device,
         )
-
-        def braid_kernel(parameters: list[Any], inputs: list[Any]) -> list[Any]:
-            return runner(parameters, inputs)
-
-        call = self.graph.call_function(braid_kernel, (list(parameters), [x for x, _ in inputs]))
+        self.attributes[name := f"braid_kernel_{len(self.attributes)}"] = runner
+        arguments = self.graph.get_attr(name), list(parameters), [x for x, _ in inputs]
+        call = self.graph.call_method("__call__", arguments)
         for index, node in enumerate(results):
             self.copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
-    def run(self) -> GraphModule:
+    def run(self) -> Rewritten:
         self.classify()
         steps = self.schedule()
         needed = {
@@ -225,9 +224,16 @@ class _Rewriter:
                 self.copy(step)
             elif results := [node for node in step.nodes if node in needed]:
                 self.call(step, results)
-        return GraphModule(self.module, self.graph)
+        for node in self.module.graph.find_nodes(op="get_attr"):
+            name = node.target.partition(".")[0]
+            self.attributes[name] = getattr(self.module, name)
+        code = self.graph.python_code("self")
+        return Rewritten(code.src, code.globals, self.attributes, self.notes)
 
 
-def rewrite(module: GraphModule, fixed: Collection[int], unpadded) -> GraphModule:
-    """`fixed` has the numbers of the inputs that are frozen."""
+def rewrite(module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None) -> Rewritten:
+    """`fixed` has the numbers of the inputs that are frozen.
+
+    `unpadded` has those of the results whose padding is unwanted, if the user has asked for that.
+    """
     return _Rewriter(module, fixed, unpadded).run()

@@ -3,8 +3,9 @@
 import itertools
 import logging
 import operator
+import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,11 +74,15 @@ class Runner:
         results: Sequence[Argument],
         device: torch.device,
     ) -> None:
+        log.debug("%s", source.contents.decode())
         self._device, self._like = device, None
         self._source, self._parameters = source, parameters
         self._inputs, self._results = inputs, results
         self._packed: dict[tuple[int, ...], _Packed] = {}
         _runners.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self._source, self._parameters, self._inputs, self._results, self._device)
 
     def _drop_stale(self) -> None:
         for key, packed in list(self._packed.items()):
@@ -121,3 +126,31 @@ class Runner:
             x if result.order is None else result.arrange(x).detach()
             for result, x in zip(self._results, results, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A graph in which runners stand for stretches, as Python code."""
+
+    code: str
+    names: dict[str, Any]
+    # The runners and the constants, which the code reads from `self`.
+    attributes: dict[str, Any]
+    # What stayed with PyTorch, and why.
+    notes: list[str]
+
+    def start(self) -> Callable[..., Any]:
+        for note in self.notes:
+            log.info("%s", note)
+        names = dict(self.names)
+        exec(compile(self.code, "<braid>", "exec"), names)
+        forward = types.MethodType(names["forward"], types.SimpleNamespace(**self.attributes))
+        if not torch._C._is_any_autocast_enabled():
+            return forward
+
+        def without_autocast(*arguments: Any) -> Any:
+            """The casts are in the graph."""
+            with torch._C._DisableAutocast():
+                return forward(*arguments)
+
+        return without_autocast

@@ -8,7 +8,8 @@ Autocast is off by the time that a fused encoder layer is decomposed, although e
 that layer's products. So under autocast it is opened up first.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -67,16 +68,49 @@ def _encoder_layer(x: Any, *args: Any, **kwargs: Any) -> Any:
     return _decompositions.encoder_layer(x, *args).to(x.dtype)
 
 
-def insert(module: torch.fx.GraphModule) -> None:
-    """Prepares a graph of Dynamo's for tracing."""
-    for target, stand_in in (
-        (functional.interpolate, _interpolate),
-        (torch._transformer_encoder_layer_fwd, _encoder_layer),
-    ):
-        for node in module.graph.find_nodes(op="call_function", target=target):
-            with module.graph.inserting_before(node):
-                _replace(node, module.graph.call_function(stand_in, node.args, node.kwargs))
+_STAND_INS = {
+    functional.interpolate: _interpolate,
+    torch._transformer_encoder_layer_fwd: _encoder_layer,
+}
+
+
+@contextlib.contextmanager
+def inserted(module: torch.fx.GraphModule) -> Iterator[None]:
+    """Prepares a graph of Dynamo's for tracing, and then makes it one that can run again."""
+    originals = {
+        node: node.target
+        for target in _STAND_INS
+        for node in module.graph.find_nodes(op="call_function", target=target)
+    }
+
+    def retarget(targets: dict[torch.fx.Node, Any]) -> None:
+        for node, target in targets.items():
+            node.target = target
+        if targets:
+            module.recompile()
+
+    retarget({node: _STAND_INS[target] for node, target in originals.items()})
+    try:
+        yield
+    finally:
+        retarget(originals)
+
+
+def insert_exported(module: torch.fx.GraphModule) -> None:
+    """Prepares a graph of `torch.export`, in which `interpolate` is ATen's op already."""
+    for node in list(module.graph.nodes):
+        op, _, overload = getattr(node.target, "__name__", "").partition(".")
+        if "upsample" in op and overload == "vec" and f"{op}.vec" in LOWERINGS:
+            x, _, *align, factors = node.args
+            with module.graph.inserting_after(node):
+                resized = module.graph.call_function(_resize_like, (x, x, factors, op, *align))
+            node.replace_all_uses_with(resized, propagate_meta=True)
+            resized.update_arg(0, node)
     module.recompile()
+
+
+def _resize_like(y: Any, x: Any, factors: Any, op: str, align: bool | None = None) -> Any:
+    return torch.ops.braid.resize(x, y.shape[2:], factors, op, align)
 
 
 def remove(module: torch.fx.GraphModule) -> None:
@@ -86,4 +120,4 @@ def remove(module: torch.fx.GraphModule) -> None:
         with module.graph.inserting_before(node):
             args = x, None if factors else sizes, *[align] * (align is not None), factors
             _replace(node, module.graph.call_function(getattr(torch.ops.aten, op).vec, args))
-    module.recompile()
+        module.recompile()

@@ -21,6 +21,8 @@ namespace braid {
 
 /// The function that holds a module's work on constants.
 constexpr llvm::StringLiteral kInitializerName = "braid.initialize";
+/// The runtime's note of whether that has run.
+constexpr llvm::StringLiteral kInitializedName = "braid.initialized";
 
 } // namespace braid
 
