@@ -154,6 +154,10 @@ static LogicalResult addMachinePasses(llvm::legacy::PassManager &passes,
   config->setDisableVerify(true);
 
   config->disablePass(&llvm::MachineSchedulerID);
+  // The one behind it takes quadratic time over a model's list of calls, and
+  // these cores reorder for themselves.
+  if (target.getTargetTriple().isX86())
+    config->disablePass(&llvm::PostRASchedulerID);
   passes.add(config);
   passes.add(info);
   if (config->addISelPasses())

@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from braid import _progress
 from braid._program import CompileError
-from braid.pytorch import _decompositions, _graph_cache, _padding, _partition, _stand_ins
+from braid.pytorch import _decompositions, _graph_cache, _padding, _partition, _repeats, _stand_ins
 from braid.pytorch._runner import Refusal, Rewritten
 
 log = logging.getLogger("braid")
@@ -51,7 +51,7 @@ def backend(
     entry = _graph_cache.Entry(graph, inputs, chosen)
     if (rewritten := entry.read()) is not None:
         return _or_else(rewritten.start(), graph)
-    with _progress.shown("tracing"), _without_collections(), _stand_ins.inserted(graph):
+    with _progress.shown("tracing"), _without_collections(), _stand_ins.inserted(graph), _repeats.outlined(graph):
         run, rewritten = _trace(graph, inputs, **chosen)
     if rewritten is not None:
         entry.write(rewritten)
@@ -150,10 +150,13 @@ def _trace(
 
     def leave(traced: GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
         _note_gradients()
+        _repeats.inline(traced)
         _stand_ins.remove(traced)
+        traced.recompile()
         return _box(traced.forward)
 
     def rewrite(traced: GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        _repeats.inline(traced)
         _stand_ins.remove(traced)
         facts = torch._guards.TracingContext.get().fw_metadata
         fixed = set(facts.static_input_indices) if freezing else set()

@@ -214,19 +214,19 @@ def _is_only_scattered(node: Node) -> bool:
     return all(lowering_name(x) in scatters and x.args[0] is not node for x in node.users)
 
 
-def _summarize(value: Any) -> Any:
+def summarize(value: Any) -> Any:
     """All that a lowering sees of an argument or a result."""
     if isinstance(value, Node):
-        return _summarize(value.meta.get("val"))
+        return summarize(value.meta.get("val"))
     if isinstance(value, tuple | list):
-        return tuple(map(_summarize, value))
+        return tuple(map(summarize, value))
     if isinstance(value, torch.SymInt):
         return value.node.expr
     if not torch.is_tensor(value):
         return type(value), repr(value)
     if value.layout is not torch.strided or value.is_nested:
         return None
-    return *map(_summarize, (value.shape, value.stride())), value.dtype, value.device, value.is_neg()
+    return *map(summarize, (value.shape, value.stride())), value.dtype, value.device, value.is_neg()
 
 
 class Examiner:
@@ -241,7 +241,7 @@ class Examiner:
         """Why `node` stays with PyTorch, or None."""
         if lowering_name(node) is None:
             return "Braid has no lowering for it"
-        key = node.target, _summarize((node, node.args, tuple(node.kwargs.items())))
+        key = node.target, summarize((node, node.args, tuple(node.kwargs.items())))
         if key not in self._known:
             try:
                 self._known[key] = self._build(node)
