@@ -327,7 +327,8 @@ SmallVector<Mask> Elements::guessMasks(const Term *score, unsigned parts) {
   for (const Term *test : getPostOrder(score)) {
     if (test->parts != (parts | Term::kData) || !test->type.isIntOrFloat())
       continue;
-    if (isa<FloatType>(test->type)) {
+    // What is computed is low only through a part, which has its own guess.
+    if (isa<FloatType>(test->type) && test->kind == Kind::Element) {
       for (double value : {kLow, -kInfinity})
         if (const Term *low = getLow(test->type, value, 0))
           masks.push_back({test, low});

@@ -18,6 +18,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from braid import _cache, _trace
+from braid.pytorch._lowerings import LOWERINGS
 from braid.pytorch._runner import Rewritten
 
 _OWN_MODULES = frozenset({"torch", "_operator", "math", "builtins", "braid"})
@@ -68,7 +69,7 @@ def _describe_target(node: Node) -> str:
     if node.op in ("placeholder", "call_method", "output"):
         return str(target)
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        if str(target).startswith(("aten.", "prims.")):
+        if str(target).startswith(("aten.", "prims.")) or str(target).replace(".", "::") in LOWERINGS:
             return str(target)
     elif node.op == "call_function" and not isinstance(target, torch._ops.OperatorBase):
         module = getattr(target, "__module__", None) or ""

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from braid import _dtypes, _pointwise, _sizes, _tensor, _trace, _views
 from braid._sizes import Extent, Size
 from braid._tensor import Tensor
-from braid.pytorch import _images  # noqa: F401 (registers its lowerings)
+from braid.pytorch import _images, _routing  # noqa: F401 (they register their lowerings)
 from braid.pytorch._lowerings import LOWERINGS, PRODUCTS, Type, Unsupported, require
 
 
@@ -37,7 +37,7 @@ def lowering_name(node: Node) -> str | None:
         return "view.default"
     names = op.__name__, op.__name__.partition(".")[0]
     ours = op.namespace == "aten" or names[1] == "convert_element_type"
-    return next((name for name in names if ours and name in LOWERINGS), None)
+    return next((name for name in (names if ours else [op.name()]) if name in LOWERINGS), None)
 
 
 def is_product(node: Node) -> bool:

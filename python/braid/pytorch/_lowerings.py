@@ -1,7 +1,8 @@
 """ATen's ops in the expression layer.
 
 Each function takes the type of its result, as PyTorch traced it, and then the op's arguments. For
-an op with several results it gives the first, and the op is taken only if no other is used.
+an op with several results it gives the first or a tuple, and the op is taken only if no other is
+used.
 """
 
 import functools
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from braid import _dtypes, _pointwise, _products, _reductions, _tensor, _trace, _views
+from braid import _dtypes, _loops, _pointwise, _products, _reductions, _tensor, _trace, _views
 from braid._pointwise import apply, cast, where, widened
 from braid._sizes import Extent, Size
 from braid._tensor import Tensor, Value, loops, normalize_axis
@@ -26,10 +27,10 @@ class Type(NamedTuple):
     dtype: str
 
 
-Lowering = TypeVar("Lowering", bound=Callable[..., Tensor])
+Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | tuple[Tensor, ...]])
 
 # By the name of an op, or of one of its overloads.
-LOWERINGS: dict[str, Callable[..., Tensor]] = {}
+LOWERINGS: dict[str, Callable[..., Tensor | tuple[Tensor, ...]]] = {}
 # The ops that make a part of a graph worth compiling.
 PRODUCTS: set[str] = set()
 
@@ -448,9 +449,7 @@ for _name, _op in {
     "mean": "mean",
     "amax": "max",
     "amin": "min",
-    "max.dim": "max",
     "max.default": "max",
-    "min.dim": "min",
     "min.default": "min",
     "any.dim": "max",
     "any.default": "max",
@@ -472,7 +471,7 @@ def _var(
 
 
 def _position(op: str) -> Callable[..., Tensor]:
-    def lower(out: Type, x: Tensor, dim: int | None = None, _keepdim: bool = False) -> Tensor:
+    def lower(out: Type, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
         x = x.reshape(-1) if dim is None else x
         size = x.shape[axis := normalize_axis(dim or 0, x.ndim)]
         # A NaN wins, and of equal elements the first.
@@ -483,27 +482,39 @@ def _position(op: str) -> Callable[..., Tensor]:
     return lower
 
 
+def _extreme(op: str) -> Callable[..., tuple[Tensor, Tensor]]:
+    return lambda *args, **kwargs: (_reduction(op)(*args, **kwargs), _position(op)(*args, **kwargs))
+
+
 LOWERINGS.update(argmax=_position("max"), argmin=_position("min"))
+LOWERINGS.update({"max.dim": _extreme("max"), "min.dim": _extreme("min")})
 
 
 @lowers("linalg_vector_norm")
 def _norm(
     out: Type, x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
 ) -> Tensor:
-    require(ord in (1, 2) and x.ndim, "it is not the 1-norm or 2-norm of a vector")
+    require(x.ndim and 0 not in x.shape, "it is of a scalar or of nothing")
     x, axes = widened(cast(x, out.dtype))[0], dim or None
-    return abs(x).sum(axes, keepdim) if ord == 1 else _pointwise.sqrt((x * x).sum(axes, keepdim))
+    if math.isinf(ord):
+        return _reductions.reduce("max" if ord > 0 else "min", abs(x), axes, keepdim)
+    if ord == 2:
+        return _pointwise.sqrt((x * x).sum(axes, keepdim))
+    if ord in (0, 1):
+        return (abs(x) if ord else x != 0).sum(axes, keepdim)
+    return (abs(x) ** ord).sum(axes, keepdim) ** (1 / ord)
 
 
 @lowers("cumsum")
 def _cumsum(out: Type, x: Tensor, dim: int, **_: Any) -> Tensor:
-    """Each pass doubles the number of terms in a sum."""
     size = x.shape[axis := normalize_axis(dim, x.ndim)]
-    if not isinstance(size, int):
-        raise Unsupported("its length is dynamic")
     x = cast(x, out.dtype)
     # As in PyTorch.
     x = cast(x, "float64" if x.dtype == "float32" else _dtypes.widen(x.dtype))
+    if not isinstance(size, int):
+        lines = x.reshape(_views.count(x.shape[:axis]), size, _views.count(x.shape[axis + 1 :]))
+        return _loops.running_sum(lines).reshape(x.shape)
+    # Each pass doubles the number of terms in a sum.
     for step in (1 << n for n in range(max(size - 1, 0).bit_length())):
         low = [step * (i == axis) for i in range(x.ndim)]
         x = x + _views.pad(_views.narrow(x, axis, 0, size - step), low, [0] * x.ndim, 0)

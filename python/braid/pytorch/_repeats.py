@@ -193,7 +193,7 @@ def _inline(call: Node, arguments: Sequence[Any]) -> None:
         if node.op == "get_attr":
             name = f"braid_constant_{id(traced)}_{node.target}"
             setattr(call.graph.owning_module, name, getattr(traced, node.target))
-            copies[node] = call.graph.get_attr(name)
+            copies[node] = call.graph.create_node("get_attr", name)
             copies[node].meta = node.meta
         elif node.op == "call_function":
             copies[node] = call.graph.node_copy(node, copies.__getitem__)

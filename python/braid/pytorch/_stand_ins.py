@@ -6,10 +6,13 @@ is traced, and ATen's then takes its place.
 
 Autocast is off by the time that a fused encoder layer is decomposed, although eager PyTorch narrows
 that layer's products. So under autocast it is opened up first.
+
+`flex_attention` would stay one opaque op, with its functions inside.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +20,7 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from braid.pytorch import _decompositions
+from braid.pytorch._importer import dense_order, inverse
 from braid.pytorch._lowerings import LOWERINGS
 
 _library = torch.library.Library("braid", "FRAGMENT")
@@ -68,7 +72,43 @@ def _encoder_layer(x: Any, *args: Any, **kwargs: Any) -> Any:
     return _decompositions.encoder_layer(x, *args).to(x.dtype)
 
 
+def _flex_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    score_mod: Callable[..., Any],
+    block_mask: Sequence[Any],
+    scale: float,
+    _options: Any,
+    score_buffers: Sequence[Any] = (),
+    mask_buffers: Sequence[Any] = (),
+) -> tuple[Any, ...]:
+    """As eager PyTorch defines it, which goes by the block mask's function alone."""
+    from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
+
+    def modify(score: Any, *place: Any) -> Any:
+        is_seen = block_mask[-1](*place, *mask_buffers)
+        return score_mod(score, *place, *score_buffers).to(score.dtype).masked_fill(~is_seen, -math.inf)
+
+    for axis in reversed(range(4)):
+        modify = torch.vmap(modify, (0, *(0 if i == axis else None for i in range(4))))
+    if torch.is_autocast_enabled(q.device.type):
+        q, k, v = (x if x.dtype is torch.float64 else x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) if x.shape[1] != q.shape[1] else x for x in (k, v))
+    wide = torch.promote_types(q.dtype, torch.float32)
+    with torch.autocast(q.device.type, enabled=False):
+        scores = (q.to(wide) @ k.to(wide).mT) * scale
+        with TransformGetItemToIndex():
+            scores = modify(scores, *(torch.arange(n, device=q.device) for n in scores.shape))
+        result = torch._safe_softmax(scores, -1).to(q.dtype) @ v
+    # Dynamo has traced what follows with the order of `q` in memory.
+    order = dense_order(q)
+    result = result.permute(order).contiguous().permute(inverse(order))
+    return result, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
+
+
 _STAND_INS = {
+    torch.ops.higher_order.flex_attention: _flex_attention,
     functional.interpolate: _interpolate,
     torch._transformer_encoder_layer_fwd: _encoder_layer,
 }
