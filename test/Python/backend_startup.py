@@ -70,8 +70,14 @@ class Cache(Case):
     def test_one_compilation_serves_all_sizes(self):
         layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
         calls = [torch.randn(*shape, 8) for shape in ((3, 5), (2, 2), (9, 300), (8, 8))]
-        self.assertEqual([self.start(layer, *calls, dynamic=True) for _ in range(2)], [1, 0])
+        self.start(layer, *calls, dynamic=True)
+        self.assertEqual(self.start(layer, *calls, dynamic=True), 0)
         self.assertEqual(count(self.messages, "compiling"), 1)
+
+    def test_a_float_that_changes(self):
+        for _ in range(2):
+            for model in Block(0.5), Block(3.0), nn.LayerNorm(8, 0.5), nn.LayerNorm(8, 3.0):
+                self.start(nn.Sequential(model, nn.Linear(8, 8)), torch.randn(3, 8), dynamic=True)
 
     def test_a_damaged_entry_is_a_miss(self):
         self.start(Block(), x := torch.randn(3, 8))

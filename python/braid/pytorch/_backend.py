@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 import torch._inductor.config
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch.fx import GraphModule
 
 from braid import _progress
@@ -52,7 +54,11 @@ def backend(
     if (rewritten := entry.read()) is not None:
         return _or_else(rewritten.start(), graph)
     with _progress.shown("tracing"), _without_collections(), _stand_ins.inserted(graph), _repeats.outlined(graph):
-        run, rewritten = _trace(graph, inputs, **chosen)
+        try:
+            run, rewritten = _trace(graph, inputs, **chosen)
+        except TensorifyScalarRestartAnalysis:
+            entry.write(TensorifyState.force_specializations)
+            raise
     if rewritten is not None:
         entry.write(rewritten)
     return _or_else(run, graph)

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch.fx import GraphModule, Node
 
 from braid import _cache, _trace
@@ -120,15 +122,14 @@ class Entry:
             return
         self._shapes = context.fake_mode.shape_env
         self._guards_before = len(self._shapes.guards)
-        self._sizes = [x for x in inputs if isinstance(x, torch.SymInt)]
+        self._symbols = set(self._shapes.var_to_range)
         with contextlib.suppress(_Opaque):
             parts = [_identify(), options, _describe_state(), self._describe(graph, inputs)]
             self._key = hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _describe(self, graph: GraphModule, inputs: Sequence[Any]) -> list[Any]:
-        shapes, known = self._shapes, {x.node.expr for x in self._sizes}
-        # Guards are replayed on the sizes among the inputs, so those must be all.
-        if any(x.free_symbols - known for x in map(shapes.replace, shapes.var_to_range)):
+        shapes = self._shapes
+        if any(map(shapes.is_unbacked_symint, self._symbols)):
             raise _Opaque
         storages: dict[int, int] = {}
         given = zip(graph.graph.find_nodes(op="placeholder"), inputs, strict=True)
@@ -145,31 +146,28 @@ class Entry:
             ],
             # Tracing takes these for granted.
             [str(guard.expr) for guard in shapes.guards],
-            str((shapes.var_to_range, shapes.deferred_runtime_asserts.keys())),
+            str((shapes.var_to_range, shapes.replacements, sorted(TensorifyState.force_specializations))),
         ]
 
     def read(self) -> Rewritten | None:
-        """Also makes Dynamo guard on all that the tracing had assumed of the sizes."""
+        """Has the same effect on Dynamo as the tracing had: guards on sizes, or a restart."""
         stored = _cache.read(self._key) if self._key else None
         contents = (stored or b"")[_DIGEST_BYTES:]
         if not stored or not stored.startswith(hashlib.sha256(contents).digest()):
             return None
-        found: tuple[str | None, Rewritten] = pickle.loads(contents)
-        guards, rewritten = found
-        if guards:
-            hints = [x.node.hint for x in self._sizes]
-            if not self._shapes.evaluate_guards_expression(guards, hints):
-                return None
-            self._shapes.evaluate_guards_expression(guards, self._sizes)
-        return rewritten
+        found: tuple[list[Any], Rewritten | set[str]] = pickle.loads(contents)
+        guards, outcome = found
+        if isinstance(outcome, set):
+            TensorifyState.force_specializations.update(outcome)
+            raise TensorifyScalarRestartAnalysis
+        return outcome if all(map(self._shapes.evaluate_expr, guards)) else None
 
-    def write(self, rewritten: Rewritten) -> None:
-        if self._key is None:
+    def write(self, outcome: Rewritten | set[str]) -> None:
+        """`outcome` may be the floats that Dynamo has to trace again as constants."""
+        if self._key is None or set(self._shapes.var_to_range) != self._symbols:
             return
-        guards = None
-        if added := self._shapes.guards[self._guards_before :]:
-            guards = self._shapes.produce_guards_expression(self._sizes, guards=added)
+        guards = [guard.expr for guard in self._shapes.guards[self._guards_before :]]
         stream = io.BytesIO()
         with contextlib.suppress(_Opaque, pickle.PicklingError):
-            _Pickler(stream).dump((guards, rewritten))
+            _Pickler(stream).dump((guards, outcome))
             _cache.write(self._key, hashlib.sha256(stream.getvalue()).digest() + stream.getvalue())

@@ -112,6 +112,7 @@ def _trace(layer: _Layer) -> GraphModule | None:
     given, results = ([*map(_example, x)] for x in (layer.inputs, layer.results))
     if not (
         results
+        and not any(isinstance(_example(x), torch.SymFloat) for x in layer.nodes)
         and all(_is_plain(x) or isinstance(x, torch.SymInt) for x in given)
         and all(_is_plain(x) and memory_order(x) is not None for x in results)
     ):
