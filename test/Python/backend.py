@@ -164,7 +164,7 @@ class Ops(Case):
             return z, torch.fft.rfft(z).abs(), x.long() @ w.long()
 
         inputs = torch.randn(4, 5), torch.randn(5, 6)
-        kept = ["_fft_r2c", "abs", "cumprod", "mm", "sort"]
+        kept = ["_fft_r2c", "abs", "cumprod", "mm"]
         self.check(function, inputs, kernels=2, kept=kept)
 
     def test_bad_index_raises_what_pytorch_does(self):

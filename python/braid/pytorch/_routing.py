@@ -51,6 +51,12 @@ def _take_along(x: Tensor, places: Tensor) -> Tensor:
 def _topk(
     _: Type, x: Tensor, count: Extent, dim: int = -1, largest: bool = True, _sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
+    # PyTorch leaves their order open, and its own is that of the C++ library's selection.
+    require(x.dtype in ("float32", "float64"), "equal elements are likely")
+    return _order(x, count, dim, largest)
+
+
+def _order(x: Tensor, count: Extent, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
     x = x.swapaxes(dim, -1)
     size = x.shape[-1] if isinstance(x.shape[-1], int) else _MOST_COMPARISONS + 1
     require(isinstance(count, int) and count, "its count is dynamic or zero")
@@ -62,10 +68,10 @@ def _topk(
 
 @lowers("sort")
 def _sort(
-    out: Type, x: Tensor, dim: int = -1, descending: bool = False, **_stable: Any
+    _: Type, x: Tensor, dim: int = -1, descending: bool = False, **_stable: Any
 ) -> tuple[Tensor, Tensor]:
     if x.ndim != 1 or _dtypes.is_float(x.dtype):
-        return _topk(out, x, x.shape[normalize_axis(dim, x.ndim)], dim, descending)
+        return _order(x, x.shape[normalize_axis(dim, x.ndim)], dim, descending)
     places = _loops.argsort(~x if descending else x)
     return _take_along(x, places), places
 
