@@ -38,7 +38,8 @@ x = np.array([0.1, -3, 1e-6])
 np.testing.assert_array_equal(braid.compile(NARROW)(x), x.astype(np.float16))
 
 assert metadata.version("braid") == braid.__version__
-assert (resources.files("braid") / "py.typed").is_file()
+for name in "py.typed", "lib/libBraidRuntime.a":
+    assert (resources.files("braid") / name).is_file()
 assert "braid" in metadata.entry_points(group="torch_dynamo_backends").names
 assert not importlib.util.find_spec("braid_testing")
 outside = re.findall(r".*(?:libLLVM|libMLIR).*", Path("/proc/self/maps").read_text())

@@ -75,14 +75,17 @@ BraidBytes braidCompile(const void *source, size_t size,
                         const BraidOptions *options, BraidBytes *messages) {
   Messages log(messages);
   return toBytes(compileProgram(toString(source, size),
-                                options ? *options : BraidOptions{}, /*forLibrary=*/false, log.os));
+                                options ? *options : BraidOptions{},
+                                /*forLibrary=*/false, log.os));
 }
 
 BraidBytes braidCompileLibrary(const void *source, size_t size,
-                               const BraidOptions *options, BraidBytes *messages) {
+                               const BraidOptions *options,
+                               BraidBytes *messages) {
   Messages log(messages);
   return toBytes(compileProgram(toString(source, size),
-                                options ? *options : BraidOptions{}, /*forLibrary=*/true, log.os));
+                                options ? *options : BraidOptions{},
+                                /*forLibrary=*/true, log.os));
 }
 
 BraidBytes braidDescribeProgram(const void *bytes, size_t size,

@@ -10,13 +10,12 @@
 #include "braid/Dialect/Ragged.h"
 #include "braid/Execution/Jit.h"
 #include "braid/Execution/Library.h"
-#include "braid/Target/Gpu.h"
-#include "braid/Target/Target.h"
-#include "llvm/Target/TargetMachine.h"
 #include "braid/Execution/Source.h"
 #include "braid/Pipelines/Pipelines.h"
 #include "braid/Runtime/Runtime.h"
+#include "braid/Target/Gpu.h"
 #include "braid/Target/Passes.h"
+#include "braid/Target/Target.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -25,6 +24,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/Memory.h"
+#include "llvm/Target/TargetMachine.h"
 
 #include <mutex>
 
@@ -114,7 +114,8 @@ private:
   LogicalResult bind(BlockArgument argument, const BraidWeight &weight);
   json::Object describe(const Signature &signature);
   LogicalResult lower();
-  LogicalResult describeLibrary(const EntryPoint &entry, json::Object &description);
+  LogicalResult describeLibrary(const EntryPoint &entry,
+                                json::Object &description);
 
   const BraidOptions &options;
   json::Array remarks, weights;
@@ -339,7 +340,12 @@ std::optional<std::string> Compiler::run(StringRef source, bool forLibrary) {
   description["remarks"] = std::move(remarks);
   std::string text;
   llvm::raw_string_ostream(text) << json::Value(std::move(description));
-  Program program{text, entry, {code->objects.begin(), code->objects.end()}, std::move(code->globals), {}, {}};
+  Program program{text,
+                  entry,
+                  {code->objects.begin(), code->objects.end()},
+                  std::move(code->globals),
+                  {},
+                  {}};
   for (const llvm::sys::OwningMemoryBlock &placeholder : placeholders) {
     int64_t &index = program.weights.emplace_back(-1);
     for (auto [position, global] : llvm::enumerate(program.globals)) {
@@ -356,7 +362,8 @@ std::optional<std::string> Compiler::run(StringRef source, bool forLibrary) {
 }
 
 std::optional<std::string> compileProgram(StringRef source,
-                                          const BraidOptions &options, bool forLibrary,
+                                          const BraidOptions &options,
+                                          bool forLibrary,
                                           llvm::raw_ostream &messages) {
   auto isWhole = [](const BraidWeight &weight) {
     return weight.name && weight.layout.rank >= 0 &&

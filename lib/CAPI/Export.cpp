@@ -29,7 +29,8 @@ Error braid::capi::writeLibrary(const Program &program, StringRef path,
   };
   std::string declarations = getText("header");
   Triple triple(getText("triple"));
-  bool isForeign = triple.getArch() != Triple(sys::getProcessTriple()).getArch();
+  bool isForeign =
+      triple.getArch() != Triple(sys::getProcessTriple()).getArch();
   SmallString<128> runtime(runtimeFolder);
   sys::path::append(runtime, isForeign ? triple.getArchName() : "",
                     "libBraidRuntime.a");
@@ -50,11 +51,11 @@ Error braid::capi::writeLibrary(const Program &program, StringRef path,
   library->erase("header");
   description["weights"] = json::Array();
   std::string text = formatv("{0}", parsed);
-  if (Error error = writeImage(
-          {program.objects, program.globals, program.entry, text, runtime,
-           isForeign ? StringRef(triple.str()) : "",
-           library->getBoolean("runs_here").value_or(false)},
-          output->getDescriptor()))
+  if (Error error =
+          writeImage({program.objects, program.globals, program.entry, text,
+                      runtime, isForeign ? StringRef(triple.str()) : "",
+                      library->getBoolean("runs_here").value_or(false)},
+                     output->getDescriptor()))
     return createFileError(path, std::move(error));
   header->os() << declarations;
   if (Error error = header->commit())

@@ -38,7 +38,8 @@ std::string writeProgram(const Program &program) {
     bytes.resize(alignTo(bytes.size(), runtime::kAlignment));
     os << contents;
   };
-  for (StringRef part : {StringRef(kVersion), program.description, program.entry})
+  for (StringRef part :
+       {StringRef(kVersion), program.description, program.entry})
     blob(part);
   number(program.objects.size());
   for_each(program.objects, blob);

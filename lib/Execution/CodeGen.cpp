@@ -76,12 +76,10 @@ static FailureOr<std::vector<GlobalData>> detachGlobals(ModuleOp module,
       continue;
     unsigned bits = element.getIntOrFloatBitWidth();
     size_t elementBytes = llvm::PowerOf2Ceil(llvm::divideCeil(bits, 8));
-    GlobalData data{global.getName().str(),
-                    count * elementBytes,
-                    elementBytes,
-                    {},
-                    global.getConstant(),
-                    !usedByCalls.contains(global.getSymNameAttr())};
+    GlobalData data{
+        global.getName().str(), count * elementBytes,
+        elementBytes,           {},
+        global.getConstant(),   !usedByCalls.contains(global.getSymNameAttr())};
     bool isWanted = allWritable && !data.isConstant && data.bytes;
     auto dense = dyn_cast_or_null<DenseElementsAttr>(global.getValueOrNull());
 
@@ -222,7 +220,8 @@ FailureOr<ObjectCode> emitObjects(ModuleOp module, ArrayRef<Link> links) {
 
   // A linked module may hold aliases and comdats, which have to stay together.
   Parts parts(*whole, links.empty() ? module.getContext()->getNumThreads() : 1);
-  ObjectCode result{std::vector<std::string>(parts.size()), std::move(*globals)};
+  ObjectCode result{std::vector<std::string>(parts.size()),
+                    std::move(*globals)};
   auto emitPart = [&](size_t number) {
     llvm::LLVMContext own;
     std::unique_ptr<llvm::Module> part =

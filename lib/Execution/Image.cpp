@@ -88,7 +88,8 @@ Error ImageWriter::link() {
   if (std::error_code code = sys::fs::createUniqueDirectory("braid", folder))
     return createStringError("cannot create a temporary folder: " +
                              code.message());
-  scope_exit removal([&] { std::ignore = sys::fs::remove_directories(folder); });
+  scope_exit removal(
+      [&] { std::ignore = sys::fs::remove_directories(folder); });
 
   std::string assembly = writeAssembly();
   std::string exports = formatv("{{ global: {0}; {1}*; local: *; };",
@@ -138,7 +139,8 @@ Error ImageWriter::moveSegment() {
     return createStringError("the linker has left no room for the weights");
 
   const Elf::Phdr old = *found;
-  uint64_t start = alignTo(library.size(), uint64_t{old.p_align}, uint64_t{old.p_vaddr});
+  uint64_t start =
+      alignTo(library.size(), uint64_t{old.p_align}, uint64_t{old.p_vaddr});
   auto isInside = [&](uint64_t at) { return at - old.p_vaddr < old.p_memsz; };
   for (Elf::Phdr &segment : segments)
     if (isInside(segment.p_vaddr))

@@ -127,8 +127,9 @@ static Error addLink(llvm::orc::LLJIT &jit, const Link &link) {
                   : llvm::errorCodeToError(contents.getError());
 }
 
-Error Executable::link(ArrayRef<StringRef> objects, ArrayRef<GlobalData> globals,
-                       StringRef entry, ArrayRef<Link> links) {
+Error Executable::link(ArrayRef<StringRef> objects,
+                       ArrayRef<GlobalData> globals, StringRef entry,
+                       ArrayRef<Link> links) {
   if (Error error = llvm::orc::LLJITBuilder()
                         .setPlatformSetUp(llvm::orc::setUpInactivePlatform)
                         .create()
@@ -228,8 +229,8 @@ std::unique_ptr<Executable> Executable::load(ModuleOp module, StringRef entry,
     return nullptr;
   SmallVector<StringRef> objects(code->objects.begin(), code->objects.end());
   std::unique_ptr<Executable> executable;
-  if (Error error = load(objects, code->globals, entry, links)
-                        .moveInto(executable)) {
+  if (Error error =
+          load(objects, code->globals, entry, links).moveInto(executable)) {
     emitError(UnknownLoc::get(module.getContext()))
         << "cannot load the compiled code: " << toString(std::move(error));
     return nullptr;

@@ -19,7 +19,7 @@ using namespace llvm;
 namespace braid {
 
 static void writeParameters(StringRef kind, ArrayRef<Parameter> parameters,
-ArrayRef<std::string> names, raw_ostream &os) {
+                            ArrayRef<std::string> names, raw_ostream &os) {
   for (auto [index, parameter] : enumerate(parameters)) {
     os << "/// " << kind << "[" << index << "]: " << parameter.str();
     if (index < names.size()) {
@@ -42,7 +42,8 @@ Expected<std::string> findHeaderPath(StringRef library) {
   return std::string(path);
 }
 
-void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os, ArrayRef<std::string> inputNames) {
+void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os,
+                 ArrayRef<std::string> inputNames) {
   os << kHeaderBanner << "\n\n"
      << kAbiDeclarations << "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
   for (const EntryPoint &entry : entries) {
@@ -65,9 +66,9 @@ void writeHeader(ArrayRef<EntryPoint> entries, raw_ostream &os, ArrayRef<std::st
   os << "#ifdef __cplusplus\n}\n#endif\n";
 }
 
-Error linkSharedLibrary(ArrayRef<StringRef> inputs, StringRef runtime, StringRef command,
-                        raw_ostream &os, ArrayRef<Link> links,
-                        StringRef triple) {
+Error linkSharedLibrary(ArrayRef<StringRef> inputs, StringRef runtime,
+                        StringRef command, raw_ostream &os,
+                        ArrayRef<Link> links, StringRef triple) {
   BumpPtrAllocator allocator;
   StringSaver saver(allocator);
   SmallVector<const char *> words;

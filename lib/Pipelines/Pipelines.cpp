@@ -58,8 +58,8 @@ static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFuseRows());
   pm.addPass(createBraidCheckSizes());
   pm.addPass(createBraidRaiseContractions());
-  buildFormProductChainsPipeline(pm,
-                                 {/*rewritesWeights=*/true, options.winograd, /*unpads=*/true});
+  buildFormProductChainsPipeline(
+      pm, {/*rewritesWeights=*/true, options.winograd, /*unpads=*/true});
   buildFormOtherChainsPipeline(pm);
   addPlanner(pm, options);
 }

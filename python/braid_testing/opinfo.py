@@ -83,6 +83,10 @@ def _is_taken(sample: Sample) -> bool:
     if any(x.layout is not torch.strided for x in sample.tensors()):
         return False
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, sample.arguments)
+    # Unless asked, PyTorch does not keep the order of equal elements.
+    is_unstable = sample.info.name in ("sort", "argsort") and not kwargs.get("stable")
+    if is_unstable and args[0].unique().numel() < args[0].numel():
+        return False
     try:
         with _Recorder() as recorder:
             results = pytree.tree_leaves(sample.info.op(*args, **kwargs))

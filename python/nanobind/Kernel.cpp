@@ -71,7 +71,8 @@ std::vector<const void *> getAddresses(nb::tuple weights,
 Kernel::Kernel(nb::bytes givenProgram, nb::tuple givenWeights,
                nb::list givenInputs, nb::list givenOutputs, int32_t deviceType,
                int32_t threads)
-    : Kernel(0, 0, std::move(givenInputs), std::move(givenOutputs), deviceType, threads) {
+    : Kernel(0, 0, std::move(givenInputs), std::move(givenOutputs), deviceType,
+             threads) {
   program = std::move(givenProgram);
   weights = std::move(givenWeights);
   std::vector<const void *> addresses = getAddresses(weights, capsules);
@@ -328,8 +329,7 @@ bool Call::bindOutputs(nb::handle out) {
     int32_t status = BRAID_OK;
     if (!kernel.hasStaticResults) {
       nb::gil_scoped_release released;
-      status = kernel.findSizes(
-          tensors.data(), outputs, nullptr, &context);
+      status = kernel.findSizes(tensors.data(), outputs, nullptr, &context);
     }
     check(status);
     for (size_t i = 0; i < count; ++i)
@@ -360,8 +360,7 @@ nb::object Call::finish() {
   int32_t status = BRAID_OK;
   {
     nb::gil_scoped_release released;
-    status = kernel.function(tensors.data(), getOutputs(),
-                                                   &context);
+    status = kernel.function(tensors.data(), getOutputs(), &context);
   }
   check(status);
   if (results.size() <= 1)

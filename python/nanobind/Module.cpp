@@ -34,8 +34,8 @@ static nb::tuple compile(nb::bytes source, nb::bytes fileName,
                        weights.data(),
                        {}};
   BraidBytes messages{};
-  BraidBytes program =
-      (forLibrary ? braidCompileLibrary : braidCompile)(source.c_str(), source.size(), &options, &messages);
+  BraidBytes program = (forLibrary ? braidCompileLibrary : braidCompile)(
+      source.c_str(), source.size(), &options, &messages);
   return nb::make_tuple(program.data ? nb::object(toBytes(program))
                                      : nb::none(),
                         toBytes(messages));
@@ -52,8 +52,9 @@ static void writeLibrary(nb::bytes program, nb::tuple weights, nb::bytes path,
   size_t size = program.size();
   {
     nb::gil_scoped_release released;
-    status = braidWriteLibrary(bytes, size, addresses.data(),
-                               int32_t(addresses.size()), file, folder, &messages);
+    status =
+        braidWriteLibrary(bytes, size, addresses.data(),
+                          int32_t(addresses.size()), file, folder, &messages);
   }
   raiseIf(status, messages);
 }
@@ -175,6 +176,7 @@ NB_MODULE(_native, module) {
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(slots))
       .def(nb::init<nb::bytes, nb::tuple, nb::list, nb::list, int32_t,
                     int32_t>())
-      .def(nb::init<uintptr_t, uintptr_t, nb::list, nb::list, int32_t, int32_t>())
+      .def(nb::init<uintptr_t, uintptr_t, nb::list, nb::list, int32_t,
+                    int32_t>())
       .def("_run", run, "arguments"_a, "out"_a.none(), "stream"_a.none());
 }

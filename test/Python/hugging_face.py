@@ -2,12 +2,11 @@
 # REQUIRES: torch, transformers
 """Hugging Face's architectures, tiny and with seeded weights."""
 
-import runpy
 import unittest
 
 import torch
 import transformers
-from helpers import EXAMPLES, assert_close, count, logged
+from helpers import assert_close, count, logged
 
 SMALL = {
     "hidden_size": 32,
@@ -78,16 +77,30 @@ class Models(unittest.TestCase):
         )
         self.check(model, {"pixel_values": torch.randn(1, 3, 40, 40)}, attentions=0)
 
-    def test_sentence_embeddings(self):
-        example = runpy.run_path(EXAMPLES / "sentence_embeddings.py")
-        model = build("BertModel", **SMALL)
-        embed = example["Embedder"](model)
-        left_padded = {name: x.flip(1) for name, x in tokens(2, 6).items()}
-        for batch in tokens(9, 1, 40, 17), left_padded:
-            batch["token_type_ids"] = batch["input_ids"] % 2
-            assert_close(embed(batch), example["embed_padded"](model, batch))
-        self.assertLessEqual(count(self.messages, "compiling"), 1)
-        self.assertNotIn("one after another", "".join(self.messages))
+    def test_skipping_padding(self):
+        t5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
+        relative = {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]}
+        for name, config in {
+            "BertModel": SMALL,
+            "RobertaModel": SMALL,
+            "ModernBertModel": {**SMALL, "local_attention": 8},
+            "T5EncoderModel": t5,
+            "DebertaV2Model": {**SMALL, **relative},
+            "LlamaModel": {**SMALL, "num_key_value_heads": 2, "use_cache": False},
+        }.items():
+            torch.compiler.reset()
+            model = build(name, **config)
+            compiled = torch.compile(model, backend="braid", dynamic=True, options={"skip_padding": True})
+            holes = {**tokens(9, 9), "attention_mask": torch.tensor([[0, 1, 0] * 3, [1, 1, 0] * 3])}
+            for batch in tokens(9, 1, 40), {x: y.flip(1) for x, y in tokens(2, 6).items()}, holes:
+                with self.subTest(name):
+                    expected = model(**batch)[0] * batch["attention_mask"][..., None]
+                    assert_close(compiled(**batch)[0], expected, 1e-4)
+        self.assertNotRegex("".join(self.messages), "padding is|one after another|PyTorch keeps")
+
+    def test_a_mixture_of_experts(self):
+        model = build("MixtralModel", **SMALL, num_key_value_heads=2, use_cache=False)
+        self.check(model, tokens(9, 4, 7))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 # RUN: %python %s
 """Functions that are exported with their weights, and called from Python and from C."""
 
+import contextlib
 import os
 import pickle
 import platform
@@ -9,6 +10,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from helpers import assert_close, normal
@@ -70,6 +72,14 @@ class Libraries(unittest.TestCase):
     def test_another_cpu(self):
         braid.jit(BOUND, target="haswell").export(self.path, X)
         assert_close(braid.load(self.path)(X), expect(X))
+
+    def test_a_long_wait_shows_on_a_terminal(self):
+        leader, follower = os.openpty()
+        with open(follower, "w") as terminal, contextlib.redirect_stderr(terminal):
+            with mock.patch.object(braid._progress, "_QUIET_SECONDS", 0):
+                BOUND.export(self.path, X)
+            self.assertRegex(os.read(leader, 999).decode(), r"\rbraid: .*, 0 s\r\033\[K")
+        os.close(leader)
 
     def test_a_failure_leaves_the_files_whole(self):
         BOUND.export(self.path, X)

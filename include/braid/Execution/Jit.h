@@ -38,8 +38,9 @@ public:
                                           llvm::ArrayRef<Link> links = {});
   /// Finds `entry` in code that `emitObjects` gave, in any process.
   static llvm::Expected<std::unique_ptr<Executable>>
-  load(llvm::ArrayRef<llvm::StringRef> objects, llvm::ArrayRef<GlobalData> globals,
-       llvm::StringRef entry, llvm::ArrayRef<Link> links = {});
+  load(llvm::ArrayRef<llvm::StringRef> objects,
+       llvm::ArrayRef<GlobalData> globals, llvm::StringRef entry,
+       llvm::ArrayRef<Link> links = {});
   ~Executable();
 
   /// Does the work on constants now, which the first call would.
@@ -52,8 +53,9 @@ public:
 private:
   friend class Invocation;
   Executable();
-  llvm::Error link(llvm::ArrayRef<llvm::StringRef> objects, llvm::ArrayRef<GlobalData> globals,
-                   llvm::StringRef entry, llvm::ArrayRef<Link> links);
+  llvm::Error link(llvm::ArrayRef<llvm::StringRef> objects,
+                   llvm::ArrayRef<GlobalData> globals, llvm::StringRef entry,
+                   llvm::ArrayRef<Link> links);
 
   Signature signature;
   std::vector<Array> ownGlobals;

@@ -27,13 +27,15 @@ llvm::Expected<std::string> findHeaderPath(llvm::StringRef library);
 
 /// Writes a C header that declares `entries` and needs no other of Braid's.
 void writeHeader(llvm::ArrayRef<EntryPoint> entries, llvm::raw_ostream &os,
- llvm::ArrayRef<std::string> inputNames = {});
+                 llvm::ArrayRef<std::string> inputNames = {});
 
-/// Links `inputs`, which are files and options, and the runtime's archive into a shared library, with the C
-/// compiler `command` or else this build's, and writes that to `os`. This
-/// build's is told to link for `triple`, if one is given.
-llvm::Error linkSharedLibrary(llvm::ArrayRef<llvm::StringRef> inputs, llvm::StringRef runtime,
-                              llvm::StringRef command, llvm::raw_ostream &os,
+/// Links `inputs`, which are files and options, and the runtime's archive into
+/// a shared library, with the C compiler `command` or else this build's, and
+/// writes that to `os`. This build's is told to link for `triple`, if one is
+/// given.
+llvm::Error linkSharedLibrary(llvm::ArrayRef<llvm::StringRef> inputs,
+                              llvm::StringRef runtime, llvm::StringRef command,
+                              llvm::raw_ostream &os,
                               llvm::ArrayRef<Link> links = {},
                               llvm::StringRef triple = "");
 

@@ -240,8 +240,9 @@ void createEntryPoints(RuntimeBuilder &builder, StringRef name,
   auto initializer = builder.symbols.lookup<func::FuncOp>(kInitializerName);
   auto flag = builder.symbols.lookup<LLVM::GlobalOp>(kInitializedName);
   if (initializer && !flag)
-    flag = builder.addGlobal(kInitializedName, i64, builder.getI64IntegerAttr(0),
-                             /*isConstant=*/false);
+    flag =
+        builder.addGlobal(kInitializedName, i64, builder.getI64IntegerAttr(0),
+                          /*isConstant=*/false);
 
   auto program = builder.symbols.lookup<LLVM::GlobalOp>(kProgramName);
   std::string scalars;

@@ -6,8 +6,8 @@
 
 #include "braid/Transforms/Forming/Passes.h"
 #include "braid/Transforms/Graph/Passes.h"
-#include "braid/Transforms/Padding/Passes.h"
 #include "braid/Transforms/Import/Passes.h"
+#include "braid/Transforms/Padding/Passes.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Pass/PassManager.h"
 

@@ -211,7 +211,8 @@ static LogicalResult cancelEqualSizes(ExpandShapeOp expand,
     return failure();
   Value result = collapse.getSrc();
   if (int64_t(merged.size()) != collapse.getSrcType().getRank())
-    result = CollapseShapeOp::create(rewriter, collapse.getLoc(), result, merged);
+    result =
+        CollapseShapeOp::create(rewriter, collapse.getLoc(), result, merged);
   if (split.size() != sizes.size())
     result = ExpandShapeOp::create(rewriter, expand.getLoc(), expand.getType(),
                                    result, split, sizes);
@@ -228,8 +229,8 @@ static LogicalResult gatherBeforeCollapse(tensor::ExtractOp read,
   if (!collapse || !op || read.getIndices().empty())
     return failure();
   SmallVector<Value> subscripts;
-  for (auto [subscript, group] : llvm::zip_equal(
-           read.getIndices(), collapse.getReassociationIndices())) {
+  for (auto [subscript, group] :
+       llvm::zip_equal(read.getIndices(), collapse.getReassociationIndices())) {
     if (group.size() == 1) {
       subscripts.push_back(subscript);
       continue;

@@ -209,9 +209,14 @@ const Term *Elements::apply(Operation *op, ArrayRef<const Term *> operands) {
     simple = isa<FloatType>(type) ? simplifyFloat(op, operands)
                                   : simplifyInteger(op, operands);
   }
-  return simple
-             ? simple
-             : intern({Kind::Op, 0, type, {}, {}, op, llvm::to_vector<3>(operands)});
+  return simple ? simple
+                : intern({Kind::Op,
+                          0,
+                          type,
+                          {},
+                          {},
+                          op,
+                          llvm::to_vector<3>(operands)});
 }
 
 //===----------------------------------------------------------------------===//

@@ -185,7 +185,8 @@ void Packer::rebuildBody(Scope &scope, GenericOp op, GenericOp copy,
   };
 
   for (auto [old, own] : llvm::zip_equal(
-           *op.getBody(), llvm::to_vector(llvm::make_pointer_range(*copy.getBody())))) {
+           *op.getBody(),
+           llvm::to_vector(llvm::make_pointer_range(*copy.getBody())))) {
     inside.setInsertionPoint(own);
     if (auto read = dyn_cast<tensor::ExtractOp>(old);
         read && isPacked(read.getTensor())) {
@@ -277,8 +278,9 @@ Value Packer::rebuildReshape(Scope &scope, Operation *op, Value source) {
   Axes coarse = axes.ofTensor(expand ? op->getOperand(0) : result);
   SmallVector<unsigned> groupOf;
   for (auto [number, group] : llvm::enumerate(
-           expand ? expand.getReassociationIndices()
-                  : cast<tensor::CollapseShapeOp>(op).getReassociationIndices()))
+           expand
+               ? expand.getReassociationIndices()
+               : cast<tensor::CollapseShapeOp>(op).getReassociationIndices()))
     groupOf.append(group.size(), number);
 
   // A dimension of size 1 beside the batch or a position joins any neighbour.
@@ -389,9 +391,9 @@ void Packer::rebuildInMap(Operation *root, ArrayRef<Operation *> ops) {
   }
   auto [shape, sizes] = decomposeMixedValues(
       getPackedSizes(b, view.first, view.second, all.count));
-  all.values[view] =
-      ToOffsetsOp::create(b, root->getLoc(), getTensorType(view.first).clone(shape),
-                          segments, tokens->offsets, sizes);
+  all.values[view] = ToOffsetsOp::create(b, root->getLoc(),
+                                         getTensorType(view.first).clone(shape),
+                                         segments, tokens->offsets, sizes);
 }
 
 /// Serves the readers that want `tensor` padded.

@@ -230,10 +230,10 @@ Proof Prover::run(Mask mask) {
   proof.mask = mask;
   Axes dims = axes.ofTensor(seed.getInput());
   proof.length = traceSize(seed.getInput(), seed.getDimension());
-  proof.sequences = axes.hasBatch
-                        ? traceSize(seed.getInput(),
-                                    llvm::find(dims, Axis::Batch) - dims.begin())
-                        : Size{Builder(seed).getIndexAttr(1)};
+  proof.sequences =
+      axes.hasBatch ? traceSize(seed.getInput(),
+                                llvm::find(dims, Axis::Batch) - dims.begin())
+                    : Size{Builder(seed).getIndexAttr(1)};
   require(proof.length.getSource());
   require(proof.sequences.getSource());
   for (const Term *term : getPostOrder(mask.test))
@@ -267,7 +267,8 @@ Proof Prover::run(Mask mask) {
     packsAttention |= isAttention;
   }
   // A softmax that pools is cheap, and stays padded.
-  proof.isUseful = packsAttention || (packsProduct && countPositions(seed) == 1);
+  proof.isUseful =
+      packsAttention || (packsProduct && countPositions(seed) == 1);
   if (proof.isUseful && proof.obstacle == seed)
     proof.obstacle = nullptr;
   return std::move(proof);

@@ -20,8 +20,9 @@ SmallVector<unsigned> padding::getLayout(ArrayRef<Axis> dims) {
   auto positions = llvm::count(dims, Axis::Position);
   SmallVector<unsigned> layout;
   if (positions < 2)
-    layout.push_back(llvm::find(dims, positions ? Axis::Position : Axis::Batch) -
-                     dims.begin());
+    layout.push_back(
+        llvm::find(dims, positions ? Axis::Position : Axis::Batch) -
+        dims.begin());
   for (auto [dim, axis] : llvm::enumerate(dims))
     if (axis == Axis::Other || (axis == Axis::Position && positions > 1))
       layout.push_back(dim);
@@ -128,8 +129,8 @@ Tokens::Tokens(OpBuilder &builder, Location loc, const Proof &proof)
                  createEmpty(b, loc, {all, each}, integer),
                  createEmpty(b, loc, {all, each}, b.getI1Type()), starts});
   b.setInsertionPointToStart(outer.getBody());
-  auto inner = scf::ForOp::create(b, zero, each, one,
-                                  ValueRange(outer.getRegionIterArgs()).drop_back());
+  auto inner = scf::ForOp::create(
+      b, zero, each, one, ValueRange(outer.getRegionIterArgs()).drop_back());
   b.setInsertionPointToStart(inner.getBody());
   Value own = outer.getInductionVar(), at = inner.getInductionVar();
   ValueRange state = inner.getRegionIterArgs();
@@ -140,16 +141,17 @@ Tokens::Tokens(OpBuilder &builder, Location loc, const Proof &proof)
         b, counts, equals(at, getValueOrCreateConstantIndexOp(b, loc, extra)));
   Value after = arith::AddIOp::create(b, next, one);
   scf::YieldOp::create(
-      b, ValueRange{
-             arith::SelectOp::create(b, counts, after, next),
-             put(own, state[1], next), put(at, state[2], next),
-             put(arith::SelectOp::create(b, counts, next, zero), state[3],
-                 {own, at}),
-             tensor::InsertOp::create(b, keeps, state[4], ValueRange{own, at})});
+      b, ValueRange{arith::SelectOp::create(b, counts, after, next),
+                    put(own, state[1], next), put(at, state[2], next),
+                    put(arith::SelectOp::create(b, counts, next, zero),
+                        state[3], {own, at}),
+                    tensor::InsertOp::create(b, keeps, state[4],
+                                             ValueRange{own, at})});
   b.setInsertionPointAfter(inner);
   SmallVector<Value> results = inner.getResults();
   Value following = arith::AddIOp::create(b, own, one);
-  results.push_back(put(results[0], outer.getRegionIterArgs().back(), following));
+  results.push_back(
+      put(results[0], outer.getRegionIterArgs().back(), following));
   scf::YieldOp::create(b, results);
 
   b.setInsertionPointAfter(outer);
@@ -246,6 +248,6 @@ Value Tokens::split(OpBuilder &builder, Location loc, Value rows) const {
     typical = builder.getDenseI64ArrayAttr(sizes);
   }
   return FromOffsetsOp::create(builder, loc,
-                               RaggedType::get(builder.getContext(), type), rows,
-                               offsets, typical);
+                               RaggedType::get(builder.getContext(), type),
+                               rows, offsets, typical);
 }
