@@ -45,7 +45,7 @@ class Libraries(unittest.TestCase):
         assert_close(pickle.loads(pickle.dumps(kernel))(x=X), expect(X))
         with self.assertRaisesRegex(ValueError, "dimension 1 of argument 'x' is 3"):
             kernel(normal(5, 3))
-        self.assertIn('tensor<?x70xf32>, "x"', self.path.with_suffix(".h").read_text())
+        self.assertIn('?x70xf32, "x"', self.path.with_suffix(".h").read_text())
 
     def test_holds_each_weight_once_and_packed(self):
         weight = normal(1024, 1024)

@@ -73,6 +73,16 @@ BraidBytes braidCompile(const void *source, size_t size,
   return fail("the bundle has no library for this graph", messages);
 }
 
+BraidBytes braidCompileLibrary(const void *, size_t, const BraidOptions *,
+                               BraidBytes *messages) {
+  return fail("the bundle cannot export", messages);
+}
+
+int32_t braidWriteLibrary(const void *, size_t, const void *const *, int32_t,
+                          const char *, const char *, BraidBytes *messages) {
+  return !fail("the bundle cannot export", messages).data;
+}
+
 BraidBytes braidDescribeProgram(const void *program, size_t size,
                                 BraidBytes *messages) {
   std::string path = toString(program, size) + ".json", text = readFile(path);
