@@ -1,4 +1,4 @@
-"""Ops whose steps depend on each other: scatters, running sums and sorting. One thread runs them."""
+"""Ops whose steps depend on each other, on one thread: scatters, running sums and sorting."""
 
 from collections.abc import Callable, Sequence
 
@@ -30,12 +30,19 @@ def _loop(
     return results
 
 
+def _count_to(
+    count: Extent, state: Sequence[_Typed], body: Callable[..., Sequence[str]]
+) -> list[str]:
+    index = current().index
+    return _loop(index(0), index(count), index(1), state, body)
+
+
 def _repeat(count: Extent, x: Tensor, body: Callable[[Size, Tensor], Tensor]) -> Tensor:
     def step(counter: str, state: str) -> list[str]:
         number = _sizes.of(_sizes.Symbol("step", lambda: counter))
         return [body(number, Tensor(state, x.shape, x.dtype))._value]
 
-    (result,) = _loop(*map(current().index, (0, count, 1)), [(x._value, x._type)], step)
+    (result,) = _count_to(count, [(x._value, x._type)], step)
     return Tensor(result, x.shape, x.dtype)
 
 
@@ -75,10 +82,13 @@ def running_sum(x: Tensor) -> Tensor:
         def add(counter: str, own: str, total: str) -> list[str]:
             at = trace.index(outer), counter, trace.index(inner)
             total = _pointwise.combine("add", x.dtype, total, _read(x, *at))
-            return [trace.emit(f"tensor.insert {total} into {own}[{', '.join(at)}] : {x._type}"), total]
+            return [
+                trace.emit(f"tensor.insert {total} into {own}[{', '.join(at)}] : {x._type}"),
+                total,
+            ]
 
         state = [(sums._value, x._type), (trace.scalar(0, x.dtype), type_)]
-        return Tensor(_loop(*map(trace.index, (0, x.shape[1], 1)), state, add)[0], x.shape, x.dtype)
+        return Tensor(_count_to(x.shape[1], state, add)[0], x.shape, x.dtype)
 
     def sum_lines(outer: Size, sums: Tensor) -> Tensor:
         return _repeat(x.shape[2], sums, lambda inner, own: sum_line(outer, inner, own))
@@ -120,7 +130,9 @@ def argsort(keys: Tensor) -> Tensor:
                     op("select", takes, op("addi", right, one), right),
                 ]
 
-            return _loop(start, end, one, [(order, type_), (start, "index"), (middle, "index")], move)[:1]
+            return _loop(
+                start, end, one, [(order, type_), (start, "index"), (middle, "index")], move
+            )[:1]
 
         return _loop(trace.index(0), size, op("addi", width, width), [(order, type_)], merge)
 

@@ -12,7 +12,9 @@ def compile(
     weights: Sequence[tuple[str, int, Sequence[int]]],
     for_library: bool = False,
 ) -> tuple[bytes | None, bytes]: ...
-def write_library(program: bytes, weights: tuple[object, ...], path: bytes, runtimes: bytes, /) -> None: ...
+def write_library(
+    program: bytes, weights: tuple[object, ...], path: bytes, runtimes: bytes, /
+) -> None: ...
 def describe_target(target: str, /) -> bytes: ...
 def describe_program(program: bytes, /) -> bytes: ...
 def inspect(array: object) -> tuple[int, int, list[int], int, int, bool]: ...
@@ -24,7 +26,16 @@ class Profile:
 
 class Kernel:
     @overload
-    def __init__(self, function: int, sizes: int, inputs: list[Any], outputs: list[Any], device_type: int, threads: int, /) -> None: ...
+    def __init__(
+        self,
+        function: int,
+        sizes: int,
+        inputs: list[Any],
+        outputs: list[Any],
+        device_type: int,
+        threads: int,
+        /,
+    ) -> None: ...
     @overload
     def __init__(
         self,

@@ -146,7 +146,9 @@ def _run_compiler(arguments: tuple[Any, ...]) -> bytes:
     return code
 
 
-def build(source: Source, weights: Mapping[str, _arrays.Layout], for_library: bool = False) -> Program:
+def build(
+    source: Source, weights: Mapping[str, _arrays.Layout], for_library: bool = False
+) -> Program:
     """The program from the cache, or else from the compiler. It holds no weight's values."""
     layouts = []
     for name, layout in weights.items():
@@ -154,7 +156,9 @@ def build(source: Source, weights: Mapping[str, _arrays.Layout], for_library: bo
             raise TypeError(f"argument '{name}' is {layout.dtype}, which no kernel takes")
         layouts.append((name, dtype.braid_type, layout.shape))
     options = os.fsencode(source.file_name), source.entry, source.target, _count_threads(source)
-    digest = hashlib.sha256(_identify(source.target) + repr((options, layouts, for_library)).encode())
+    digest = hashlib.sha256(
+        _identify(source.target) + repr((options, layouts, for_library)).encode()
+    )
     digest.update(source.contents)
     key = digest.hexdigest()
     if (code := _cache.read(key)) is not None:

@@ -22,7 +22,12 @@ def shown(activity: str) -> Iterator[None]:
         if done.wait(_QUIET_SECONDS):
             return
         while not done.is_set():
-            print(f"\rbraid: {activity}, {time.monotonic() - start:.0f} s", end="", file=stream, flush=True)
+            print(
+                f"\rbraid: {activity}, {time.monotonic() - start:.0f} s",
+                end="",
+                file=stream,
+                flush=True,
+            )
             done.wait(1)
         print("\r\033[K", end="", file=stream, flush=True)
 

@@ -154,7 +154,10 @@ class Run:
 
         def compile_graph(module: Any, _: Any) -> Any:
             outputs.extend(module.graph.output_node().args[0])
-            with mock.patch.object(_importer.Examiner, "find_refusal", record), mock.patch.object(_importer, "is_product", lambda _: True):
+            with (
+                mock.patch.object(_importer.Examiner, "find_refusal", record),
+                mock.patch.object(_importer, "is_product", lambda _: True),
+            ):
                 return make_boxed_func(_partition.rewrite(module, set(), None).start())
 
         def function(*tensors: Any) -> list[list[Any]]:

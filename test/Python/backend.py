@@ -8,10 +8,9 @@ import unittest
 
 import torch
 from compiled import Case, perturbed
-from helpers import assert_close, count, logged
+from helpers import count
 from torch import nn
 from torch.nn import functional as F
-from torch.utils._pytree import tree_leaves
 
 
 class Ops(Case):

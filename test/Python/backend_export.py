@@ -34,7 +34,13 @@ class Export(Case):
         layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True)
         model = perturbed(Function(lambda x, y, a: a(x, None, y), a=layer))
         sizes = {0: Dim("batch"), 1: Dim("length", max=50)}
-        export(model, (torch.randn(3, 9, 16), torch.rand(3, 9) < 0.3), self.path, (sizes, sizes), skip_padding=True)
+        export(
+            model,
+            (torch.randn(3, 9, 16), torch.rand(3, 9) < 0.3),
+            self.path,
+            (sizes, sizes),
+            skip_padding=True,
+        )
         kernel = braid.load(self.path)
         for shape in (3, 9), (1, 1), (5, 50):
             x, mask = torch.randn(*shape, 16), torch.rand(shape) < 0.4
@@ -47,7 +53,10 @@ class Export(Case):
 
     def test_images_constants_and_structured_results(self):
         def run(x, factor, a):
-            y = F.interpolate(a(x), scale_factor=2, mode="bilinear") * torch.tensor([1.0, 2, 3, 4])[:, None, None]
+            y = (
+                F.interpolate(a(x), scale_factor=2, mode="bilinear")
+                * torch.tensor([1.0, 2, 3, 4])[:, None, None]
+            )
             return {"image": y * factor, "none": None, "mean": (y.mean((2, 3)).T, x)}
 
         layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True))

@@ -30,10 +30,16 @@ class Padding(Case):
         self.check(model, *calls, dynamic=True)
 
     def test_an_encoder_that_eager_leaves_padded(self):
-        self.check(encoder(enable_nested_tensor=False), (torch.randn(3, 9, 16), None, hide(9, 2, 5)))
+        self.check(
+            encoder(enable_nested_tensor=False), (torch.randn(3, 9, 16), None, hide(9, 2, 5))
+        )
 
     def test_the_option_gives_zeros(self):
-        model, x, mask = encoder(enable_nested_tensor=False), torch.randn(3, 9, 16), hide(9, 2, 5).flip(1)
+        model, x, mask = (
+            encoder(enable_nested_tensor=False),
+            torch.randn(3, 9, 16),
+            hide(9, 2, 5).flip(1),
+        )
         y = torch.compile(model, backend="braid", options=SKIP)(x, None, mask)
         self.compare(y, model(x, None, mask).masked_fill(mask[..., None], 0))
 
@@ -107,7 +113,12 @@ class Flex(Case):
         self.assertIn("softmax, product", "".join(self.messages))
 
     def test_plain(self):
-        self.check(lambda q: flex_attention(q, q, q), (torch.randn(2, 3, 9, 8),), (torch.randn(2, 3, 70, 8),), dynamic=True)
+        self.check(
+            lambda q: flex_attention(q, q, q),
+            (torch.randn(2, 3, 9, 8),),
+            (torch.randn(2, 3, 70, 8),),
+            dynamic=True,
+        )
 
 
 class Routing(Case):
@@ -119,26 +130,43 @@ class Routing(Case):
             ordered, order = chosen.flatten().sort(stable=True)
             ends = torch.histc(ordered.float(), 5, 0, 4).cumsum(0, dtype=torch.int32)
             y = torch._grouped_mm(x[order // 2].bfloat16(), weights.bfloat16().mT, ends).float()
-            return x.new_zeros(len(x), 24).index_add(0, order // 2, y * shares.flatten()[order, None])
+            return x.new_zeros(len(x), 24).index_add(
+                0, order // 2, y * shares.flatten()[order, None]
+            )
 
-        self.check(experts, *((torch.randn(n, 16),) for n in (3, 70, 2)), dynamic=True, tolerance=1e-2)
+        self.check(
+            experts, *((torch.randn(n, 16),) for n in (3, 70, 2)), dynamic=True, tolerance=1e-2
+        )
 
     def test_choosing_from_long_rows(self):
         def choose(x, w):
             y = (x @ w).round().clamp(-9, 9).masked_fill(w[0] > 2.5, torch.nan)
             own = [y.topk(k, largest=largest) for k in (1, 5) for largest in (True, False)]
             # PyTorch leaves the order of equal elements open.
-            return [(values, y.gather(1, places), places.sort()[0].diff().min() > 0) for values, places in own[2:]], own[0][0]
+            return [
+                (values, y.gather(1, places), places.sort()[0].diff().min() > 0)
+                for values, places in own[2:]
+            ], own[0][0]
 
         x, w = torch.randint(-2, 3, (3, 4)).float(), torch.randint(-3, 4, (4, 700)).float()
-        torch.testing.assert_close(torch.compile(choose, backend="braid")(x, w), choose(x, w), equal_nan=True)
+        torch.testing.assert_close(
+            torch.compile(choose, backend="braid")(x, w), choose(x, w), equal_nan=True
+        )
         self.assertEqual(self.kept(), [])
 
     def test_sorting_and_running_sums(self):
         def order(x, keys):
-            return x @ x.T, keys.sort(stable=True), keys.sort(descending=True, stable=True), x.cumsum(0), keys.cumsum(0)
+            return (
+                x @ x.T,
+                keys.sort(stable=True),
+                keys.sort(descending=True, stable=True),
+                x.cumsum(0),
+                keys.cumsum(0),
+            )
 
-        calls = [(torch.randn(n, 3), torch.randint(-4, 9, (n,))) for n in (5, 2, 4, 64, 65, 127, 300)]
+        calls = [
+            (torch.randn(n, 3), torch.randint(-4, 9, (n,))) for n in (5, 2, 4, 64, 65, 127, 300)
+        ]
         self.check(order, *calls, dynamic=True)
 
     def test_writes_to_an_input(self):

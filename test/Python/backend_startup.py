@@ -88,7 +88,9 @@ class Cache(Case):
     def test_a_function_of_the_users_is_traced_each_time(self):
         for factor in 2, 3:
             scale = torch.compiler.allow_in_graph(lambda x, factor=factor: x * factor)
-            self.assertEqual(self.start(lambda x, scale=scale: scale(x) @ x.T, torch.randn(3, 8)), 1)
+            self.assertEqual(
+                self.start(lambda x, scale=scale: scale(x) @ x.T, torch.randn(3, 8)), 1
+            )
 
     def test_a_repeated_layer_is_traced_once(self):
         model = nn.Sequential(*(Block(x) for x in (0.5, 0.5, 2.0, 0.5, 0.5)))

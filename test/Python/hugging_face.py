@@ -79,7 +79,11 @@ class Models(unittest.TestCase):
 
     def test_skipping_padding(self):
         t5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
-        relative = {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]}
+        relative = {
+            "relative_attention": True,
+            "position_buckets": 8,
+            "pos_att_type": ["p2c", "c2p"],
+        }
         for name, config in {
             "BertModel": SMALL,
             "RobertaModel": SMALL,
@@ -90,7 +94,9 @@ class Models(unittest.TestCase):
         }.items():
             torch.compiler.reset()
             model = build(name, **config)
-            compiled = torch.compile(model, backend="braid", dynamic=True, options={"skip_padding": True})
+            compiled = torch.compile(
+                model, backend="braid", dynamic=True, options={"skip_padding": True}
+            )
             holes = {**tokens(9, 9), "attention_mask": torch.tensor([[0, 1, 0] * 3, [1, 1, 0] * 3])}
             for batch in tokens(9, 1, 40), {x: y.flip(1) for x, y in tokens(2, 6).items()}, holes:
                 with self.subTest(name):

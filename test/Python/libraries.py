@@ -104,8 +104,17 @@ class Libraries(unittest.TestCase):
 
     def test_ir_can_hold_its_weights(self):
         assert_close(braid.compile(BOUND.mlir_with_weights(X))(X), expect(X))
-        odd = {"flag": np.array(True), "scale": np.array(-2.5, np.float32), "keep": BIAS > 0, "none": normal(0)}
-        function = braid.jit(lambda x, flag, scale, keep, none: braid.concat([braid.where(keep & flag, x * scale, 0), none]))
+        odd = {
+            "flag": np.array(True),
+            "scale": np.array(-2.5, np.float32),
+            "keep": BIAS > 0,
+            "none": normal(0),
+        }
+        function = braid.jit(
+            lambda x, flag, scale, keep, none: braid.concat(
+                [braid.where(keep & flag, x * scale, 0), none]
+            )
+        )
         kernel = braid.compile(function.bind(**odd).mlir_with_weights(BIAS))
         assert_close(kernel(BIAS), np.maximum(BIAS, 0) * -2.5)
 

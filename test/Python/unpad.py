@@ -40,12 +40,17 @@ def encode(b, ids, mask, w, hide="select", extra="", between=lambda b, x, mask: 
     x = w["embedding"][ids] + w["places"][:length]
     rows, columns = b.arange(length)[:, None], b.arange(length)
     for layer in range(2):
-        q, k, v = ((x @ w["qkv"][layer][i]).reshape(batch, length, HEADS, SIZE).swapaxes(1, 2) for i in range(3))
+        q, k, v = (
+            (x @ w["qkv"][layer][i]).reshape(batch, length, HEADS, SIZE).swapaxes(1, 2)
+            for i in range(3)
+        )
         scores = q @ k.mT * 0.3
         if extra == "relative":
             scores = scores + w["relative"][columns - rows + LONGEST].transpose(2, 0, 1)
         if extra in ("causal", "window"):
-            scores = scores + b.where((columns <= rows) if extra == "causal" else (abs(columns - rows) < 3), 0.0, -300.0)
+            scores = scores + b.where(
+                (columns <= rows) if extra == "causal" else (abs(columns - rows) < 3), 0.0, -300.0
+            )
         weights = b.softmax(MASKS[hide](b, scores, mask[:, None, None, :]))
         x = between(b, b.tanh(x + (weights @ v).swapaxes(1, 2).reshape(batch, length, WIDTH)), mask)
     return x @ w["up"]
@@ -70,10 +75,14 @@ class Unpad(unittest.TestCase):
         def run(ids, mask, w):
             return model(braid, ids, mask.reshape(-1).reshape(*ids.shape) if dynamic else mask, w)
 
-        function = braid.jit(run, dynamic={**axes, "mask": [0, 1]} if dynamic else None).bind(w=WEIGHTS)
+        function = braid.jit(run, dynamic={**axes, "mask": [0, 1]} if dynamic else None).bind(
+            w=WEIGHTS
+        )
         ids = np.zeros(shapes[0], np.int64)
         text = function.mlir_with_weights(ids, ids)
-        kernel = braid.compile(text.replace(" {\n", " attributes {braid.skip_padding} {\n", 1) if skip else text)
+        kernel = braid.compile(
+            text.replace(" {\n", " attributes {braid.skip_padding} {\n", 1) if skip else text
+        )
         exact = {name: x.astype(np.float64) for name, x in WEIGHTS.items()}
         for seed, shape in enumerate(shapes):
             for mask in make_masks(*shape, seed):
@@ -86,23 +95,35 @@ class Unpad(unittest.TestCase):
 
     def is_ragged(self, text, skip):
         option = "--braid-unpad" + "=skip-padding" * skip
-        done = subprocess.run(["braid-opt", option], input=text, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            ["braid-opt", option], input=text, capture_output=True, text=True, check=True
+        )
         self.remarks = done.stderr
         return "braid.ragged.map" in done.stdout
 
     def test_masks_and_tables(self):
-        cases = zip(itertools.cycle(MASKS), ["", "relative", "causal", "window"], [(3, 17), (5, 2), (1, 9), (4, 33)])
+        cases = zip(
+            itertools.cycle(MASKS),
+            ["", "relative", "causal", "window"],
+            [(3, 17), (5, 2), (1, 9), (4, 33)],
+        )
         for hide, extra, shape in cases:
             with self.subTest(hide=hide, extra=extra):
-                self.assertTrue(self.check(lambda *x, a=hide, b=extra: encode(*x, a, b), [shape], skip=True))
+                self.assertTrue(
+                    self.check(lambda *x, a=hide, b=extra: encode(*x, a, b), [shape], skip=True)
+                )
 
     def test_one_kernel_for_all_sizes(self):
         shapes = [(2, 3), (1, 1), (7, 40), (33, 5)]
-        self.assertTrue(self.check(lambda *x: encode(*x, "add", "relative"), shapes, skip=True, dynamic=True))
+        self.assertTrue(
+            self.check(lambda *x: encode(*x, "add", "relative"), shapes, skip=True, dynamic=True)
+        )
 
     def test_pooling_needs_no_option(self):
         def mean(b, ids, mask, w):
-            return (encode(b, ids, mask, w) * mask[..., None].astype("float32")).sum(1) / mask.sum(1)[:, None]
+            return (encode(b, ids, mask, w) * mask[..., None].astype("float32")).sum(1) / mask.sum(
+                1
+            )[:, None]
 
         def largest(b, ids, mask, w):
             return b.where(mask[..., None] != 0, encode(b, ids, mask, w), -1e9).max(1)
@@ -124,7 +145,9 @@ class Unpad(unittest.TestCase):
         self.assertFalse(self.check(lambda *x: encode(*x).sum(1), [(3, 6)]))
 
     def test_mixing_positions_keeps_the_padding(self):
-        self.assertFalse(self.check(lambda *x: encode(*x, between=shift), [(3, 6)], skip=True, zeroed=False))
+        self.assertFalse(
+            self.check(lambda *x: encode(*x, between=shift), [(3, 6)], skip=True, zeroed=False)
+        )
         self.assertRegex(self.remarks, r"remark: padding is computed: 'tensor.\w+' may carry")
 
     def test_mixing_zeros_does_not(self):

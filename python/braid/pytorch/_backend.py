@@ -53,7 +53,12 @@ def backend(
     entry = _graph_cache.Entry(graph, inputs, chosen)
     if (rewritten := entry.read()) is not None:
         return _or_else(rewritten.start(), graph)
-    with _progress.shown("tracing"), _without_collections(), _stand_ins.inserted(graph), _repeats.outlined(graph):
+    with (
+        _progress.shown("tracing"),
+        _without_collections(),
+        _stand_ins.inserted(graph),
+        _repeats.outlined(graph),
+    ):
         try:
             run, rewritten = _trace(graph, inputs, **chosen)
         except TensorifyScalarRestartAnalysis:

@@ -111,17 +111,18 @@ class _Exporter:
                 if not isinstance(size, int):
                     message = f"dimension {axis} of argument '{name}' does not fit the other sizes"
                     trace.require_equal(_importer.own_size(tensor, axis), size, message)
-        for symbol, (node, axis) in self.symbols.items():
+        for symbol, (node, own) in self.symbols.items():
             limits = self.program.range_constraints[symbol]
             # PyTorch's bound of 2 only says that it has not told 0 and 1 apart.
             low = int(limits.lower) if limits.lower > 2 else 0
             high = int(limits.upper) if isinstance(limits.upper, sympy.Integer) else _MOST_SIZE
             wanted = f"at least {low}" if high == _MOST_SIZE else f"from {low} to {high}"
-            message = f"dimension {axis} of argument '{dict(inputs)[node]}' must be {wanted}"
+            message = f"dimension {own} of argument '{dict(inputs)[node]}' must be {wanted}"
             trace.require_within(convert(symbol), low, high + 1, message)
-        shapes = next((traced(x).fake_mode.shape_env for x, _ in inputs), None)
-        facts = [guard.expr for guard in shapes.guards] if shapes else []
-        facts += [x.expr for x in shapes.deferred_runtime_asserts.get(None, [])] if shapes else []
+        if not self.symbols:
+            return
+        shapes = traced(inputs[0][0]).fake_mode.shape_env
+        facts = [x.expr for x in (*shapes.guards, *shapes.deferred_runtime_asserts.get(None, []))]
         for fact in dict.fromkeys(shapes.replace(x) for x in facts):
             self.require(fact)
 
@@ -144,7 +145,9 @@ class _Exporter:
             raise CompileError("cannot export a model that returns no tensor")
 
         state = {**program.state_dict, **program.constants}
-        specs = zip(graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+        specs = zip(
+            graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+        )
         inputs = []
         with _trace.Trace().active() as trace:
             for node, spec in specs:

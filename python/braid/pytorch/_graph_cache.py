@@ -71,7 +71,10 @@ def _describe_target(node: Node) -> str:
     if node.op in ("placeholder", "call_method", "output"):
         return str(target)
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        if str(target).startswith(("aten.", "prims.")) or str(target).replace(".", "::") in LOWERINGS:
+        if (
+            str(target).startswith(("aten.", "prims."))
+            or str(target).replace(".", "::") in LOWERINGS
+        ):
             return str(target)
     elif node.op == "call_function" and not isinstance(target, torch._ops.OperatorBase):
         module = getattr(target, "__module__", None) or ""
@@ -116,7 +119,9 @@ class _Pickler(pickle.Pickler):
 class Entry:
     """The place of one graph, which has not been traced yet."""
 
-    def __init__(self, graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool]) -> None:
+    def __init__(
+        self, graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool]
+    ) -> None:
         self._key: str | None = None
         if (context := torch._guards.TracingContext.try_get()) is None:
             return
@@ -146,7 +151,13 @@ class Entry:
             ],
             # Tracing takes these for granted.
             [str(guard.expr) for guard in shapes.guards],
-            str((shapes.var_to_range, shapes.replacements, sorted(TensorifyState.force_specializations))),
+            str(
+                (
+                    shapes.var_to_range,
+                    shapes.replacements,
+                    sorted(TensorifyState.force_specializations),
+                )
+            ),
         ]
 
     def read(self) -> Rewritten | None:

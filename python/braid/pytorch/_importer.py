@@ -159,7 +159,8 @@ class Importer:
         """Has the kernel check a comparison of sizes."""
         predicates = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}
         require(isinstance(fact, sympy.Rel), f"a condition on sizes is too intricate: {fact}")
-        _trace.current().compare(predicates[fact.rel_op], *map(self.convert, fact.args), message)
+        lhs, rhs = map(self.convert, fact.args)
+        _trace.current().compare(predicates[fact.rel_op], lhs, rhs, message)
 
     def add_argument(self, node: Node, name: str = "", order: list[int] | None = None) -> str:
         """Returns the argument's name. By default it has the axes in their order in memory."""

@@ -24,7 +24,9 @@ def _allocate(q: Any, _k: Any, v: Any, *_: Any) -> Any:
     return q.new_empty(*q.shape[:2], v.shape[2])
 
 
-def _attend(q: Any, k: Any, v: Any, queries: Any, keys: Any, causal: bool, scale: float | None) -> Any:
+def _attend(
+    q: Any, k: Any, v: Any, queries: Any, keys: Any, causal: bool, scale: float | None
+) -> Any:
     """For a graph that runs in PyTorch after all. The values are [rows, heads, size]."""
     result = _allocate(q, k, v).zero_()
     for own, other in zip(*(itertools.pairwise(x.tolist()) for x in (queries, keys)), strict=True):
@@ -40,9 +42,13 @@ _library.impl("jagged_attention", _attend, "CPU")
 
 
 def _is_compiling_for(backend: Callable[..., Any]) -> bool:
-    compiler = getattr(getattr(getattr(tls, "current_tx", None), "output", None), "compiler_fn", None)
+    compiler = getattr(
+        getattr(getattr(tls, "current_tx", None), "output", None), "compiler_fn", None
+    )
     while compiler is not None and compiler is not backend:
-        compiler = getattr(compiler, "_torchdynamo_orig_backend", getattr(compiler, "compiler_fn", None))
+        compiler = getattr(
+            compiler, "_torchdynamo_orig_backend", getattr(compiler, "compiler_fn", None)
+        )
     return compiler is backend
 
 
@@ -83,9 +89,14 @@ def install(backend: Callable[..., Any]) -> None:
         query, key, value, _ = sdpa._autocast(query, key, value, None)
         sdpa._validate_sdpa_input(query, key, value, None, dropout_p, is_causal, scale)
         values = (x.transpose(1, 2).values() for x in (query, key, value))
-        result = torch.ops.braid.jagged_attention(*values, query.offsets(), key.offsets(), is_causal, scale)
+        result = torch.ops.braid.jagged_attention(
+            *values, query.offsets(), key.offsets(), is_causal, scale
+        )
         return torch.nested._internal.nested_tensor.nested_view_from_values_offsets(
-            result, query.offsets(), min_seqlen=query._maybe_min_seqlen, max_seqlen=query._maybe_max_seqlen
+            result,
+            query.offsets(),
+            min_seqlen=query._maybe_min_seqlen,
+            max_seqlen=query._maybe_max_seqlen,
         ).transpose(1, 2)
 
     ops.jagged_scaled_dot_product_attention = attention

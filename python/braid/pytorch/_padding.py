@@ -71,7 +71,8 @@ def match_eager_encoders(module: GraphModule) -> None:
     graph = module.graph
     fused = graph.find_nodes(op="call_function", target=torch._transformer_encoder_layer_fwd)
     for owner, group in itertools.groupby(fused, _get_encoder):
-        layers, encoder = list(group), owner and _find_in_frame(owner[1])
+        layers = list(group)
+        encoder: Any = owner and _find_in_frame(owner[1])
         if (
             not getattr(encoder, "use_nested_tensor", False)
             or len(layers) != len(encoder.layers)

@@ -45,7 +45,9 @@ def _permutation(order: list[int] | None) -> list[int] | None:
 
 
 class _Rewriter:
-    def __init__(self, module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None) -> None:
+    def __init__(
+        self, module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None
+    ) -> None:
         self.module, self.graph, self.unpadded = module, Graph(), unpadded
         self.symbols = find_symbols(module.graph)
         inputs = module.graph.find_nodes(op="placeholder")
@@ -109,8 +111,10 @@ class _Rewriter:
             if node in self.derived:
                 continue
             if node not in self.taken:
-                if node.op == "output" or _mutates(node) or any(
-                    self.owners.get(x) is stretch for x in self.sources(node)
+                if (
+                    node.op == "output"
+                    or _mutates(node)
+                    or any(self.owners.get(x) is stretch for x in self.sources(node))
                 ):
                     close()
                 steps.append(node)
@@ -168,7 +172,9 @@ class _Rewriter:
         """Whether nothing outside `stretch` could read the padding of `node`."""
         for user in node.users:
             if user.op == "output":
-                if any(x is node and i not in (self.unpadded or ()) for i, x in enumerate(user.args[0])):
+                if any(
+                    x is node and i not in (self.unpadded or ()) for i, x in enumerate(user.args[0])
+                ):
                     return False
             elif user in self.derived:
                 if not (is_size(user) or self.is_only_returned(user, stretch)):
@@ -231,7 +237,9 @@ class _Rewriter:
         return Rewritten(code.src, code.globals, self.attributes, self.notes)
 
 
-def rewrite(module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None) -> Rewritten:
+def rewrite(
+    module: GraphModule, fixed: Collection[int], unpadded: Collection[int] | None
+) -> Rewritten:
     """`fixed` has the numbers of the inputs that are frozen.
 
     `unpadded` has those of the results whose padding is unwanted, if the user has asked for that.

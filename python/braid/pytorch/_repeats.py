@@ -44,7 +44,11 @@ class _Layer:
             summarize([*map(_example, self.inputs)]),
             tuple(map(numbers.get, self.results)),
             tuple(
-                (x.op, x.target, repr(torch.fx.map_arg((x.args, x.kwargs), lambda y: f"%{numbers[y]}")))
+                (
+                    x.op,
+                    x.target,
+                    repr(torch.fx.map_arg((x.args, x.kwargs), lambda y: f"%{numbers[y]}")),
+                )
                 for x in self.nodes
             ),
         )
@@ -139,11 +143,17 @@ def _trace(layer: _Layer) -> GraphModule | None:
 def _find_repeats(graph: Graph) -> Iterator[list[_Layer]]:
     kinds = defaultdict(list)
     depth = 0
-    for path, group in itertools.groupby((x for x in graph.nodes if x.op != "placeholder"), _find_path):
+    for path, group in itertools.groupby(
+        (x for x in graph.nodes if x.op != "placeholder"), _find_path
+    ):
         layer = _Layer(path or "", list(group))
         names = [getattr(x.target, "__name__", "") for x in layer.nodes]
         switches = any(re.search("autocast|grad|mode", name) for name in names)
-        if path and not (depth or switches) and all(x.op in ("call_function", "call_method") for x in layer.nodes):
+        if (
+            path
+            and not (depth or switches)
+            and all(x.op in ("call_function", "call_method") for x in layer.nodes)
+        ):
             kinds[layer.describe()].append(layer)
         # A change of mode would not reach a layer that is traced apart.
         depth += sum(x.startswith("_enter") - x.startswith("_exit") for x in names)

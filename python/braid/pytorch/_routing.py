@@ -91,14 +91,18 @@ def _check(index: Tensor, size: Extent, wrap: bool) -> Tensor:
 
 
 @lowers("index_copy")
-def _index_copy(_: Type, x: Tensor, dim: int, index: Tensor, source: Tensor, add: bool = False) -> Tensor:
+def _index_copy(
+    _: Type, x: Tensor, dim: int, index: Tensor, source: Tensor, add: bool = False
+) -> Tensor:
     axis = normalize_axis(dim, x.ndim)
     require(source.ndim == x.ndim, "its source is a scalar")
     return _loops.scatter(x, axis, _check(index.reshape(-1), x.shape[axis], False), source, add)
 
 
 @lowers("index_add")
-def _index_add(out: Type, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Value = 1) -> Tensor:
+def _index_add(
+    out: Type, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Value = 1
+) -> Tensor:
     require(_dtypes.widen(x.dtype) == x.dtype, "it sums narrow floats")
     return _index_copy(out, x, dim, index, source if alpha == 1 else source * alpha, add=True)
 
@@ -112,7 +116,10 @@ def _index_put(
     require(end - first == len(given), "its indices are not neighbours")
     values = cast(values, x.dtype)
     if len(given) == 1 and (mask := given[first]).dtype == "bool":
-        require(values.ndim <= x.ndim - first - mask.ndim or values.shape == (1,), "a mask counts its values")
+        require(
+            values.ndim <= x.ndim - first - mask.ndim or values.shape == (1,),
+            "a mask counts its values",
+        )
         mask = mask.reshape(*mask.shape, *[1] * (x.ndim - first - mask.ndim))
         return where(mask, x + values if accumulate else values, x)
     places = _check(given[first], x.shape[first], True)
@@ -143,11 +150,19 @@ def _grouped_mm(
 
 @lowers("braid::jagged_attention", product=True)
 def _jagged_attention(
-    _: Type, q: Tensor, k: Tensor, v: Tensor, queries: Tensor, keys: Tensor, causal: bool, scale: float | None
+    _: Type,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    queries: Tensor,
+    keys: Tensor,
+    causal: bool,
+    scale: float | None,
 ) -> Tensor:
     batches = [("q", Ragged(q, queries), 1), ("k", Ragged(k, keys), 1), ("v", Ragged(v, keys), 1)]
     (result,) = _segments.map_segments(
-        batches, lambda own: [_products.attend(own[0], own[1], own[2], None, 0 if causal else None, scale)]
+        batches,
+        lambda own: [_products.attend(own[0], own[1], own[2], None, 0 if causal else None, scale)],
     )
     assert isinstance(result, _segments.Segments)
     return result.values

@@ -88,13 +88,23 @@ def _flex_attention(
 
     def modify(score: Any, *place: Any) -> Any:
         is_seen = block_mask[-1](*place, *mask_buffers)
-        return score_mod(score, *place, *score_buffers).to(score.dtype).masked_fill(~is_seen, -math.inf)
+        return (
+            score_mod(score, *place, *score_buffers)
+            .to(score.dtype)
+            .masked_fill(~is_seen, -math.inf)
+        )
 
     for axis in reversed(range(4)):
         modify = torch.vmap(modify, (0, *(0 if i == axis else None for i in range(4))))
     if torch.is_autocast_enabled(q.device.type):
-        q, k, v = (x if x.dtype is torch.float64 else x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) if x.shape[1] != q.shape[1] else x for x in (k, v))
+        q, k, v = (
+            x if x.dtype is torch.float64 else x.to(torch.get_autocast_dtype(q.device.type))
+            for x in (q, k, v)
+        )
+    k, v = (
+        x.repeat_interleave(q.shape[1] // x.shape[1], 1) if x.shape[1] != q.shape[1] else x
+        for x in (k, v)
+    )
     wide = torch.promote_types(q.dtype, torch.float32)
     with torch.autocast(q.device.type, enabled=False):
         scores = (q.to(wide) @ k.to(wide).mT) * scale
