@@ -1,4 +1,5 @@
 add_braid_library(BraidAnalysis
+  Bytes.cpp
   ChainAnalysis.cpp
   Constants.cpp
   Contractions.cpp

@@ -18,6 +18,8 @@
 #include "braid/Analysis/ChainAnalysis.h"
 
 #include "LoopNames.h"
+#include "braid/Analysis/Bytes.h"
+#include "braid/Analysis/Contractions.h"
 #include "braid/Analysis/Generics.h"
 #include "braid/Analysis/Masks.h"
 #include "braid/Analysis/Sizes.h"
@@ -193,11 +195,11 @@ Error Analyzer::collectStages(ScheduleAttr schedule) {
           type.isF64() || getElementTypeOrSelf(op->getOperand(0)).isF64();
     } else if (takesAll ? isMultiplyAdd(op) : isProductStage(op)) {
       stage.kind = Stage::Kind::Product;
-      if (!type.isF32() && !type.isF64())
+      if (!type.isF32() && !type.isF64() && !getByteSigns(op))
         return refuse("a product accumulates in neither f32 nor f64");
       if (result.computeType && result.computeType != type)
         return refuse("its products accumulate in different types");
-      result.computeType = cast<FloatType>(type);
+      result.computeType = type;
     } else if (op->getNumResults() > 1 ||
                !generic.getRegionOutputArgs()[0].use_empty() ||
                getUnusedDimsBitVector(generics::getResultMap(op)).any()) {
@@ -267,6 +269,8 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
       llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned bits) {
         return element.isSignlessInteger(bits);
       });
+  isCommon |= isa<FloatType>(element) &&
+              element.getIntOrFloatBitWidth() == 8 && !onGpu;
   if (!element.isSignlessIntOrIndexOrFloat() ||
       (!isCommon &&
        (chain.has(Stage::Kind::Product) || chain.has(Stage::Kind::Softmax))))
@@ -509,6 +513,25 @@ static void orderSum(Stage &product) {
   });
 }
 
+/// Moves the short loops that pick a part of a stored code, such as the half of
+/// a byte, to the inside of the sum. Unrolled, they cost no instruction.
+static void orderDecodedSum(const model::Chain &chain, Stage &product) {
+  for (const model::Access &input : product.inputs) {
+    const Stage *decoding = chain.decodingOf(input);
+    SmallVector<LoopId> parts;
+    llvm::erase_if(product.reductions, [&](LoopId loop) {
+      int64_t extent = chain.loops[loop].extent;
+      if (!decoding || extent < 1 || extent > model::kMostCodeParts ||
+          llvm::any_of(decoding->inputs,
+                       [&](const model::Access &x) { return x.moves(loop); }))
+        return false;
+      parts.push_back(loop);
+      return true;
+    });
+    product.reductions.append(parts);
+  }
+}
+
 Error Analyzer::addStage(StageId id) {
   Stage &stage = chain.stages[id];
   Operation *op = result.stages[id];
@@ -518,9 +541,11 @@ Error Analyzer::addStage(StageId id) {
     return error;
 
   if (auto softmax = dyn_cast<SoftmaxOp>(op)) {
+    if (!chain.element.isFloat())
+      return refuse("it has a softmax beside a product of integers");
     for (Value value : {softmax.getInput(), softmax.getResult()})
       if (getElementTypeOrSelf(value).getIntOrFloatBitWidth() >
-          result.computeType.getWidth())
+          result.computeType.getIntOrFloatBitWidth())
         return refuse("its softmax is wider than its products");
     result.iterators[id].assign(stage.loops.begin(), stage.loops.end());
     stage.reductions = {stage.loops[softmax.getDimension()]};
@@ -559,6 +584,7 @@ Error Analyzer::addStage(StageId id) {
       if (!generics::isScalarMath(scalar))
         return refuse("a stage holds '" + scalar.getName().getStringRef() +
                       "'");
+  stage.decodes = isDecoding(op);
   stage.body.isCopy = generics::isCopy(generic) && tables.empty() &&
                       generic.getBody()->without_terminator().empty() &&
                       stage.inputs.size() == 1 && !stage.inputs[0].padded;
@@ -598,6 +624,8 @@ llvm::Expected<AnalyzedChain> Analyzer::run(ChainOp given) {
   for (StageId id : llvm::reverse(llvm::seq(chain.root() + 1)))
     if (Error error = addStage(id))
       return error;
+  for (StageId id : chain.products())
+    orderDecodedSum(chain, chain.stages[id]);
   if (Error error = nameLoops(result, given ? given.getLoopsAttr() : nullptr))
     return error;
   if (chain.has(Stage::Kind::Product))

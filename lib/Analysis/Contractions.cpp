@@ -6,7 +6,10 @@
 
 #include "braid/Analysis/Contractions.h"
 
+#include "braid/Analysis/Bytes.h"
 #include "braid/Analysis/Generics.h"
+#include "braid/Dialect/Ragged.h"
+#include "braid/Target/Gpu.h"
 #include "mlir/Dialect/Linalg/Utils/Utils.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -39,6 +42,8 @@ bool braid::looksLikeContraction(LinalgOp op) {
   Value summand = isOnDenseTensors(op) ? getSummand(op) : nullptr;
   if (!summand || op.getNumDpsInputs() < 2)
     return false;
+  if (getByteSigns(op))
+    return true;
   Operation *product = summand.getDefiningOp();
   if (isa_and_present<CastOpInterface>(product))
     product = product->getOperand(0).getDefiningOp();
@@ -97,6 +102,8 @@ static std::string explainElements(LinalgOp op) {
 /// Why `op`, which looks like a contraction, cannot be a stage; empty if it
 /// can.
 static std::string explainRefusal(LinalgOp op) {
+  if (getByteSigns(op) && hasStageMaps(op))
+    return "";
   if (std::string reason = explainElements(op); !reason.empty())
     return reason;
   auto product = getSummand(op).getDefiningOp<arith::MulFOp>();
@@ -147,6 +154,58 @@ bool braid::isContraction(Operation *op) {
   auto linalgOp = dyn_cast_if_present<LinalgOp>(op);
   return linalgOp && looksLikeContraction(linalgOp) &&
          explainRefusal(linalgOp).empty();
+}
+
+bool braid::mayMultiplyBytes(Operation *op) {
+  auto linalgOp = dyn_cast<LinalgOp>(op);
+  return linalgOp && looksLikeContraction(linalgOp) &&
+         getElementTypeOrSelf(op->getResult(0)).isSignlessInteger(32) &&
+         !getByteSigns(op) && hasStageMaps(linalgOp) && !getGpu(op);
+}
+
+static bool isNarrow(Value tensor) {
+  Type type = getElementTypeOrSelf(tensor);
+  return type.isIntOrFloat() && !type.isInteger(1) &&
+         type.getIntOrFloatBitWidth() <= 8;
+}
+
+static bool isDecodedWithin(Value tensor, unsigned depth) {
+  // More ops than any format takes, and few enough to search at each product.
+  constexpr unsigned kMostDepth = 10;
+  Operation *op = tensor.getDefiningOp();
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  if (depth > kMostDepth ||
+      !(generic ? !generic.getNumReductionLoops()
+                : isa_and_present<tensor::CollapseShapeOp, tensor::ConcatOp,
+                                  tensor::ExpandShapeOp, tensor::CastOp>(op)))
+    return false;
+  return llvm::any_of(
+      generic ? generic.getInputs() : op->getOperands(), [&](Value input) {
+        return isa<RankedTensorType>(input.getType()) &&
+               (isNarrow(input) ||
+                (!isNarrow(tensor) && isDecodedWithin(input, depth + 1)));
+      });
+}
+
+bool braid::isDecoded(Value tensor) { return isDecodedWithin(tensor, 0); }
+
+/// Whether `op` makes a segment from tables alone, as from pages.
+static bool gathersRows(linalg::GenericOp op) {
+  return op.getInputs().empty() && isa<RaggedMapOp>(op->getParentOp()) &&
+         op.getBody()->back().getOperand(0).getDefiningOp<tensor::ExtractOp>();
+}
+
+bool braid::isDecoding(Operation *op) {
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  if (!generic || !op->hasOneUse() || op->getNumResults() != 1 ||
+      generic.getNumReductionLoops() || !getResultMap(op).isPermutation() ||
+      !generic.getRegionOutputArgs()[0].use_empty() ||
+      !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))) ||
+      (llvm::none_of(generic.getInputs(), isNarrow) && !gathersRows(generic)))
+    return false;
+  OpOperand &use = *op->use_begin();
+  return isa<linalg::GenericOp>(use.getOwner()) && isChainable(use.getOwner()) && getMap(use).isProjectedPermutation() &&
+         !hasWindow(cast<linalg::GenericOp>(use.getOwner())) && !getGpu(op);
 }
 
 bool braid::isChainable(Operation *op) {

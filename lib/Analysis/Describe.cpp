@@ -51,6 +51,7 @@ static void walk(ArrayRef<Step> steps, function_ref<void(const Step &)> visit) {
   for (const Step &step : steps) {
     visit(step);
     walk(step.body, visit);
+    walk(step.decoding, visit);
   }
 }
 
@@ -202,7 +203,8 @@ static json::Object describeRoofs(const model::Chain &chain, bool isNarrow,
       json::Object{{"name", "memory"},
                    {"rate", machine.memoryBytesPerCycle * machine.gigahertz}});
   int64_t products = machine.vectorBytes / chain.element.bytes() *
-                     (isNarrow && machine.bf16DotProducts ? 2 : 1);
+                     (!chain.element.isFloat() ? (machine.byteDotProducts ? 4 : 1)
+ : isNarrow && machine.bf16DotProducts ? 2 : 1);
   return json::Object{
       {"peak", 2 * machine.fmasPerCycle * products * machine.gigahertz},
       {"levels", std::move(levels)}};

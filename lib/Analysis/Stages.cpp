@@ -31,7 +31,7 @@ bool braid::isMultiplyAdd(Operation *op) {
   Value start = cast<GenericOp>(op).getOutputs()[0];
   if (auto fill = start.getDefiningOp<linalg::FillOp>())
     start = fill.value();
-  return matchPattern(start, m_AnyZeroFloat());
+  return matchPattern(start, m_AnyZeroFloat()) || matchPattern(start, m_Zero());
 }
 
 /// Whether vectors along `loop` step through the inputs of `op` one element at

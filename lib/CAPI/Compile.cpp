@@ -137,6 +137,7 @@ static json::Object describeParameter(const Parameter &parameter) {
     shape.push_back(ShapedType::isDynamic(size) ? json::Value(nullptr) : size);
   return json::Object{{"type", static_cast<int>(parameter.type)},
                       {"unsigned", parameter.isUnsigned},
+{"narrow_float", parameter.narrowFloat},
                       {"shape", std::move(shape)}};
 }
 
@@ -176,7 +177,8 @@ LogicalResult Compiler::bind(BlockArgument argument,
     return refuse() << error.message();
 
   ImplicitLocOpBuilder builder(argument.getLoc(), function.getBody());
-  Type element = getElementTypeOrSelf(type);
+  Type declared = getElementTypeOrSelf(type);
+  Type element = isa<TensorType>(type) ? getStoredElement(declared) : declared;
   Value value;
   Attribute &resource = resources.emplace_back();
   if (bytes == 0) {
@@ -198,7 +200,9 @@ LogicalResult Compiler::bind(BlockArgument argument,
     value = tensor::CollapseShapeOp::create(builder, value,
                                             ArrayRef<ReassociationIndices>());
   else
-    value = builder.createOrFold<tensor::CastOp>(type, value);
+    value = builder.createOrFold<tensor::CastOp>(cast<ShapedType>(type).clone(element), value);
+  if (element != declared)
+    value = fromStored(builder, value, declared);
   argument.replaceAllUsesWith(value);
   return success();
 }
@@ -245,8 +249,7 @@ json::Object Compiler::describe(const Signature &signature) {
     input["scalar"] = !isa<ShapedType>(argument.getType());
     for (OpOperand &use : argument.getUses()) {
       Operation *user = use.getOwner();
-      if (isa<FromOffsetsOp, FromSpansOp, FromPaddedOp, FromFlatOp, ToOffsetsOp,
-              ToSpansOp>(user) &&
+      if ((isFromTensor(user) || isa<ToOffsetsOp, ToSpansOp>(user)) &&
           use.getOperandNumber() != 0 && isa<ShapedType>(argument.getType()))
         input["layout"] = true;
       else if (auto from = dyn_cast<FromOffsetsOp>(user))
@@ -257,7 +260,7 @@ json::Object Compiler::describe(const Signature &signature) {
   auto end = dyn_cast<func::ReturnOp>(function.front().getTerminator());
   for (auto [index, parameter] : llvm::enumerate(signature.outputs)) {
     json::Object output = describeParameter(parameter);
-    if (parameter.initialInput)
+    if (index >= function.getNumResults())
       output["argument"] = *parameter.initialInput;
     else if (auto to = end ? end.getOperand(index).getDefiningOp<ToOffsetsOp>()
                            : nullptr)

@@ -18,6 +18,7 @@ add_braid_library(BraidConversion
   ToRuntime/CreateEntries.cpp
   ToRuntime/DirectCall.cpp
   ToRuntime/EntryPoints.cpp
+  ToRuntime/MarkEntries.cpp
   ToRuntime/OutlineWork.cpp
   ToRuntime/Recursion.cpp
   ToRuntime/RuntimeBuilder.cpp

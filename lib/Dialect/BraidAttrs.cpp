@@ -131,7 +131,7 @@ FailureOr<Attribute> braid::parseProvider(StringRef name,
     provider = VectorProviderAttr::get(context, 0, 0);
   else if (name == "linalg")
     provider = LinalgProviderAttr::get(context);
-  else if (name == "wgmma" || name == "mma" || name == "fma")
+  else if (name == "amx" || name == "wgmma" || name == "mma" || name == "fma")
     provider = parseAttribute(("#braid." + name).str(), context);
   else if (name.consume_front("call:"))
     provider = CallProviderAttr::getChecked(refuse, context,
@@ -140,7 +140,7 @@ FailureOr<Attribute> braid::parseProvider(StringRef name,
     provider = parseAttribute(name, context);
   else
     return refuse() << "unknown provider '" << name
-                    << "'; use vector, linalg, call:FUNCTION or an attribute, "
+                    << "'; use vector, amx, linalg, call:FUNCTION or an attribute, "
                        "or for a GPU wgmma, mma or fma";
   if (!provider)
     return failure();

@@ -142,6 +142,16 @@ LogicalResult FromSpansOp::verify() {
                  succeeded(verifyTypical(*this)));
 }
 
+LogicalResult FromPagesOp::verify() {
+  ArrayRef<int64_t> segment = getSegmentType(*this).getShape();
+  if (getTable().getType().getRank() != (getStarts() ? 1 : 2))
+    return emitOpError("needs a table with a row for each segment, or a vector and 'starts'");
+  auto fits = [&](ArrayRef<int64_t> shape) {
+    return shape.size() > 1 && shape.drop_front(2) == segment.drop_front() && ShapedType::isDynamic(segment.front());
+  };
+  return success(succeeded(verifyTensor(*this, getResult(), getValues(), fits)) && succeeded(verifyTypical(*this)));
+}
+
 LogicalResult FromPaddedOp::verify() {
   if (getLengths().empty() ||
       getLengths().size() > getType().getSegment().getNumDynamicDims())

@@ -107,7 +107,15 @@ LogicalResult GemmOp::verifyRegions() {
            (isa<FloatType>(own) &&
             own.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth());
   };
-  if (!isa<FloatType>(type) || !widens(getLhs()) || !widens(getRhs()) ||
+  if (Attribute given = (*this)->getAttr(kUnsignedBytesName)) {
+    auto signs = dyn_cast<DenseBoolArrayAttr>(given);
+    if (!signs || signs.size() != 2)
+      return emitOpError("'braid.unsigned_bytes' must have two booleans");
+  }
+  bool takesBytes = type.isSignlessInteger(32) && !getScale() &&
+                    getElementTypeOrSelf(getLhs()) == type &&
+                    getElementTypeOrSelf(getRhs()) == type;
+  if (!(isa<FloatType>(type) || takesBytes) || !widens(getLhs()) || !widens(getRhs()) ||
       (getScale() && getElementTypeOrSelf(getScale()) != type))
     return emitOpError(
         "operands must have the output's float type, or a narrower one");

@@ -57,6 +57,7 @@ static void addPlanner(OpPassManager &pm, const PipelineOptions &options) {
 static void addPlanning(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createBraidFuseRows());
   pm.addPass(createBraidCheckSizes());
+  pm.addPass(createBraidGatherPages());
   pm.addPass(createBraidRaiseContractions());
   buildFormProductChainsPipeline(
       pm, {/*rewritesWeights=*/true, options.winograd, /*unpads=*/true});

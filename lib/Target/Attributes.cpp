@@ -56,6 +56,9 @@ static void forEachEntry(TargetDescription &target, Visitor visit) {
   visit("bf16_dot_products", machine.bf16DotProducts);
   visit("L3_cache_cores", machine.caches.back().cores);
   visit("total_memory_bytes_per_cycle", machine.totalMemoryBytesPerCycle);
+  visit("byte_dot_products", machine.byteDotProducts);
+  visit("byte_matrix_products", machine.byteMatrixProducts);
+  visit("amx", machine.amx);
 }
 
 Attribute getTargetEntry(ModuleOp module, StringRef key) {

@@ -6,6 +6,7 @@ braid_install(BraidVectorKernel)
 add_braid_library(BraidUkernels
   ExpandUkernels.cpp
   SelectUkernels.cpp
+  Amx/AmxProvider.cpp
   Call/CallProvider.cpp
   Fma/Elements.cpp
   Fma/Fetch.cpp
@@ -17,8 +18,10 @@ add_braid_library(BraidUkernels
   Fma/Store.cpp
   Linalg/LinalgProvider.cpp
   Mma/Mma.cpp
-  Vector/Bf16.cpp
+  Vector/DotProducts.cpp
   Vector/Gemm.cpp
+  Vector/GemmDecoding.cpp
+  Vector/GemmMatrices.cpp
   Vector/GemmPrefetch.cpp
   Vector/GemmSum.cpp
   Vector/KernelBuilder.cpp

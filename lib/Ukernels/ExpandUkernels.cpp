@@ -49,6 +49,16 @@ struct LinalgModel : Provider::ExternalModel<LinalgModel, LinalgProviderAttr> {
   }
 };
 
+struct AmxModel : Provider::ExternalModel<AmxModel, AmxProviderAttr> {
+  LogicalResult expand(Attribute, OpBuilder &builder, Operation *ukernel,
+                       const model::Machine &machine) const {
+    return expandToAmx(builder, ukernel, machine);
+  }
+  std::shared_ptr<const model::ProductKernel> getKernel(Attribute) const {
+    return createAmxKernel();
+  }
+};
+
 struct CallModel : Provider::ExternalModel<CallModel, CallProviderAttr> {
   LogicalResult expand(Attribute attr, OpBuilder &builder, Operation *ukernel,
                        const model::Machine &machine) const {
@@ -108,8 +118,11 @@ struct ExpandUkernelsPass
                                }).wasInterrupted()))
         ukernels.push_back(op);
     });
+    Operation *done = nullptr;
     for (Operation *ukernel : ukernels) {
-      if (failed(expand(ukernel)))
+      if (Operation *product = expandOnLoad(ukernel))
+        done = product;
+      else if (ukernel != done && failed(expand(ukernel)))
         return signalPassFailure();
       ukernel->erase();
     }
@@ -166,6 +179,32 @@ struct ExpandUkernelsPass
     return success();
   }
 
+  FailureOr<model::Machine> getMachineFor(Operation *ukernel) {
+    FailureOr<model::Machine> machine = getMachine(ukernel);
+    if (succeeded(machine) && !intrinsics)
+      machine->bf16DotProducts = machine->byteDotProducts = machine->byteMatrixProducts = machine->amx = false;
+    return machine;
+  }
+
+  /// Expands a map and the product behind it as one, if it can, and returns
+  /// that product.
+  Operation *expandOnLoad(Operation *ukernel) {
+    auto map = dyn_cast<MapOp>(ukernel);
+    auto product = dyn_cast_if_present<GemmOp>(ukernel->getNextNode());
+    if (!map || !product || !map->hasAttr(kOnLoadName) || !hasTarget(map))
+      return nullptr;
+    Attribute own = chosen ? chosen : product.getProviderAttr();
+    auto options = own ? dyn_cast<VectorProviderAttr>(own)
+                       : VectorProviderAttr::get(&getContext(), 0, 0);
+    FailureOr<model::Machine> machine = getMachineFor(map);
+    OpBuilder builder(map);
+    return options && succeeded(machine) &&
+                   succeeded(expandWithDecoding(builder, product, map, *machine,
+                                                options))
+               ? product
+               : nullptr;
+  }
+
   LogicalResult expand(Operation *ukernel) {
     OpBuilder builder(ukernel);
     if (isa<FetchOp, StoreOp>(ukernel) ||
@@ -179,10 +218,9 @@ struct ExpandUkernelsPass
       expandToLinalg(builder, ukernel);
       return success();
     }
-    FailureOr<model::Machine> machine = getMachine(ukernel);
+    FailureOr<model::Machine> machine = getMachineFor(ukernel);
     if (failed(machine))
       return failure();
-    machine->bf16DotProducts &= intrinsics;
     Attribute own = chosen ? chosen : ukernel->getAttr("provider");
     if (own && !isa<Provider>(own))
       return emitError(ukernel->getLoc())
@@ -213,6 +251,7 @@ void braid::expandByDefault(OpBuilder &builder, Operation *ukernel,
 void braid::registerProviders(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, BraidDialect *) {
     VectorProviderAttr::attachInterface<VectorModel>(*context);
+    AmxProviderAttr::attachInterface<AmxModel>(*context);
     CallProviderAttr::attachInterface<CallModel>(*context);
     LinalgProviderAttr::attachInterface<LinalgModel>(*context);
     WgmmaProviderAttr::attachInterface<GpuModel<WgmmaProviderAttr>>(*context);

@@ -25,6 +25,12 @@ mlir::LogicalResult expandToVector(mlir::OpBuilder &builder,
                                    const model::Machine &machine,
                                    VectorProviderAttr options);
 
+/// The same for `product`, which evaluates `decoding` as it loads an operand.
+mlir::LogicalResult expandWithDecoding(mlir::OpBuilder &builder, GemmOp product,
+                                       MapOp decoding,
+                                       const model::Machine &machine,
+                                       VectorProviderAttr options);
+
 /// Builds vector code for `ukernel` if it can, and else linalg ops.
 void expandByDefault(mlir::OpBuilder &builder, mlir::Operation *ukernel,
                      const model::Machine &machine);
@@ -37,6 +43,10 @@ mlir::LogicalResult declareKernel(mlir::Operation *root,
 
 /// What `#braid.call` tells the planner.
 std::shared_ptr<const model::ProductKernel> createCallKernel();
+
+/// Builds a product in AMX's tiles, or fails and builds nothing.
+mlir::LogicalResult expandToAmx(mlir::OpBuilder &builder, mlir::Operation *ukernel, const model::Machine &machine);
+std::shared_ptr<const model::ProductKernel> createAmxKernel();
 
 /// Builds calls of that function for a product, or fails and builds nothing.
 mlir::LogicalResult expandToCall(mlir::OpBuilder &builder,

@@ -27,7 +27,7 @@ from braid._pointwise import (
 from braid._products import conv2d, einsum
 from braid._profile import Profile, profile
 from braid._program import CompileError
-from braid._ragged import Ragged
+from braid._ragged import Paged, Ragged
 from braid._reductions import layer_norm, softmax
 from braid._segments import segment
 from braid._sizes import Size
@@ -37,6 +37,7 @@ __all__ = [
     "CompileError",
     "Function",
     "Kernel",
+    "Paged",
     "Plan",
     "Profile",
     "Ragged",

@@ -32,10 +32,22 @@ class Layout(NamedTuple):
         return names.get(self.device_type, f"DLPack device type {self.device_type}")
 
 
-class _BFloat16Bits(np.ndarray[Any, Any]):
-    """NumPy's DLPack refuses the bfloat16 of `ml_dtypes`, so that travels as uint16."""
+class _Bits(np.ndarray[Any, Any]):
+    """NumPy's DLPack refuses the floats of `ml_dtypes`, so those travel as unsigned integers."""
 
-    holds_bfloat16: ClassVar = True
+    dlpack_code: int | None = None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.dlpack_code = getattr(source, "dlpack_code", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _as_bits, (np.asarray(self), self.dlpack_code)
+
+
+def _as_bits(array: Any, code: int) -> _Bits:
+    bits: _Bits = array.view(f"u{array.itemsize}").view(_Bits)
+    bits.dlpack_code = code
+    return bits
 
 
 def is_torch(value: object) -> bool:
@@ -72,7 +84,8 @@ def _numpy_dtype(code: int, bits: int) -> np.dtype[Any]:
     try:
         return np.dtype(_dtypes.from_dlpack(code, bits))
     except TypeError:
-        raise TypeError("a bfloat16 result needs PyTorch tensors or `import ml_dtypes`") from None
+        name = _dtypes.from_dlpack(code, bits)
+        raise TypeError(f"a {name} result needs PyTorch tensors or `import ml_dtypes`") from None
 
 
 def _allocate_numpy(like: Any, shape: list[int], code: int, bits: int, device_type: int) -> Any:
@@ -113,15 +126,17 @@ def _refuse_tangent(name: str, tensor: Any) -> None:
 
 
 def disguise(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind == "V" and value.dtype.name == "bfloat16":
-        return value.view(np.uint16).view(_BFloat16Bits)
+    is_foreign = isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2
+    if is_foreign and value.dtype.name in _dtypes.DTYPES:
+        return _as_bits(value, _dtypes.to_dlpack(value.dtype.name))
     return value
 
 
 def to_bfloat16(value: float) -> Any:
     bits = int(np.float32(value).view(np.uint32))
     nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return np.array(0x7FC0 if math.isnan(value) else nearest, np.uint16).view(_BFloat16Bits)
+    stored = np.array(0x7FC0 if math.isnan(value) else nearest, np.uint16)
+    return _as_bits(stored, _dtypes.to_dlpack("bfloat16"))
 
 
 def inspect(name: str, value: Any) -> Layout:
@@ -134,8 +149,29 @@ def inspect(name: str, value: Any) -> Layout:
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise TypeError(f"{name} cannot be shared through DLPack: {reason}") from error
-    dtype = "bfloat16" if isinstance(value, _BFloat16Bits) else _dtypes.from_dlpack(code, bits)
+    dtype = _dtypes.from_dlpack(getattr(value, "dlpack_code", None) or code, bits)
     return Layout(dtype, tuple(shape), device_type, device_id, read_only)
+
+
+def find_cuts(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """The axes along which an array is cut from a dense one, if only its outer strides show that."""
+    cuts, expected, inner = [], 1, 0
+    for axis in reversed(range(len(shape))):
+        if shape[axis] != 1 and strides[axis] != expected:
+            is_outer = axis < len(shape) - 2 and 0 not in shape
+            if not is_outer or strides[axis] < expected or strides[axis] % inner:
+                return ()
+            cuts.append(axis + 1)
+            expected = strides[axis]
+        inner, expected = expected, expected * shape[axis]
+    return tuple(reversed(cuts))
+
+
+def get_strides(value: Any) -> Sequence[int] | None:
+    """In elements, of an array in the host's memory."""
+    if isinstance(value, np.ndarray):
+        return [x // value.itemsize for x in value.strides]
+    return value.stride() if is_torch(value) and value.is_cpu else None
 
 
 def get_bytes(dense: Any) -> memoryview:

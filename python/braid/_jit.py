@@ -11,7 +11,7 @@ from typing import Any, overload
 from braid import _arrays, _kernel, _library, _native, _ragged, _segments, _tensor, _trace, _weights
 from braid._kernel import Kernel
 from braid._program import Source
-from braid._ragged import Ragged
+from braid._ragged import Paged, Ragged
 from braid._tensor import Tensor
 
 # Each function keeps this many kernels loaded; the disk has the others.
@@ -54,6 +54,7 @@ class _Batch:
     """Stands for a ragged argument, whose rows are `axis` of each segment."""
 
     index: int
+    kind: type[Ragged | Paged]
     parts: tuple[Any, ...]
     typical: int | None
     axis: int
@@ -70,8 +71,8 @@ class _Arguments:
 
     dynamic: Mapping[str, Sequence[int]]
     arrays: list[Any] = field(default_factory=list)
-    # For each array its name, dtype and shape, with None for a dynamic size.
-    specs: list[tuple[str, str, tuple[int | None, ...]]] = field(default_factory=list)
+    # For each array its name, dtype, shape with None for a dynamic size, and cut axes.
+    specs: list[tuple[str, str, tuple[int | None, ...], tuple[int, ...]]] = field(default_factory=list)
     devices: dict[tuple[int, int], str] = field(default_factory=dict)
     batches: list[Any] = field(default_factory=list)
     # The offsets and lengths so far. Batches that share them have equal lengths.
@@ -87,9 +88,16 @@ class _Arguments:
             parts.append(self._add_layout(f"{name}.offsets", batch.offsets, spans))
             if batch.lengths is not None:
                 parts.append(self._add_layout(f"{name}.lengths", batch.lengths, False))
-            return _Batch(len(self.batches) - 1, tuple(parts), batch.typical, axis)
+            return _Batch(len(self.batches) - 1, Ragged, tuple(parts), batch.typical, axis)
+        if isinstance(batch, Paged):
+            self.batches.append(value)
+            _, *layout = _ragged.take_apart(batch).items()
+            parts = [self._add_array(name, batch.pages, [0], may_be_cut=True)]
+            parts += [self._add_layout(f"{name}.{part}", x, False) for part, x in layout]
+            return _Batch(len(self.batches) - 1, Paged, tuple(parts), batch.typical, 0)
         if _arrays.is_array(value):
-            return self._add_array(name, value, self.dynamic.get(name.partition(".")[0], ()))
+            dynamic = self.dynamic.get(name.partition(".")[0], ())
+            return self._add_array(name, value, dynamic, may_be_cut=True)
         try:
             hash(value)
         except TypeError:
@@ -100,11 +108,11 @@ class _Arguments:
 
     def _add_layout(self, name: str, array: Any, drop_last: bool) -> _Slot:
         slot = next((slot for other, slot in self.layouts if other is array), None)
-        slot = slot or self._add_array(name, array[:-1] if drop_last else array, [0])
+        slot = slot or self._add_array(name, array[:-1] if drop_last else array, [0, -1])
         self.layouts.append((array, slot))
         return slot
 
-    def _add_array(self, name: str, value: Any, dynamic: Sequence[int]) -> _Slot:
+    def _add_array(self, name: str, value: Any, dynamic: Sequence[int], may_be_cut: bool = False) -> _Slot:
         label = f"argument '{name}'"
         array = _arrays.shareable(label, value)
         layout = _arrays.inspect(label, array)
@@ -117,7 +125,9 @@ class _Arguments:
             (layout.device_type, layout.device_id), f"{label} is on {layout.device}"
         )
         self.arrays.append(array)
-        self.specs.append((name, layout.dtype, tuple(shape)))
+        strides = _arrays.get_strides(array) if may_be_cut else None
+        cuts = _arrays.find_cuts(layout.shape, strides) if strides else ()
+        self.specs.append((name, layout.dtype, tuple(shape), cuts))
         return _Slot(len(self.arrays) - 1)
 
 
@@ -204,7 +214,9 @@ class Function:
         if shortcut and whole and len(args) == len(arguments.arrays):
             _remember(self._shortcuts, shortcut, compiled.kernel)
 
-        def rebuild(_: str, slot: _Slot) -> Any:
+        def rebuild(_: str, slot: _Slot | None) -> Any:
+            if slot is None:
+                return None
             values = results[slot.index] if len(compiled.rows) > 1 else results
             if (rows := compiled.rows[slot.index]) is None:
                 return values
@@ -260,23 +272,26 @@ class Function:
             return _Slot(len(results) - 1)
 
         with _trace.Trace().active() as trace:
-            tensors = [_tensor.argument(name, shape, x) for name, x, shape in arguments.specs]
-            returned = _visit("", self._apply(_visit_all(template, enter)), leave)
-            if not results:
+            tensors = [_tensor.argument(name, shape, x) for name, x, shape, _ in arguments.specs]
+            trace.cuts = dict(zip(trace.parameters, (x[-1] for x in arguments.specs), strict=True))
+            returned = self._apply(_visit_all(template, enter))
+            if returned is not None or not trace.updates:
+                returned = _visit("", returned, leave)
+            if not results and not trace.updates:
                 raise TypeError(f"{self._name} returns no tensor")
             resources = trace.hold_weights() if holds_weights else ""
-            text = trace.text(f'"{self._name}"', [(x._value, x._type) for x in results])
+            text = trace.text(f'"{self._name}"', results)
         return text + resources, trace.weights, returned, rows
 
     def _inline(self, given: dict[str, Any]) -> Any:
-        batches: list[Ragged] = []
+        batches: list[Any] = []
 
         def enter(_: str, value: Any) -> Any:
-            if not isinstance(value, Ragged):
+            if not isinstance(value, Ragged | Paged):
                 return _tensor.constant(value) if _arrays.is_array(value) else value
             batches.append(value)
-            parts = (value.values, value.offsets, value.lengths)
-            return _Batch(len(batches) - 1, parts, value.typical, 0)
+            parts = tuple(_ragged.take_apart(value).values())
+            return _Batch(len(batches) - 1, type(value), parts, value.typical, 0)
 
         def leave(_: str, value: Any) -> Any:
             ragged = isinstance(value, _segments.Segments)
@@ -286,12 +301,12 @@ class Function:
 
     def _apply(self, given: dict[str, Any]) -> Any:
         """Runs the Python function on tensors: on one segment, if any argument is ragged."""
-        batches: list[tuple[str, Ragged, int]] = []
+        batches: list[tuple[str, Ragged | Paged, int]] = []
 
         def enter(name: str, value: Any) -> Any:
             if isinstance(value, _Batch):
-                values, offsets, lengths = (*value.parts, None)[:3]
-                batches.append((name, Ragged(values, offsets, lengths, value.typical), value.axis))
+                batch = replace(value.kind(*value.parts), typical=value.typical)
+                batches.append((name, batch, value.axis))
             if not isinstance(value, _Weight):
                 return value
             constants = _trace.current().constants

@@ -50,26 +50,43 @@ def _read(x: Tensor, *at: str) -> str:
     return current().emit(f"tensor.extract {x._value}[{', '.join(at)}] : {x._type}")
 
 
-def _insert(part: Tensor, x: Tensor, axis: int, at: Extent) -> Tensor:
-    starts = [at if i == axis else 0 for i in range(x.ndim)]
+def insert(part: Tensor, x: Tensor, starts: Sequence[Extent]) -> Tensor:
+    """`x` with `part` at `starts`."""
+    if 0 in part.shape:
+        return x
     ranges = " ".join(f"[{current().mixed(own)}]" for own in (starts, part.shape, [1] * x.ndim))
     operation = f"tensor.insert_slice {part._value} into {x._value}{ranges} : {part._type} into"
     return _tensor.emit(operation, x.shape, x.dtype)
 
 
-def scatter(x: Tensor, axis: int, places: Tensor, parts: Tensor, add: bool = False) -> Tensor:
-    """`x` with each slice of `parts` along `axis` at its place, which is an int64 in range."""
+def check_places(index: Tensor, size: Extent, wrap: bool) -> Tensor:
+    """`index` as int64, counted from the start. The kernel fails if it is out of range."""
+    return _views.take(_pointwise.arange(size), 0, [index], wrap)
+
+
+def scatter(
+    x: Tensor, starts: Sequence["Extent | Tensor"], parts: Tensor, axis: int, add: bool = False
+) -> Tensor:
+    """`x` with each slice of `parts` along `axis` at `starts`.
+
+    A start that differs among them is a vector from `check_places`.
+    """
     if 0 in parts.shape or 0 in x.shape:
         return x
 
     def put(number: Size, whole: Tensor) -> Tensor:
-        def define() -> str:
+        def look_up(places: Tensor) -> Size:
             trace = current()
             read = f"tensor.extract {places._value}[{trace.index(number)}] : {places._type}"
-            return f"arith.index_cast {trace.hoist(read)} : i64 to index"
+            place = trace.hoist(f"arith.index_cast {trace.hoist(read)} : i64 to index")
+            return _sizes.of(_sizes.Symbol("place", lambda: place))
 
-        at, part = _sizes.of(_sizes.Symbol("place", define)), _views.narrow(parts, axis, number, 1)
-        return _insert(part + _views.narrow(whole, axis, at, 1) if add else part, whole, axis, at)
+        at = [look_up(start) if isinstance(start, Tensor) else start for start in starts]
+        part = _views.narrow(parts, axis, number, 1)
+        old = whole
+        for own, (start, size) in enumerate(zip(at, part.shape, strict=True) if add else ()):
+            old = _views.narrow(old, own, start, size)
+        return insert(part + old if add else part, whole, at)
 
     return _repeat(parts.shape[axis], x, put)
 

@@ -29,6 +29,15 @@ _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "round": ("math.roundeven", None, None),
     "neg": ("arith.negf", None, None),
     "abs": ("math.absf", "math.absi", None),
+    "shl": (None, "arith.shli", None),
+    "shr": (None, "arith.shrsi", None),
+}
+_UNSIGNED_OPS = {
+    "max": "arith.maxui",
+    "min": "arith.minui",
+    "floordiv": "arith.divui",
+    "shr": "arith.shrui",
+    **{x: f"arith.cmpi u{x}," for x in ("lt", "le", "gt", "ge")},
 }
 # Integers become floats first.
 _FLOAT_OPS = {
@@ -67,7 +76,9 @@ def convert(element: str, source: str, dtype: str) -> str:
         return combine("ne", source, element, trace.scalar(0, source))
     if before.bits == after.bits and is_float(source) and is_float(dtype):
         return convert(convert(element, source, "float32"), "float32", dtype)
-    if is_float(source) and dtype in ("int8", "int16"):
+    if before.mlir == after.mlir:
+        return element
+    if is_float(source) and dtype in ("int8", "uint8", "int16"):
         # NumPy and PyTorch keep the low bits of an int32. On x86 those are 0 where it overflows.
         fits = combine("lt", source, element, trace.scalar(2.0**31, source))
         low = convert(convert(element, source, "int32"), "int32", dtype)
@@ -75,7 +86,7 @@ def convert(element: str, source: str, dtype: str) -> str:
     grows = after.bits > before.bits
     if is_float(source):
         op = ("extf" if grows else "truncf") if is_float(dtype) else "fptosi"
-    elif source == "bool":
+    elif source in ("bool", "uint8"):
         op = "uitofp" if is_float(dtype) else "extui"
     else:
         op = "sitofp" if is_float(dtype) else "extsi" if grows else "trunci"
@@ -86,6 +97,8 @@ def combine(op: str, dtype: str, *elements: str) -> str:
     """Emits `op` on elements of `dtype`."""
     kind = 0 if is_float(dtype) else 2 if dtype == "bool" else 1
     name = _FLOAT_OPS.get(op) or (_OPS.get(op) or _COMPARISONS[op])[kind]
+    if dtype == "uint8":
+        name = _UNSIGNED_OPS.get(op, name)
     if name is None:
         raise TypeError(f"'{op}' is not defined for {dtype}")
     return current().emit(f"{name} {', '.join(elements)} : {DTYPES[dtype].mlir}")
@@ -117,11 +130,41 @@ def _map(
     return _tensor.generic(inputs, _tensor.empty(shape, result), body)
 
 
+def _shift(op: str, x: Value, amount: Value, dtype: str) -> Tensor:
+    """As in NumPy and PyTorch, an amount that is negative or too large moves all bits out."""
+    most = DTYPES[dtype].bits - 1
+    if is_float(dtype) or dtype == "bool":
+        raise TypeError(f"shifts are not defined for {dtype}")
+    if isinstance(amount, int) and 0 <= amount <= most:
+        return _map(op, [x, amount], [dtype] * 2, dtype, dtype)
+    amount = cast(amount, dtype)
+    fits = (amount >= 0) & (amount <= most)
+    moved = _map(op, [x, where(fits, amount, most)], [dtype] * 2, dtype, dtype)
+    return moved if op == "shr" and dtype != "uint8" else where(fits, moved, 0)
+
+
+def reinterpret(x: Tensor, dtype: str) -> Tensor:
+    """The same bits as another dtype of that size."""
+    before, after = DTYPES[x.dtype], DTYPES[dtype]
+    if before.bits != after.bits:
+        raise TypeError(f"{x.dtype} and {dtype} differ in size")
+    return _tensor.generic(
+        [(x, _tensor.loops(x.ndim))],
+        _tensor.empty(x.shape, dtype),
+        lambda a, _: current().emit(f"arith.bitcast {a} : {before.mlir} to {after.mlir}"),
+    )
+
+
 def apply(op: str, *values: Value) -> Tensor:
     dtype = common_dtype(values)
+    if op in ("shl", "shr"):
+        return _shift(op, values[0], values[1], dtype)
+    if op == "abs" and dtype == "uint8":
+        return constant(values[0])
     if op in _FLOAT_OPS and not is_float(dtype):
         dtype = "float32"
     if op in _COMPARISONS:
+        dtype = widen(dtype) if DTYPES[dtype].bits == 8 else dtype
         return _map(op, values, [dtype] * len(values), "bool", "bool")
     # Like PyTorch, keep a number such as 0.1 in f32 beside narrower floats.
     return _map(op, values, [widen(dtype)] * len(values), widen(dtype), dtype)

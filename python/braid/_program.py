@@ -54,10 +54,16 @@ class Operand:
     offsets: int | None = None
     # For a memref that the kernel writes, its number among the inputs.
     argument: int | None = None
+    # MLIR's name for an 8-bit float.
+    narrow_float: str = ""
 
     @property
     def dtype(self) -> str:
-        return _dtypes.from_braid(self.type, self.unsigned)
+        return _dtypes.from_braid(self.type, self.unsigned, self.narrow_float)
+
+    @property
+    def dlpack_code(self) -> int:
+        return _dtypes.to_dlpack(self.dtype)
 
     def __repr__(self) -> str:
         text = self.dtype + ("" if self.scalar else _arrays.format_shape(self.shape))

@@ -23,6 +23,28 @@ class Ragged:
     typical: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Paged:
+    """Segment `i` has `lengths[i]` rows, in the pages that `table[i]` lists, as in vLLM.
+
+    `pages` is [pages, rows, ...]. With `starts`, the table is a vector, as in FlashInfer, and the
+    segment's entries begin at `starts[i]`.
+    """
+
+    __module__ = "braid"
+
+    pages: Any
+    table: Any
+    lengths: Any
+    starts: Any = None
+    typical: int | None = None
+
+
+def take_apart(batch: Ragged | Paged) -> dict[str, Any]:
+    """Its arrays by their names, in the order of the op's operands: the elements come first."""
+    return {name: x for name, x in vars(batch).items() if name != "typical" and x is not None}
+
+
 def is_jagged(value: Any) -> bool:
     return _arrays.is_torch(value) and value.layout is sys.modules["torch"].jagged
 

@@ -3,7 +3,7 @@
 import math
 
 from braid import _pointwise, _tensor, _views
-from braid._dtypes import DTYPES, is_float, widen
+from braid._dtypes import integers, is_float, widen
 from braid._pointwise import cast, widened
 from braid._sizes import Extent, Size
 from braid._tensor import Axes, Tensor, Value, constant, normalize_axis
@@ -31,8 +31,8 @@ def identity(op: str, dtype: str) -> float:
         return op == "min"
     if is_float(dtype):
         return math.inf if op == "min" else -math.inf
-    lowest = -(1 << DTYPES[dtype].bits - 1)
-    return ~lowest if op == "min" else lowest
+    lowest, end = integers(dtype)
+    return end - 1 if op == "min" else lowest
 
 
 def reduce(op: str, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from braid import _sizes, _tensor, _trace, _views
-from braid._ragged import Ragged
+from braid import _ragged, _sizes, _tensor, _trace, _views
+from braid._ragged import Paged, Ragged
 from braid._sizes import Extent, Size
 from braid._tensor import Tensor, constant
 from braid._trace import current
@@ -35,18 +35,25 @@ def varies(size: Extent) -> bool:
     return bool(_sizes.symbols(size) & _scope().lengths)
 
 
-def _layout(name: str, batch: Ragged) -> list[Tensor]:
-    layout = [constant(x) for x in (batch.offsets, batch.lengths) if x is not None]
-    for x, part in zip(layout, ("offsets", "lengths"), strict=False):
+def _layout(name: str, batch: Ragged | Paged) -> list[Tensor]:
+    (_, values), *layout = ((part, constant(x)) for part, x in _ragged.take_apart(batch).items())
+    for part, x in layout:
+        rank = 1 + (part == "table" and len(layout) == 2)
         if x.dtype not in ("int32", "int64"):
             raise TypeError(f"argument '{name}' has {x.dtype} {part}, expected int32 or int64")
-        if x.ndim != 1:
-            raise ValueError(f"argument '{name}' has {part} of {x.ndim} dimensions, expected 1")
-    if not constant(batch.values).ndim:
+        if x.ndim != rank:
+            raise ValueError(f"argument '{name}' has {part} of {x.ndim} dimensions, expected {rank}")
+    if values.ndim <= isinstance(batch, Paged):
         raise ValueError(f"argument '{name}' has values without rows")
     if batch.typical is not None and not (type(batch.typical) is int and batch.typical > 0):
         raise ValueError(f"argument '{name}' has typical={batch.typical!r}, expected a length")
-    return layout
+    return [x for _, x in layout]
+
+
+def _row(batch: Ragged | Paged) -> tuple[_trace.Shape, str]:
+    """The shape and the dtype of one row."""
+    values = constant(batch.pages if isinstance(batch, Paged) else batch.values)
+    return values.shape[1 + isinstance(batch, Paged) :], values.dtype
 
 
 def _ragged_type(shape: Sequence[Extent], dtype: str) -> str:
@@ -57,18 +64,22 @@ def _kind(layout: Sequence[Tensor]) -> str:
     return "spans" if len(layout) == 2 else "offsets"
 
 
-def _cut(batch: Ragged, layout: Sequence[Tensor]) -> tuple[str, str]:
+def _cut(batch: Ragged | Paged, layout: Sequence[Tensor]) -> tuple[str, str]:
     """Emits the ragged value of `batch`, and returns it with its type."""
-    values = constant(batch.values)
-    hints = [batch.typical] + [0] * sum(isinstance(size, Size) for size in values.shape[1:])
+    shape, dtype = _row(batch)
+    hints = [batch.typical] + [0] * sum(isinstance(size, Size) for size in shape)
+    values = constant(batch.pages if isinstance(batch, Paged) else batch.values)
     names, types = _tensor.operands([values, *layout]).split(" : ")
+    names = " starts ".join(names.rsplit(", ", len(layout) == 3))
     typical = f" typical = {hints}" if batch.typical else ""
-    type_ = _ragged_type(values.shape, values.dtype)
-    operation = f"braid.ragged.from_{_kind(layout)} {names}{typical} : {types} -> {type_}"
-    return current().emit(operation), type_
+    type_ = _ragged_type([0, *shape], dtype)
+    kind = "pages" if isinstance(batch, Paged) else _kind(layout)
+    return current().emit(f"braid.ragged.from_{kind} {names}{typical} : {types} -> {type_}"), type_
 
 
-def _join(ragged: str, rows: Tensor, batch: Ragged, layout: Sequence[Tensor]) -> Tensor:
+def _join(ragged: str, rows: Tensor, batch: Ragged | Paged, layout: Sequence[Tensor]) -> Tensor:
+    if isinstance(batch, Paged):
+        raise ValueError(f"a segment's result is {rows!r}, but cannot have the rows of pages")
     shape = [constant(batch.values).shape[0], *rows.shape[1:]]
     names, types = _tensor.operands(layout).split(" : ")
     sizes = f" sizes({dynamic})" if (dynamic := current().dynamic(shape)) else ""
@@ -94,7 +105,7 @@ def _find_rows(result: Tensor, lengths: Sequence[Extent]) -> tuple[int, int] | N
 
 
 def map_segments(
-    batches: Sequence[tuple[str, Ragged, int]], body: Callable[[list[Tensor]], Sequence[Any]]
+    batches: Sequence[tuple[str, Ragged | Paged, int]], body: Callable[[list[Tensor]], Sequence[Any]]
 ) -> list[Segments | Tensor]:
     """Traces `body` on one segment of each batch, whose rows stand for the given axis."""
     trace = current()
@@ -102,7 +113,7 @@ def map_segments(
         raise ValueError("a function of one segment cannot have ragged values of its own")
     layouts = [_layout(name, batch) for name, batch, _ in batches]
     cuts = [_cut(batch, layout) for (_, batch, _), layout in zip(batches, layouts, strict=True)]
-    count = layouts[0][0].shape[0] - (len(layouts[0]) == 1)
+    count = layouts[0][0].shape[0] - 1 if len(layouts[0]) == 1 else layouts[0][-1].shape[0]
 
     with trace.nested() as scope:
         number = trace.fresh()
@@ -113,8 +124,8 @@ def map_segments(
             own = _tensor.symbol_for(f"len({name})", lambda i=i: slices[i], 0)  # type: ignore[misc]
             length = shared.setdefault(tuple(x._name for x in layout), own)
             scope.lengths |= _sizes.symbols(length)
-            values = constant(batch.values)
-            slices.append(Tensor(trace.fresh(), (length, *values.shape[1:]), values.dtype))
+            shape, dtype = _row(batch)
+            slices.append(Tensor(trace.fresh(), (length, *shape), dtype))
         moved = [
             _views.move_axis(x, 0, axis) for x, (*_, axis) in zip(slices, batches, strict=True)
         ]

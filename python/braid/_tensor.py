@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -36,6 +36,8 @@ class Tensor:
     shape: Shape
     dtype: str
     _scope: _trace.Scope = field(default_factory=lambda: current().scopes[-1])
+    # The name of the argument that this is, if it may be assigned to.
+    _parameter: str | None = None
 
     @property
     def ndim(self) -> int:
@@ -69,6 +71,9 @@ class Tensor:
     __truediv__, __rtruediv__ = _binary("div"), _binary("div", swap=True)
     __and__ = __rand__ = _binary("and")
     __or__ = __ror__ = _binary("or")
+    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", swap=True)
+    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", swap=True)
+    __floordiv__ = _binary("floordiv")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
     __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __hash__ = object.__hash__
@@ -80,10 +85,13 @@ class Tensor:
         return _pointwise.apply("neg", self) if _dtypes.is_float(self.dtype) else 0 - self
 
     def __abs__(self) -> "Tensor":
-        return _pointwise.apply("abs", self)
+        return detach(_pointwise.apply("abs", self))
 
     def __invert__(self) -> "Tensor":
-        return _pointwise.apply("xor", self, True if self.dtype == "bool" else -1)
+        return _pointwise.apply("xor", self, {"bool": True, "uint8": 255}.get(self.dtype, -1))
+
+    def __mod__(self, other: Value) -> "Tensor":
+        return self - self // other * other
 
     def __matmul__(self, other: Value) -> "Tensor":
         return _products.matmul(self, other)
@@ -94,8 +102,11 @@ class Tensor:
     def __getitem__(self, index: Any) -> "Tensor":
         return _views.subscript(self, index)
 
+    def __setitem__(self, index: Any, value: Value) -> None:
+        _updates.assign(self, index, value)
+
     def astype(self, dtype: object) -> "Tensor":
-        return _pointwise.cast(self, _dtypes.name_of(dtype))
+        return detach(_pointwise.cast(self, _dtypes.name_of(dtype)))
 
     def reshape(self, *shape: Any) -> "Tensor":
         return _views.reshape(self, _unpack(shape))
@@ -128,6 +139,11 @@ class Tensor:
         return _reductions.mean(self, axis, keepdims)
 
 
+def detach(x: Tensor) -> Tensor:
+    """The present value of `x`, through which no assignment reaches an argument."""
+    return replace(x, _parameter=None)
+
+
 def _unpack(values: tuple[Any, ...]) -> Sequence[Any]:
     return values[0] if len(values) == 1 and isinstance(values[0], Sequence) else values
 
@@ -157,11 +173,14 @@ def argument(name: str, shape: Sequence["Extent | None"], dtype: str) -> Tensor:
         raise TypeError(f"argument '{name}' is {dtype}, expected one of {', '.join(DTYPES)}")
     trace = current()
     sizes = tuple(
-        symbol_for(f"{name}.shape[{axis}]", lambda: tensor, axis) if size is None else size
+        symbol_for(f"{name}.shape[{axis}]", lambda: first, axis) if size is None else size
         for axis, size in enumerate(shape)
     )
     value = trace.parameter(name, _trace.tensor_type(sizes, dtype))
-    tensor: Tensor = Tensor(value, sizes, dtype, trace.scopes[0])
+    if dtype == "uint8":
+        trace.unsigned.add(value[1:])
+    tensor: Tensor = Tensor(value, sizes, dtype, trace.scopes[0], value[1:])
+    first = replace(tensor)
     return tensor
 
 
@@ -281,4 +300,4 @@ def stretched(x: Tensor, shape: Sequence[Extent], first: int = 0) -> list[str]:
 
 
 # The methods above are these modules' functions, which are written with the class.
-from braid import _pointwise, _products, _reductions, _views  # noqa: E402
+from braid import _pointwise, _products, _reductions, _updates, _views  # noqa: E402

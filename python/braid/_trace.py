@@ -7,13 +7,16 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from braid import _arrays, _dtypes, _sizes
 from braid._dtypes import DTYPES
 from braid._sizes import Extent, Size, Symbol
+
+if TYPE_CHECKING:
+    from braid._tensor import Tensor
 
 Shape = tuple[Extent, ...]
 
@@ -33,18 +36,16 @@ def quote(text: str) -> str:
     return f'"{"".join(safe)}"'
 
 
-def _integers(dtype: str) -> tuple[int, int]:
-    """The least value of `dtype`, and one more than the largest."""
-    half = 1 << DTYPES[dtype].bits - 1
-    return -half, half
-
-
 def _literal(value: float, dtype: str) -> str:
     if not _dtypes.is_float(dtype):
-        low, high = _integers(dtype)
+        low, high = _dtypes.integers(dtype)
         if dtype != "bool" and not low <= value < high:
             raise ValueError(f"{value} does not fit in {dtype}")
         return str(int(bool(value) if dtype == "bool" else value))
+    if DTYPES[dtype].bits == 8:
+        if value != 0:
+            raise TypeError(f"the only number that can be a {dtype} is 0; convert a tensor instead")
+        return "0.0"
     with np.errstate(over="ignore"):
         stored = _arrays.to_bfloat16(value) if dtype == "bfloat16" else np.array(value, dtype)
     return f"0x{int(stored.view(f'u{stored.itemsize}')):X}"
@@ -73,6 +74,12 @@ class Trace:
         self.weights: dict[str, Any] = {}
         # The arrays that became weights, by their id, and their tensors.
         self.constants: dict[int, tuple[Any, Any]] = {}
+        # By the names of parameters: the axes along which they are cut from larger arrays, and
+        # the last values of those that are updated in place.
+        self.cuts: dict[str, Sequence[int]] = {}
+        self.updates: dict[str, str] = {}
+        # The parameters that hold unsigned bytes. Inside the function, those have no sign.
+        self.unsigned: set[str] = set()
         self.scopes = [Scope()]
         # What plans and profiles call the ops that are emitted now, if anything.
         self.label = ""
@@ -156,7 +163,7 @@ class Trace:
         if _dtypes.is_float(dtype):
             return self.hoist(f"arith.sitofp {self.scalar(value, 'int64')} : i64 to {type_}")
         if dtype != "int64":
-            self.require_within(value, *_integers(dtype), f"{value} does not fit in {dtype}")
+            self.require_within(value, *_dtypes.integers(dtype), f"{value} does not fit in {dtype}")
         return self.hoist(f"arith.index_cast {self.index(value)} : index to {type_}")
 
     def require(self, holds: str, message: str) -> None:
@@ -198,21 +205,55 @@ class Trace:
         listed = ",\n".join(blobs)
         return f"{{-# dialect_resources: {{ builtin: {{\n{listed}\n}} }} #-}}\n" if blobs else ""
 
+    def _declare(self, name: str, type_: str) -> tuple[str, str, str]:
+        """A parameter's declaration, and the ops that start and end the function for it."""
+        given = _unsigned(type_) if name in self.unsigned else type_
+        value, start, end = f"%{name}", "", ""
+        if name in self.updates:
+            tensor, given = given, given.replace("tensor", "memref")
+            start = f"  %{name}$in = bufferization.to_tensor {value} restrict writable : {given} to {tensor}\n"
+            end = f"  %{name}$out = tensor.bitcast {self.updates[name]} : {type_} to {tensor}\n" * (tensor != type_)
+            last = f"%{name}$out" if end else self.updates[name]
+            end += (
+                f"  bufferization.materialize_in_destination {last} in writable {value} "
+                f": ({tensor}, {given}) -> ()\n"
+            )
+            value += "$in"
+        elif cuts := self.cuts.get(name):
+            given += f" {{braid.strided = array<i64: {', '.join(map(str, cuts))}>}}"
+        if name in self.unsigned:
+            start += f"  %{name}$bits = tensor.bitcast {value} : {_unsigned(type_)} to {type_}\n"
+        return f"%{name}: {given}", start, end
+
     def text(
-        self, name: str, results: Sequence[tuple[str, str]], unpadded: Sequence[int] | None = None
+        self, name: str, results: Sequence["Tensor"], unpadded: Sequence[int] | None = None
     ) -> str:
         """`unpadded` has the numbers of the results whose padding is unwanted."""
-        arguments = ", ".join(f"%{x}: {type_}" for x, type_ in self.parameters.items())
-        values, types = (", ".join(column) for column in zip(*results, strict=True))
+        types = [_unsigned(x._type) if x.dtype == "uint8" else x._type for x in results]
+        values = [
+            x._value if x._type == own else self.emit(f"tensor.bitcast {x._value} : {x._type} to {own}")
+            for x, own in zip(results, types, strict=True)
+        ]
+        parts = [self._declare(*x) for x in self.parameters.items()]
+        arguments, start, end = ([x[i] for x in parts] for i in range(3))
+        body = self.scopes[0].text()
+        inner = {x: f"{x}$in" for x in self.updates}
+        inner |= {x: f"{x}$bits" for x in self.unsigned if x in self.parameters}
+        body += "".join(end) + f"  return {', '.join(values)}{' : ' * bool(types)}{', '.join(types)}\n"
+        if inner:
+            # The last mention of an updated parameter is that of its buffer.
+            body = re.sub(r"(?<!writable )%([A-Za-z_][\w.$]*)", lambda x: f"%{inner.get(x[1], x[1])}", body)
         attributes = environment()
         if unpadded is not None:
             numbers = f": {', '.join(map(str, unpadded))}" if unpadded else ""
             attributes.append(f"braid.skip_padding = array<i64{numbers}>")
         extra = f"attributes {{{', '.join(attributes)}}} " if attributes else ""
-        return (
-            f"func.func @{name}({arguments}) -> ({types}) {extra}{{\n"
-            f"{self.scopes[0].text()}  return {values} : {types}\n}}\n"
-        )
+        signature = f"({', '.join(arguments)}) -> ({', '.join(types)})"
+        return f"func.func @{name}{signature} {extra}{{\n{''.join(start)}{body}}}\n"
+
+
+def _unsigned(type_: str) -> str:
+    return type_.replace("i8>", "ui8>")
 
 
 def environment() -> list[str]:

@@ -133,14 +133,20 @@ def _extract(
     return emit(f"tensor.extract_slice {x._value}{ranges} : {x._type} to", shape, x.dtype)
 
 
-def select(x: Tensor, axis: int, index: Extent) -> Tensor:
-    size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
-    at, problem = _from_start(index, size), f"index {index} is outside axis {axis} of {x!r}"
+def find_place(x: Tensor, axis: int, index: Any) -> Extent:
+    """`index`, counted from the start of `axis`, which must have it."""
+    size = x.shape[axis]
+    at, problem = _from_start(_extent(index), size), f"index {index} is outside axis {axis} of {x!r}"
     if isinstance(at, Size) or isinstance(size, Size):
         current().require_within(at, 0, size, problem)
     elif not 0 <= at < size:
         raise IndexError(problem)
-    return _extract(x, axis, at, [*before, 1, *after], 1, [*before, *after])
+    return at
+
+
+def select(x: Tensor, axis: int, index: Extent) -> Tensor:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    return _extract(x, axis, find_place(x, axis, index), [*before, 1, *after], 1, [*before, *after])
 
 
 def _from_start(index: Extent, size: Extent) -> Extent:
@@ -157,13 +163,18 @@ def clamp_bound(bound: Extent, size: Extent) -> Extent:
     return most(size + bound, 0) if bound < 0 else least(bound, size) if bound else 0
 
 
-def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
-    size, step = x.shape[axis], 1 if part.step is None else operator.index(part.step)
-    if step < 1:
-        raise ValueError("the step of a slice must be positive")
+def find_bounds(part: slice, size: Extent) -> tuple[Extent, Extent]:
+    """The start of a slice, and how far it reaches from there."""
     start = 0 if part.start is None else clamp_bound(_extent(part.start), size)
     stop = size if part.stop is None else clamp_bound(_extent(part.stop), size)
-    length = stop if start == 0 else most(stop - start, 0)
+    return start, stop if start == 0 else most(stop - start, 0)
+
+
+def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
+    step = 1 if part.step is None else operator.index(part.step)
+    if step < 1:
+        raise ValueError("the step of a slice must be positive")
+    start, length = find_bounds(part, x.shape[axis])
     return narrow(x, axis, start, (length + step - 1) // step, step)
 
 
@@ -184,7 +195,7 @@ def subscript(x: Tensor, index: Any) -> Tensor:
             axis += 1
         else:
             x = select(x, axis, _extent(part))
-    return x
+    return _tensor.detach(x)
 
 
 def concat(tensors: Sequence[Value], axis: int = 0) -> Tensor:
@@ -200,7 +211,7 @@ def concat(tensors: Sequence[Value], axis: int = 0) -> Tensor:
             shape[i] = both
     parts = [x for x in parts if x.shape[axis] != 0] or [first]
     if len(parts) == 1:
-        return parts[0]
+        return _tensor.detach(parts[0])
     values, types = _tensor.operands(parts).split(" : ")
     return emit(f"tensor.concat dim({axis}) {values} : ({types}) ->", shape, dtype)
 
@@ -247,7 +258,8 @@ def gather(
 
     def check(element: str, index: Tensor, extent: Extent) -> str:
         type_, size = _dtypes.DTYPES[index.dtype].mlir, trace.index(extent)
-        at = trace.emit(f"arith.index_cast {element} : {type_} to index")
+        op = "index_castui" if index.dtype == "uint8" else "index_cast"
+        at = trace.emit(f"arith.{op} {element} : {type_} to index")
         if wrap:
             negative = trace.emit(f"arith.cmpi slt, {at}, {trace.index(0)} : index")
             moved = trace.emit(f"arith.addi {at}, {size} : index")

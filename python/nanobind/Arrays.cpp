@@ -6,8 +6,6 @@
 
 #include "Arrays.h"
 
-#include "braid/Runtime/Runtime.h"
-
 #include <string>
 #include <vector>
 
@@ -199,19 +197,6 @@ void markWritten(nb::handle tensor) {
                             "increment_version")
                     .release();
   increment(tensor);
-}
-
-nb::dlpack::dtype getDataType(int32_t type, bool isUnsigned) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = isUnsigned ? Code::UInt : Code::Int;
-  if (type == BRAID_F16 || type == BRAID_F32 || type == BRAID_F64)
-    code = Code::Float;
-  else if (type == BRAID_BF16)
-    code = Code::Bfloat;
-  else if (type == BRAID_I1)
-    code = Code::Bool;
-  return {static_cast<uint8_t>(code),
-          static_cast<uint8_t>(8 * runtime::getElementBytes(type)), 1};
 }
 
 } // namespace braid::python

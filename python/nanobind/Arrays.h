@@ -69,8 +69,6 @@ bool hasHiddenState(nb::handle tensor);
 /// Tells autograd that a PyTorch tensor, which it may have saved, is written.
 void markWritten(nb::handle tensor);
 
-nb::dlpack::dtype getDataType(int32_t type, bool isUnsigned);
-
 /// A function of the module `braid._arrays`.
 nb::object getHelper(const char *name);
 

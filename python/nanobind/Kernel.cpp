@@ -6,6 +6,8 @@
 
 #include "Kernel.h"
 
+#include "braid/Runtime/Runtime.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -28,7 +30,7 @@ void raiseIf(bool failed, BraidBytes messages) {
 
 Operand::Operand(nb::handle operand)
     : name(operand.attr("name")), type(nb::cast<int>(operand.attr("type"))),
-      dataType(getDataType(type, nb::cast<bool>(operand.attr("unsigned")))),
+      dataType{nb::cast<uint8_t>(operand.attr("dlpack_code")), static_cast<uint8_t>(8 * runtime::getElementBytes(type)), 1},
       isScalar(nb::cast<bool>(operand.attr("scalar"))),
       argument(operand.attr("argument").is_none()
                    ? -1
@@ -245,16 +247,17 @@ bool Call::bindArray(const Operand &operand, nb::handle object,
   Library own = getLibrary(object);
   if (!own.isArray || (own.isTorch && !isNew && hasHiddenState(object)))
     return false;
-  // NumPy has no bf16 of its own, and shares only the bits of another's.
-  if (operand.type == BRAID_BF16 && !own.api)
+  // NumPy has no bf16 or f8 of its own, and shares only the bits of another's.
+  uint8_t code = operand.dataType.code;
+  bool isForeign = !own.api && (operand.type == BRAID_BF16 || code > uint8_t(nb::dlpack::dtype_code::Bool));
+  if (isForeign)
     object = owners.emplace_back(getHelper("disguise")(object));
   Array array =
       borrow(object, own, operand.isScalar ? nb::handle() : dlpackStream);
   const dltensor &given = array.tensor;
   size_t rank = operand.shape.size();
-  bool isDisguised = operand.type == BRAID_BF16 && given.dtype.bits == 16 &&
-                     given.dtype != operand.dataType &&
-                     nb::hasattr(object, "holds_bfloat16");
+  bool isDisguised = isForeign && given.dtype.bits == operand.dataType.bits &&
+ nb::getattr(object, "dlpack_code", nb::none()).equal(nb::int_(code));
   if ((given.dtype != operand.dataType && !isDisguised) ||
       static_cast<size_t>(given.ndim) != rank ||
       (isWritten && array.isReadOnly) ||

@@ -96,6 +96,8 @@ static nb::object summarize(nb::tuple objects) {
       return nb::none();
     try {
       Array array = borrow(object, library);
+      if (!array.isDense())
+        return nb::none();
       add(&array.tensor.dtype, 1);
       add(&array.tensor.device, 1);
       add(&array.tensor.ndim, 1);

@@ -17,7 +17,7 @@ using namespace braid;
 
 namespace {
 
-enum class Table : uint8_t { Offsets, Starts, Lengths };
+enum class Table : uint8_t { Offsets, Starts, Lengths, Pages };
 
 /// What the users of one vector ask of it.
 struct Demand {
@@ -36,6 +36,7 @@ private:
   Array *getInput(Value value);
   int64_t getSize(Value tensor, unsigned dim);
   void demand(Value vector, Table table, int64_t limit);
+  void visit(FromPagesOp op);
   void visit(FromPaddedOp op);
   void visit(FromFlatOp op);
 
@@ -69,6 +70,16 @@ void LayoutFinder::demand(Value vector, Table table, int64_t limit) {
   }
 }
 
+void LayoutFinder::visit(FromPagesOp op) {
+  int64_t pages = getSize(op.getValues(), 0), entries = getSize(op.getTable(), !op.getStarts());
+  if (op.getStarts()) {
+    entries /= std::max<int64_t>(getSize(op.getStarts(), 0), 1);
+    demand(op.getStarts(), Table::Starts, entries);
+  }
+  demand(op.getTable(), Table::Pages, std::max<int64_t>(pages - 1, 0));
+  demand(op.getLengths(), Table::Lengths, pages ? entries * getSize(op.getValues(), 1) : 0);
+}
+
 void LayoutFinder::visit(FromPaddedOp op) {
   RankedTensorType type = getSegmentType(op);
   for (int64_t dim : llvm::seq(type.getRank()))
@@ -98,6 +109,8 @@ llvm::MapVector<Array *, Demand> LayoutFinder::run() {
                      std::max<int64_t>(getSize(spans.getStarts(), 0), 1);
       demand(spans.getStarts(), Table::Starts, slot);
       demand(spans.getLengths(), Table::Lengths, slot);
+    } else if (auto paged = dyn_cast<FromPagesOp>(op)) {
+      visit(paged);
     } else if (auto padded = dyn_cast<FromPaddedOp>(op)) {
       visit(padded);
     } else if (auto flat = dyn_cast<FromFlatOp>(op)) {

@@ -41,7 +41,7 @@ struct AnalyzedChain {
   /// What `Access::filler` refers to.
   llvm::SmallVector<mlir::OpFoldResult> fillers;
   /// The type of `chain.element`.
-  mlir::FloatType computeType;
+  mlir::Type computeType;
 };
 
 struct AnalysisOptions {

@@ -37,9 +37,14 @@ def BraidMarkEntries : Pass<"braid-mark-entries", "::mlir::ModuleOp"> {
   let description = [{
     Tensor arguments become read-only. A memref argument that the function
     writes is marked `braid.written`, and becomes an output of its entry point.
+
+    A tensor with `braid.tied` may be overwritten. One with `braid.strided`
+    becomes a slice of a larger one. Tensors of integers lose their sign, and
+    take at least a byte for each element.
   }];
   let dependentDialects = [
-    "::braid::BraidDialect", "::mlir::bufferization::BufferizationDialect"
+    "::braid::BraidDialect", "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect", "::mlir::tensor::TensorDialect"
   ];
 }
 

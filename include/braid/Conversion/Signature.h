@@ -15,6 +15,15 @@
 
 namespace braid {
 
+/// Of an argument: the result that it is updated into, and the dimensions in
+/// which it may be cut from a larger array.
+constexpr llvm::StringLiteral kTiedAttr = "braid.tied", kStridedAttr = "braid.strided";
+/// Once the entries are marked, such an argument is that larger array, and this
+/// holds the declared shape. Its sizes are further arguments, after all others.
+constexpr llvm::StringLiteral kShapeAttr = "braid.shape";
+/// Bufferisation hides which arguments were memrefs, so the answer is recorded.
+constexpr llvm::StringLiteral kWrittenAttr = "braid.written";
+
 /// An input or output. A scalar has an empty shape.
 struct Parameter {
   BraidType type;
@@ -25,6 +34,10 @@ struct Parameter {
   std::optional<unsigned> initialInput;
   /// Not an array of rank zero. As an input it is in the host's memory.
   bool isScalar = false;
+  /// The name of an 8-bit float, which travels as BRAID_I8.
+  std::string narrowFloat = {};
+  /// A bit for each dimension in which an input may be cut from a larger array.
+  uint64_t cutDims = 0;
 
   /// Nothing if an entry point cannot take `type`.
   static std::optional<Parameter> of(mlir::Type type);
@@ -38,7 +51,7 @@ struct Signature {
   /// The results, then the memref arguments that the function writes.
   llvm::SmallVector<Parameter> outputs;
 
-  /// Whether the operands are few, and none is both read and written.
+  /// Whether the operands are few and dense, and none is both read and written.
   bool hasFewPlainOperands() const;
   /// Whether their sizes are static too, so that pointers describe a call.
   bool needsNoDescriptors() const;
@@ -46,6 +59,12 @@ struct Signature {
 
 /// Emits an error if `function` has a type that an entry point cannot take.
 mlir::FailureOr<Signature> getSignature(mlir::func::FuncOp function);
+
+/// What holds an element of a tensor argument: integers lose their sign, and take at least a byte.
+mlir::Type getStoredElement(mlir::Type element);
+
+/// `tensor`, of such elements, as one of `element` again.
+mlir::Value fromStored(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor, mlir::Type element);
 
 /// The C name of the entry point of `function`.
 std::string getEntryName(llvm::StringRef prefix, llvm::StringRef function);

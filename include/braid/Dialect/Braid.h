@@ -50,6 +50,10 @@ namespace braid {
 /// The attribute by which a linalg op names the provider of its micro kernels.
 constexpr llvm::StringLiteral kProviderName = "braid.provider";
 
+/// Of `ukernel.gemm` and of `ukernel.map`, whose descriptions explain them.
+constexpr llvm::StringLiteral kUnsignedBytesName = "braid.unsigned_bytes",
+                              kOnLoadName = "braid.on_load";
+
 /// Whether `op` is a micro kernel.
 bool isUkernel(mlir::Operation *op);
 

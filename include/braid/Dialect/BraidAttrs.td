@@ -59,6 +59,13 @@ def Braid_LinalgProviderAttr : Braid_Attr<"LinalgProvider", "linalg"> {
   let summary = "Expands micro kernels to plain linalg";
 }
 
+def Braid_AmxProviderAttr : Braid_Attr<"AmxProvider", "amx"> {
+  let summary = "Multiplies bytes and bf16 in Intel's tiles";
+  let description = [{
+    Other products, and all on a target without AMX, go to `#braid.vector`.
+  }];
+}
+
 def Braid_CallProviderAttr : Braid_Attr<"CallProvider", "call"> {
   let summary = "Calls a C function for each product of blocks";
   let description = [{

@@ -20,7 +20,7 @@ namespace braid {
 /// Whether `op`, which may be null, makes a ragged value from a tensor. Its
 /// first operand is then that tensor, and the others are the layout.
 inline bool isFromTensor(mlir::Operation *op) {
-  return llvm::isa_and_present<FromOffsetsOp, FromSpansOp, FromPaddedOp,
+  return llvm::isa_and_present<FromOffsetsOp, FromSpansOp, FromPagesOp, FromPaddedOp,
                                FromFlatOp>(op);
 }
 

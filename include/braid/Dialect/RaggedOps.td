@@ -68,6 +68,27 @@ def Braid_FromSpansOp
   }];
 }
 
+def Braid_FromPagesOp
+    : Braid_FromOp<"pages", (ins RankedTensorOf<[I32, I64, Index]>:$table,
+                                 IndexVector:$lengths,
+                                 Optional<IndexVector>:$starts),
+                   "$table `,` $lengths (`starts` $starts^)?"> {
+  let summary = "Takes segments from the pages that a table lists";
+  let description = [{
+    `values` holds pages of `n` rows each. Segment `i` has `lengths[i]` rows, and
+    its row `r` is `values[table[i, r / n], r % n]`, as in vLLM. With `starts`
+    the table is a vector, as in FlashInfer, and that page is
+    `table[starts[i] + r / n]`. Each entry that a length reaches is checked, and
+    no other is read.
+
+    ```mlir
+    %k = braid.ragged.from_pages %pages, %table, %lengths
+        : tensor<?x16x8x64xf32>, tensor<?x?xi32>, tensor<?xi32>
+        -> !braid.ragged<?x8x64xf32>
+    ```
+  }];
+}
+
 def Braid_FromPaddedOp
     : Braid_FromOp<"padded", (ins Variadic<IndexVector>:$lengths), "$lengths"> {
   let summary = "Takes segments from a padded batch";

@@ -26,7 +26,9 @@ def Braid_GemmOp : Braid_UkernelOp<"gemm", [AttrSizedOperandSegments]> {
     then `scale` and the `extras`; the loops that `out` lacks are summed over.
     The start is zero, or with `accumulate` the old `out`, times `scale` if
     given. `lhs` and `rhs` each have the type of `out` or a narrower float type,
-    from which they are widened.
+    from which they are widened. If all three are i32, an element of `lhs` and
+    `rhs` is four bytes, and a step adds their four products.
+    `braid.unsigned_bytes = array<i1: true, false>` makes those of `lhs` unsigned.
 
     The epilogue, if any, receives the index of each dimension of `out`, an
     element of each of the `extras`, and the sum. `lanes` and `rows` are the
@@ -57,6 +59,9 @@ def Braid_MapOp : Braid_UkernelOp<"map"> {
     Sets each element of `out`, which may be one of the inputs. `indexing_maps`
     lead from its dimensions to those of each input. The body receives the index
     of each dimension, then an element of each input.
+
+    With `braid.on_load`, nothing reads `out` but the product that comes next,
+    which may evaluate the body in place of loading that operand.
   }];
   let arguments = (ins ReadBlocks:$inputs, WrittenBlock:$out,
                        AffineMapArrayAttr:$indexing_maps,

@@ -29,6 +29,9 @@ using TensorId = unsigned;
 /// A size that is known only at run time. It equals MLIR's marker.
 constexpr int64_t kDynamic = std::numeric_limits<int64_t>::min();
 
+/// The most numbers that one stored code is taken to hold.
+constexpr int64_t kMostCodeParts = 8;
+
 /// A subscript: `offset` plus a sum of loops, each times a positive step.
 struct Index {
   struct Term {
@@ -138,6 +141,8 @@ struct Stage {
   /// blocks may turn out empty.
   bool masked = false;
   Body body = {};
+  /// Set on a pointwise stage that makes a product's operand from narrow codes.
+  bool decodes = false;
   /// Further results of the same shape, such as where a maximum lies. Only the
   /// root has any.
   llvm::SmallVector<TensorId, 1> siblings = {};
@@ -169,6 +174,10 @@ struct Chain {
   bool has(Stage::Kind kind) const;
   /// The accesses to `tensor`, plus one if it is a result.
   unsigned countUses(TensorId tensor) const;
+  /// The stage that decodes what `access` reads from operands alone, if any.
+  const Stage *decodingOf(const Access &access) const;
+  /// Whether `access` reads a constant, or what is decoded from constants.
+  bool isWeight(const Access &access) const;
   /// The loops that move `indices`, directly or through windows.
   llvm::SmallBitVector loopsOf(llvm::ArrayRef<Index> indices) const;
 };

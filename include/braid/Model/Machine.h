@@ -55,6 +55,13 @@ struct Machine {
   Isa isa = Isa::Avx;
   /// Whether one instruction adds two products of bf16 to each f32 lane.
   bool bf16DotProducts = false;
+  /// The same for four products of bytes and an i32. On x86 those of one side
+  /// are unsigned, and on Arm neither's.
+  bool byteDotProducts = false;
+  /// Whether Arm's i8mm multiplies two rows of eight bytes by two columns.
+  bool byteMatrixProducts = false;
+  /// Whether it has Intel's tiles, for bytes and for bf16.
+  bool amx = false;
 
   /// If set, chains run there, and the rest describes its host.
   std::optional<Gpu> gpu;

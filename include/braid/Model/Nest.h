@@ -170,6 +170,9 @@ struct Step {
   /// How many rows a slide moves by.
   int64_t shift = 0;
   std::vector<Step> body = {};
+  /// The map, if any, that a product evaluates in place of reading the input
+  /// which that would write.
+  std::vector<Step> decoding = {};
   /// A loop's iteration is skipped if the mask empties this softmax's block.
   std::optional<StageId> skipIfMasked = std::nullopt;
   /// The input of a product whose blocks follow each other in memory, so that

@@ -130,6 +130,13 @@ public:
   virtual bool takesEpilogue(const ProductForm &, const Stage &) const {
     return false;
   }
+  /// Whether it decodes the vectors of an operand as it loads them, if a block
+  /// `uses` each of them so often. Otherwise they are decoded into a tile.
+  virtual bool takesDecoding(const ProductForm &, int64_t /*uses*/,
+                             const Machine &) const {
+    return false;
+  }
+
   /// Whether it multiplies the old sums by a scale as it loads them.
   virtual bool takesScale() const { return false; }
   /// The width of the slabs for a constant of so many `columns`, which

@@ -35,7 +35,8 @@ constexpr int64_t kVersion = 1;
 
 /// A signature is a table of integers: the fields below, then for each input
 /// and each output its type, its rank, the input whose contents it starts with
-/// (or kNone), and its sizes (kNone where dynamic).
+/// (or kNone), and its sizes (kNone where dynamic). In place of that input, an
+/// input has a bit for each dimension in which it may be cut from a larger array.
 enum SignatureField : uint8_t {
   kRuntimeVersion,
   kNumInputs,
@@ -116,6 +117,8 @@ int32_t braidRtSizes(const BraidTensor *inputs, BraidTensor *outputs,
 /// An input's elements, dense and row-major.
 void *braidRtInput(int64_t input);
 int64_t braidRtInputSize(int64_t input, int64_t dimension);
+/// The size of the dense array that the input is read as a corner of.
+int64_t braidRtInputPitch(int64_t input, int64_t dimension);
 /// Where to write an output of `bytes`, dense and row-major.
 void *braidRtOutput(int64_t output, int64_t bytes);
 /// Reports a dynamic size of an output.

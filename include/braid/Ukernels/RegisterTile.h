@@ -29,7 +29,16 @@ struct OuterProducts : ProductBlock {
 
   /// Whether the operands are bf16, and one instruction takes two steps.
   bool pairs = false;
+
+  /// Whether an element is four bytes, which a step multiplies.
+  bool hasBytes() const { return !elements[0].isFloat(); }
 };
+
+/// Whether one instruction takes two rows, two columns and two steps of bytes.
+inline bool multipliesMatrices(const Machine &machine, const OuterProducts &block) {
+  return machine.byteMatrixProducts && block.hasBytes() && !block.elementwise && block.innerDepth > 1 &&
+         block.scalars != ProductBlock::Scalars::Scattered;
+}
 
 /// `count` neighbouring columns of tiles, each `vectors` wide.
 struct Strip {

@@ -67,6 +67,12 @@ void braid::guardEntryPoints(ModuleOp module,
   };
   constexpr auto kOrder = LLVM::AtomicOrdering::monotonic;
   bool isX86 = machine.getTargetTriple().isX86();
+  // Only code that uses AMX needs it, and must ask the system for it.
+  std::string features = listFeatures(machine);
+  if (module.walk([](LLVM::CallIntrinsicOp call) -> WalkResult {
+        return success(call.getIntrin() != "llvm.x86.ldtilecfg");
+      }).wasInterrupted())
+    features += "AMX ";
 
   for (LLVM::LLVMFuncOp entry : entries) {
     b.setLoc(entry.getLoc());
@@ -91,7 +97,7 @@ void braid::guardEntryPoints(ModuleOp module,
     Value null = b.getNull();
     Value status = b.call("braidRtCheckCpu", b.getI32Type(),
                           {b.getString(machine.getTargetCPU().str()),
-                           b.getString(listFeatures(machine)),
+                           b.getString(features),
                            number(b.getI64Type(), sveBytes),
                            isLookup ? null : entry.getArguments().back()});
     LLVM::CondBrOp::create(b, isZero(status), remember, refuse);

@@ -52,7 +52,7 @@ static Value getArgument(RuntimeBuilder &builder, const Signature &signature,
   for (int64_t d = 0; d < dense.getRank(); ++d)
     if (dense.isDynamicDim(d))
       sizes.push_back(
-          builder.call("braidRtInputSize", builder.getIndexType(),
+          builder.call(signature.inputs[index].cutDims >> std::min<int64_t>(d, 63) & 1 ? "braidRtInputPitch" : "braidRtInputSize", builder.getIndexType(),
                        {builder.getInteger(index), builder.getInteger(d)}));
 
   const Parameter *output = llvm::find_if(
@@ -88,7 +88,9 @@ static memref::AllocOp findAllocation(Value result, Block *block) {
 }
 
 /// Has the function compute each result in the caller's memory if it can.
-static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end) {
+static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end, const Signature &signature, ValueRange arguments) {
+  // Any result may lie in a tied argument, so those are overwritten last.
+  SmallVector<std::pair<Value, Value>> late;
   for (unsigned index = 0; index < end.getNumOperands(); ++index) {
     builder.moveTo(end);
     Value result = end.getOperand(index);
@@ -99,7 +101,13 @@ static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end) {
       continue;
     }
     reportSizes(builder, index, result);
-    if (memref::AllocOp alloc = findAllocation(result, end->getBlock())) {
+    if (std::optional<unsigned> tied = signature.outputs[index].initialInput) {
+      if (result == arguments[*tied])
+        continue;
+      Value copy = memref::AllocOp::create(builder, dense, builder.getDynamicSizes(result));
+      memref::CopyOp::create(builder, result, copy);
+      late.emplace_back(copy, arguments[*tied]);
+    } else if (memref::AllocOp alloc = findAllocation(result, end->getBlock())) {
       builder.moveTo(alloc);
       alloc.replaceAllUsesWith(
           getOutput(builder, index, alloc.getType(), alloc.getDynamicSizes()));
@@ -110,6 +118,9 @@ static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end) {
           getOutput(builder, index, dense, builder.getDynamicSizes(result)));
     }
   }
+  builder.moveTo(end);
+  for (auto [copy, argument] : late)
+    memref::CopyOp::create(builder, copy, argument);
   end->setOperands({});
 }
 
@@ -128,8 +139,12 @@ FailureOr<func::FuncOp> createEntryBody(RuntimeBuilder &builder,
   builder.setLoc(function.getLoc());
   func::FuncOp body = builder.beginFunction(function.getName() + ".body", {});
   SmallVector<Value> arguments;
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
-    arguments.push_back(getArgument(builder, signature, index, type));
+  for (unsigned index : llvm::seq(signature.inputs.size()))
+    arguments.push_back(getArgument(builder, signature, index, function.getArgumentTypes()[index]));
+  for (auto [index, input] : llvm::enumerate(signature.inputs))
+    for (uint64_t dims = input.cutDims; dims; dims &= dims - 1)
+      arguments.push_back(builder.call("braidRtInputSize", builder.getIndexType(),
+                                       {builder.getInteger(index), builder.getInteger(llvm::countr_zero(dims))}));
   if (isCalled || !function.getBody().hasOneBlock()) {
     function.setPrivate();
     function.removeArgAttrsAttr();
@@ -142,7 +157,7 @@ FailureOr<func::FuncOp> createEntryBody(RuntimeBuilder &builder,
         .mergeBlocks(&function.front(), &body.front(), arguments);
     builder.symbols.erase(function);
   }
-  deliverResults(builder, cast<func::ReturnOp>(body.front().getTerminator()));
+  deliverResults(builder, cast<func::ReturnOp>(body.front().getTerminator()), signature, arguments);
   return body;
 }
 
@@ -219,6 +234,7 @@ static SmallVector<int64_t> encode(const Signature &signature,
     table.push_back(static_cast<int64_t>(parameter.shape.size()));
     table.push_back(parameter.initialInput
                         ? static_cast<int64_t>(*parameter.initialInput)
+ : parameter.cutDims ? static_cast<int64_t>(parameter.cutDims)
                         : runtime::kNone);
     for (int64_t size : parameter.shape)
       table.push_back(ShapedType::isDynamic(size) ? runtime::kNone : size);

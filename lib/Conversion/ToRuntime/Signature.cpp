@@ -6,36 +6,31 @@
 
 #include "braid/Conversion/Signature.h"
 
-#include "braid/Conversion/Passes.h"
 #include "braid/Dialect/Braid.h"
 #include "braid/Runtime/Runtime.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/BufferViewFlowAnalysis.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
-using bufferization::BufferizationDialect;
 
 namespace braid {
-#define GEN_PASS_DEF_BRAIDMARKENTRIES
-#include "braid/Conversion/Passes.h.inc"
-
-/// Bufferisation hides which arguments were memrefs, so the answer is recorded.
-constexpr StringLiteral kWrittenAttr = "braid.written";
 
 std::string Parameter::str() const {
   std::string text;
   for (int64_t size : shape)
     text += (ShapedType::isDynamic(size) ? "?" : std::to_string(size)) + "x";
-  return text + runtime::getTypeName(type);
+  return text + (narrowFloat.empty() ? runtime::getTypeName(type) : narrowFloat);
 }
 
 bool Signature::hasFewPlainOperands() const {
   constexpr size_t kMostOperands = 8;
   return inputs.size() + outputs.size() <= kMostOperands && !outputs.empty() &&
-         llvm::none_of(outputs, [](const Parameter &output) {
-           return output.initialInput;
+         llvm::none_of(llvm::concat<const Parameter>(inputs, outputs), [](const Parameter &operand) {
+           return operand.initialInput || operand.cutDims;
          });
 }
 
@@ -54,21 +49,42 @@ std::string getEntryName(StringRef prefix, StringRef function) {
   return name;
 }
 
+Type getStoredElement(Type element) {
+  if (!element.isInteger() || element.getIntOrFloatBitWidth() < 2)
+    return element;
+  return IntegerType::get(element.getContext(), std::max(element.getIntOrFloatBitWidth(), 8U));
+}
+
+Value fromStored(ImplicitLocOpBuilder &b, Value tensor, Type element) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  if (type.getElementType() == element)
+    return tensor;
+  if (unsigned bits = element.getIntOrFloatBitWidth(); bits < 8)
+    tensor = arith::TruncIOp::create(b, type.clone(b.getIntegerType(bits)), tensor);
+  return element.isSignlessInteger() ? tensor : tensor::BitcastOp::create(b, type.clone(element), tensor);
+}
+
 std::optional<Parameter> Parameter::of(Type type) {
   Parameter parameter{};
+  bool isTensor = isa<RankedTensorType>(type);
   parameter.isScalar = !isa<RankedTensorType, MemRefType>(type);
   if (!parameter.isScalar) {
     parameter.shape.assign(cast<ShapedType>(type).getShape());
     type = getElementTypeOrSelf(type);
   }
   parameter.isUnsigned = type.isUnsignedInteger();
+  if (isTensor)
+    type = getStoredElement(type);
+  bool isNarrowFloat = !parameter.isScalar && type.isFloat(8);
+  if (isNarrowFloat)
+    llvm::raw_string_ostream(parameter.narrowFloat) << type;
   std::pair<bool, BraidType> candidates[] = {
       {type.isF32(), BRAID_F32},
       {type.isF64(), BRAID_F64},
       {type.isF16(), BRAID_F16},
       {type.isBF16(), BRAID_BF16},
       {type.isInteger(1), BRAID_I1},
-      {type.isInteger(8), BRAID_I8},
+      {type.isInteger(8) || isNarrowFloat, BRAID_I8},
       {type.isInteger(16), BRAID_I16},
       {type.isInteger(32), BRAID_I32},
       {type.isInteger(64) || type.isIndex(), BRAID_I64}};
@@ -112,6 +128,38 @@ static bool isWritten(func::FuncOp function, unsigned index) {
   return isWritten(function.getArgument(index), visited);
 }
 
+/// Applies what the attributes of an argument say.
+static LogicalResult describe(func::FuncOp function, unsigned index, Signature &signature) {
+  auto refuse = [&](StringRef name) {
+    return emitError(function.getArgument(index).getLoc()) << "'" << name << "' of argument " << index << " must ";
+  };
+  Parameter &input = signature.inputs[index];
+  Attribute tied = function.getArgAttr(index, kTiedAttr), strided = function.getArgAttr(index, kStridedAttr);
+  if (strided) {
+    auto dims = dyn_cast<DenseI64ArrayAttr>(strided);
+    int64_t rank = std::min<int64_t>(input.shape.size(), 63);
+    if (!dims || tied || llvm::any_of(dims.asArrayRef(), [&](int64_t dim) { return dim < 1 || dim >= rank; }))
+      return refuse(kStridedAttr) << "list dimensions after the first, of a tensor that is not tied";
+    for (int64_t dim : dims.asArrayRef())
+      input.cutDims |= uint64_t{1} << dim;
+  }
+  if (auto shape = function.getArgAttrOfType<DenseI64ArrayAttr>(index, kShapeAttr)) {
+    if (shape.size() != int64_t(input.shape.size()) || llvm::popcount(input.cutDims) >= int64_t(signature.inputs.size() - index))
+      return refuse(kShapeAttr) << "be left to the compiler";
+    input.shape.assign(shape.asArrayRef());
+    signature.inputs.pop_back_n(llvm::popcount(input.cutDims));
+  }
+  if (!tied)
+    return success();
+  auto number = dyn_cast<IntegerAttr>(tied);
+  uint64_t result = number ? number.getValue().getLimitedValue() : UINT64_MAX;
+  if (result >= function.getNumResults() || input.isScalar || signature.outputs[result].initialInput ||
+      function.getResultTypes()[result] != function.getArgumentTypes()[index])
+    return refuse(kTiedAttr) << "be the number of a result of the same type, to which no other is tied";
+  signature.outputs[result].initialInput = index;
+  return success();
+}
+
 FailureOr<Signature> getSignature(func::FuncOp function) {
   Signature signature;
   auto add = [&](TypeRange types, StringRef kind,
@@ -123,7 +171,7 @@ FailureOr<Signature> getSignature(func::FuncOp function) {
                << kind << " " << index << " of @" << function.getName()
                << " has type " << type
                << ", but an entry point takes scalars, ranked tensors and "
-                  "memrefs of f16, bf16, f32, f64, i1, i8 to i64, or index";
+                  "memrefs of f16, bf16, f32, f64, i1, i8 to i64, or index, and tensors of narrower numbers";
       if (auto buffer = dyn_cast<MemRefType>(type);
           buffer && buffer.getMemorySpace())
         return emitError(function.getLoc())
@@ -137,38 +185,13 @@ FailureOr<Signature> getSignature(func::FuncOp function) {
   if (failed(add(function.getArgumentTypes(), "argument", signature.inputs)) ||
       failed(add(function.getResultTypes(), "result", signature.outputs)))
     return failure();
-  for (auto [index, input] : llvm::enumerate(signature.inputs))
+  for (unsigned index = 0; index < signature.inputs.size(); ++index) {
+    if (failed(describe(function, index, signature)))
+      return failure();
     if (isWritten(function, index))
-      signature.outputs.push_back(
-          {input.type, input.shape, input.isUnsigned, index});
+      signature.outputs.emplace_back(signature.inputs[index]).initialInput = index;
+  }
   return signature;
 }
 
-namespace {
-struct MarkEntries : impl::BraidMarkEntriesBase<MarkEntries> {
-  void runOnOperation() override {
-    Builder builder(&getContext());
-    for (auto function : getOperation().getOps<func::FuncOp>()) {
-      if (!function.isExternal() && !function.isPublic())
-        continue;
-      if (!function.isExternal() && failed(getSignature(function)))
-        return signalPassFailure();
-      for (auto [i, type] : llvm::enumerate(function.getArgumentTypes())) {
-        // A tensor is a value, which an outside function can only read.
-        if (function.isExternal()) {
-          if (isa<TensorType>(type))
-            function.setArgAttr(i, "bufferization.access",
-                                builder.getStringAttr("read"));
-          continue;
-        }
-        function.setArgAttr(i, kWrittenAttr,
-                            builder.getBoolAttr(isWritten(function, i)));
-        if (isa<TensorType>(type))
-          function.setArgAttr(i, BufferizationDialect::kWritableAttrName,
-                              builder.getBoolAttr(false));
-      }
-    }
-  }
-};
-} // namespace
 } // namespace braid

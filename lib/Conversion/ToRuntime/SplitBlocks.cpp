@@ -49,8 +49,7 @@ static bool isOnStack(Operation *op) {
 
 static bool canWait(Operation *op) {
   auto call = dyn_cast<LLVM::CallOp>(op);
-  return call ? call.getCallee() == "braidRtInput" ||
-                    call.getCallee() == "braidRtInputSize"
+  return call ? call.getCallee().value_or("").starts_with("braidRtInput")
               : !op->getNumRegions() && isMemoryEffectFree(op);
 }
 

@@ -40,6 +40,24 @@ llvm::SmallVector<StageId> Chain::products() const {
   return found;
 }
 
+const Stage *Chain::decodingOf(const Access &access) const {
+  std::optional<StageId> id = tensors[access.tensor].producer;
+  return id && stages[*id].decodes &&
+                 llvm::none_of(stages[*id].inputs,
+                               [&](const Access &input) {
+                                 return tensors[input.tensor].producer;
+                               })
+             ? &stages[*id]
+             : nullptr;
+}
+
+bool Chain::isWeight(const Access &access) const {
+  const Stage *decoding = decodingOf(access);
+  return decoding ? llvm::all_of(decoding->inputs,
+                                 [&](const Access &x) { return isWeight(x); })
+                  : tensors[access.tensor].constant;
+}
+
 unsigned Chain::countUses(TensorId tensor) const {
   unsigned uses = llvm::count(results, tensor);
   for (const Stage &stage : stages)

@@ -19,7 +19,7 @@ Element braid::model::tileElement(const Chain &chain, TensorId tensor) {
   const Tensor &info = chain.tensors[tensor];
   bool widens =
       info.element.isFloat() && info.element.bits >= 16 &&
-      info.element.bits < chain.element.bits &&
+      info.element.bits < chain.element.bits && chain.element.isFloat() &&
       (chain.has(Stage::Kind::Product) || chain.has(Stage::Kind::Softmax)) &&
       !(info.producer &&
         chain.stages[*info.producer].kind == Stage::Kind::Reduction);

@@ -300,12 +300,32 @@ Step NestBuilder::readFactors(StageId id, const View &sum) {
   Step product{Kind::Product, id, {}, sum};
   product.kernel = &kernelOf(form, machine);
   bool keptHalo = false;
+  std::optional<size_t> onLoad;
+  for (unsigned operand : {0, 1})
+    if (decodesOnLoad(id, operand))
+      onLoad = operand;
   for (auto [operand, input] : llvm::enumerate(stage.inputs)) {
     std::optional<StageId> producer = chain.tensors[input.tensor].producer;
     OperandLayout layout = product.kernel->layoutOf(form, operand, machine);
+    if (operand == onLoad) {
+      product.inputs.push_back(
+          product.decoding.emplace_back(decode(id, operand)).output);
+      continue;
+    }
+    if (onLoad)
+      layout = product.kernel->ProductKernel::layoutOf(form, operand, machine);
+    Packing packing = own.packing[operand];
+    if (chain.decodingOf(input)) {
+      scopes.atDepth(scopes.placement(input.indices), [&, operand = operand] {
+        Step map = decode(id, operand);
+        scopes.innermost().computed[map.stage] = map.output;
+        scopes.add(std::move(map));
+      });
+      packing = Packing::AsNeeded;
+    }
     Demand demand{layout.contiguous, std::nullopt, layout.element};
     demand.dense = layout.slab > 0;
-    demand.copy = own.packing[operand] != Packing::AsNeeded || demand.dense;
+    demand.copy = packing != Packing::AsNeeded || demand.dense;
     LoopId depth = stage.reductions.back();
     if (layout.pairs && !input.padded &&
         llvm::count_if(input.indices,
@@ -319,8 +339,8 @@ Step NestBuilder::readFactors(StageId id, const View &sum) {
                       chain.stages[*producer].kind != Stage::Kind::Softmax;
     keptHalo |= demand.keepHalo;
     product.inputs.push_back(
-        own.packing[operand] == Packing::Whole   ? packWhole(id, input, demand)
-        : own.packing[operand] == Packing::Panel ? packPanel(id, input, demand)
+        packing == Packing::Whole   ? packWhole(id, input, demand)
+        : packing == Packing::Panel ? packPanel(id, input, demand)
                                                  : read(input, demand));
     if (form.givesVectors(operand) && canStream(stage, product.inputs.back()))
       product.streamed = operand;

@@ -78,6 +78,8 @@ private:
   View produce(const Access &access, const Demand &demand);
   View read(const Access &access, Demand demand);
   View packWhole(StageId id, const Access &access, const Demand &demand);
+  Step decode(StageId id, unsigned operand);
+  bool decodesOnLoad(StageId id, unsigned operand) const;
   View packPanel(StageId id, const Access &access, const Demand &demand);
   Indices packedLayout(StageId id, const Access &access) const;
   bool isPaired(LoopId loop) const;

@@ -296,6 +296,44 @@ View NestBuilder::packWhole(StageId id, const Access &access,
   return packed;
 }
 
+/// The map that decodes the current block of an operand of product `id`.
+/// Packing that operand whole packs its codes, and so keeps them narrow.
+Step NestBuilder::decode(StageId id, unsigned operand) {
+  const Access &access = chain.stages[id].inputs[operand];
+  const ProductSchedule &own = scheduleOf(id);
+  Step map{Kind::Map, *chain.tensors[access.tensor].producer};
+  Indices layout = access.moves(own.lanes) ? packedLayout(id, access)
+                                           : access.indices;
+  Demand demand{layout.empty() ? std::nullopt : layout.back().asLoop(),
+                kLongestLoadStep};
+  for (const Access &input : chain.stages[map.stage].inputs) {
+    demand.element = chain.tensors[input.tensor].element;
+    bool packs = own.packing[operand] == Packing::Whole && !input.indirect &&
+                 isPlainOperand(chain, input) && input.moves(own.lanes);
+    map.inputs.push_back(packs ? packWhole(id, input, demand)
+                               : read(input, demand));
+  }
+  map.output = place(access.tensor, layout);
+  return map;
+}
+
+bool NestBuilder::decodesOnLoad(StageId id, unsigned operand) const {
+  const Stage &stage = chain.stages[id];
+  const Access &access = stage.inputs[operand];
+  ProductForm form{chain, stage, scheduleOf(id)};
+  const Stage *decoding = chain.decodingOf(access);
+  if (!decoding || !decoding->body.vectorizes || decoding->body.asserts ||
+      !form.givesVectors(operand))
+    return false;
+  int64_t uses = 1;
+  for (LoopId loop : stage.loops) {
+    int64_t bound = access.moves(loop) ? 1 : scopes.bound(loop);
+    if (bound == kDynamic || (uses *= bound) > kTypicalRows)
+      return false;
+  }
+  return kernelOf(form, machine).takesDecoding(form, uses, machine);
+}
+
 /// Whether `product` is like a matrix times a vector, and `view` is a block of
 /// its matrix.
 bool NestBuilder::isReadInOnePass(const Stage &product,

@@ -152,6 +152,11 @@ Work ComputeModel::product(const Step &step, const Block &block) const {
     work.cycles += 2 * vectors(step.output, block) / machine.fmasPerCycle;
   for (const Step &epilogue : step.body)
     work.cycles += pointwise(epilogue, block, /*fused=*/true);
+  // Each of its ops is simple, and any unit takes it.
+  for (const Step &map : step.decoding)
+    work.cycles += vectors(map.output, block) *
+                   chain.stages[map.stage].body.length /
+                   machine.instructionsPerCycle;
   return work;
 }
 

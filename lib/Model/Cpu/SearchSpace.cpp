@@ -183,7 +183,7 @@ std::optional<int64_t> SearchSpace::fixedSlab(const Schedule &draft,
   if (roles[product].of(own.lanes) == Role::Batch)
     return std::nullopt;
   for (auto [input, packing] : llvm::zip(stage(product).inputs, own.packing))
-    if (packing == Packing::Whole && chain.tensors[input.tensor].constant)
+    if (packing == Packing::Whole && chain.isWeight(input))
       return kernelOf(formOf(draft, product), machine)
           .chooseSlab(extent(own.lanes), lanes, machine);
   return std::nullopt;
@@ -216,7 +216,7 @@ Schedule SearchSpace::seed(ArrayRef<Registers> choices) const {
         add(loop, kWhole);
 
     for (auto [operand, input] : llvm::enumerate(loops.inputs)) {
-      if (chain.tensors[input.tensor].constant &&
+      if (chain.isWeight(input) &&
           is_contained(packings(draft, product, operand), Packing::Whole))
         own.packing[operand] = Packing::Whole;
     }
@@ -392,6 +392,9 @@ SmallVector<Packing, 3> SearchSpace::packings(const Schedule &draft,
                                               unsigned product,
                                               unsigned operand) const {
   const Access &access = stage(product).inputs[operand];
+  if (chain.decodingOf(access) && chain.isWeight(access) &&
+      constantLanes(product, access) == draft.products[product].lanes)
+    return {Packing::Whole};
   if (chain.tensors[access.tensor].producer || access.padded)
     return {Packing::AsNeeded};
   if ((chain.tensors[access.tensor].constant

@@ -349,7 +349,12 @@ Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
        llvm::ArrayRef(step.inputs)
            .take_front(step.kind == Step::Kind::Product ? 2
                                                         : step.inputs.size()))
-    if (input.buffer != step.output.buffer)
+    if (!step.decoding.empty() && input == step.decoding[0].output)
+      for (const View &codes : step.decoding[0].inputs) {
+        add(codes, false);
+        part.uses.back().fetchedAhead = true;
+      }
+    else if (input.buffer != step.output.buffer)
       add(input, false);
   add(step.output, true);
   for (Use &use : part.uses)

@@ -107,7 +107,13 @@ bool Call::rehearse() {
 }
 
 bool Call::isUsable(int64_t index) const {
-  return isDense(*inputs[index].tensor);
+  const Operand &operand = inputs[index];
+  return getPitch(*operand.tensor, index < numInputs ? operand.getCutDims() : 0, 0) != kNone;
+}
+
+int64_t Call::getInputPitch(int64_t index, int64_t dimension) const {
+  const Operand &input = inputs[index];
+  return isUsable(index) ? getPitch(*input.tensor, input.getCutDims(), dimension) : input.tensor->sizes[dimension];
 }
 
 char *Call::acquire(int64_t bytes) {
@@ -329,6 +335,10 @@ void *braidRtInput(int64_t input) {
 
 int64_t braidRtInputSize(int64_t input, int64_t dimension) {
   return Frame::current().call->getInput(input).tensor->sizes[dimension];
+}
+
+int64_t braidRtInputPitch(int64_t input, int64_t dimension) {
+  return Frame::current().call->getInputPitch(input, dimension);
 }
 
 void *braidRtOutput(int64_t output, int64_t bytes) {

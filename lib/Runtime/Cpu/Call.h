@@ -26,6 +26,7 @@ struct Operand {
   int32_t getType() const { return static_cast<int32_t>(entry[0]); }
   int32_t getRank() const { return static_cast<int32_t>(entry[1]); }
   int64_t getInitialInput() const { return entry[2]; }
+  int64_t getCutDims() const { return entry[2] == kNone ? 0 : entry[2]; }
   const int64_t *getSizes() const { return entry + 3; }
 };
 
@@ -54,6 +55,7 @@ public:
   int32_t finish();
 
   const Operand &getInput(int64_t index) const { return inputs[index]; }
+  int64_t getInputPitch(int64_t index, int64_t dimension) const;
   void *getOutput(int64_t index, int64_t bytes);
   void setOutputSize(int64_t index, int64_t dimension, int64_t size);
 

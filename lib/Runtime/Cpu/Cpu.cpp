@@ -12,6 +12,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #include <sys/prctl.h>
@@ -25,7 +27,7 @@ namespace {
 enum Register : uint8_t { kEax, kEbx, kEcx, kEdx };
 
 /// The registers that the system must save, as bits of XCR0.
-enum State : uint32_t { kBase = 0, kYmm = 0x6, kZmm = 0xe6, kApx = 1 << 19 };
+enum State : uint32_t { kBase = 0, kYmm = 0x6, kZmm = 0xe6, kTiles = 3 << 17, kApx = 1 << 19 };
 
 constexpr unsigned kExtended = 0x80000001;
 
@@ -40,7 +42,14 @@ struct Feature {
     unsigned answers[4];
     return __get_cpuid_count(leaf, subleaf, &answers[kEax], &answers[kEbx],
                              &answers[kEcx], &answers[kEdx]) &&
-           (answers[answer] >> bit & 1) && (getSavedState() & state) == state;
+           (answers[answer] >> bit & 1) && (getSavedState() & state) == state &&
+           (state != kTiles || mayUseTiles());
+  }
+
+  /// Linux lets a process use them once it has asked.
+  static bool mayUseTiles() {
+    constexpr int kRequestPermission = 0x1023, kTileData = 18;
+    return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
   }
 
   static uint32_t getSavedState() {
@@ -76,6 +85,7 @@ constexpr Feature kFeatures[] = {
     {"avxvnniint16",    7,         1, kEdx, 10, kYmm},
     // Bit 1 of AVX10's version number, which is 1 or 2.
     {"avx10.2",         0x24,      0, kEbx,  1, kZmm},
+    {"AMX",             7,         0, kEdx, 25, kTiles},
     {"egpr",            7,         1, kEdx, 21, kApx},
     {"ndd",             7,         1, kEdx, 21, kApx},
     {"fma",             1,         0, kEcx, 12, kYmm},

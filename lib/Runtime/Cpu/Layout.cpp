@@ -48,6 +48,34 @@ bool isDense(const BraidTensor &tensor) {
           getFirstDenseDimension(tensor) == 0);
 }
 
+int64_t getPitch(const BraidTensor &tensor, int64_t cutDims, int64_t dimension) {
+  int64_t pitch = tensor.rank ? tensor.sizes[dimension] : 1;
+  if (isDense(tensor))
+    return pitch;
+  if (!cutDims || reinterpret_cast<uintptr_t>(tensor.data) % getElementBytes(tensor.type))
+    return kNone;
+  // `open` is the dimension that can take up a gap before the next long one.
+  int64_t stride = 1, open = kNone, inner = 1;
+  for (int d = tensor.rank - 1; d >= 0; --d) {
+    if (tensor.sizes[d] != 1) {
+      int64_t own = tensor.strides[d];
+      if (own != stride && (open == kNone || own < stride || own % inner))
+        return kNone;
+      if (open == dimension)
+        pitch = own / inner;
+      stride = own;
+      open = kNone;
+    }
+    if (cutDims >> std::min(d, 63) & 1) {
+      open = d;
+      inner = stride;
+    }
+    if (__builtin_mul_overflow(stride, tensor.sizes[d], &stride))
+      return kNone;
+  }
+  return pitch;
+}
+
 namespace {
 struct AddressRange {
   intptr_t begin, end;

@@ -20,6 +20,10 @@ int64_t getDenseBytes(const BraidTensor &tensor);
 /// row-major and aligned for one element.
 bool isDense(const BraidTensor &tensor);
 
+/// A size of the dense array that `tensor` is a corner of, and that is larger
+/// only in `cutDims`; kNone if there is no such array.
+int64_t getPitch(const BraidTensor &tensor, int64_t cutDims, int64_t dimension);
+
 /// Whether the address ranges that the two arrays span meet.
 bool overlap(const BraidTensor &lhs, const BraidTensor &rhs);
 

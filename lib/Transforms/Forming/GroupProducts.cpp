@@ -146,7 +146,7 @@ public:
 
 private:
   void addToStrand(Operation *op) {
-    if (isChainable(op) || isPadStage(op)) {
+    if (isChainable(op) || isPadStage(op) || isDecoding(op)) {
       strands[op] = {op};
       return;
     }
@@ -255,7 +255,7 @@ private:
         }))
       return false;
 
-    if (isa<tensor::PadOp>(last))
+    if (isa<tensor::PadOp>(last) || isDecoding(last))
       return true;
     // Of the ops that continue no product, a chain takes scales and
     // activations. The end of a norm is better fused with its reduction.

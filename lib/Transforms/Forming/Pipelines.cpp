@@ -20,6 +20,8 @@ void braid::buildFormProductChainsPipeline(OpPassManager &pm,
   if (options.unpads)
     pm.addPass(createBraidUnpad({/*skipPadding=*/false, /*prepared=*/true}));
   pm.addPass(createBraidChooseLayouts());
+  pm.addPass(createBraidPackBytes());
+  pm.addPass(createBraidFuseDecodings());
   if (options.rewritesWeights) {
     pm.addPass(createBraidFoldScales());
     pm.addPass(createBraidMergeProducts());

@@ -1,7 +1,9 @@
 add_braid_library(BraidGraph
   ChannelsLast.cpp
   FoldScales.cpp
+  FuseDecodings.cpp
   Layouts.cpp
   MergeProducts.cpp
+  PackBytes.cpp
   LINK BraidImport
 )

@@ -12,6 +12,7 @@ add_braid_library(BraidImport
   Editing.cpp
   Fuse.cpp
   Generalize.cpp
+  Integers.cpp
   Prepare.cpp
   Raise.cpp
   Simplify.cpp

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
+#include "braid/Analysis/Bytes.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/Utils/Utils.h"
@@ -36,6 +37,8 @@ static void skipHarmlessAtoms(OpOperand &input) {
 
 GenericOp generics::canonicalizeContraction(RewriterBase &rewriter,
                                             GenericOp op) {
+  if (getByteSigns(op))
+    return nullptr;
   for (OpOperand *input : op.getDpsInputOperands())
     skipHarmlessAtoms(*input);
 

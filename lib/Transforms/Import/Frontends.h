@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 
 namespace mlir {
 class OpPassManager;
@@ -23,6 +24,10 @@ void addTosaLowering(mlir::OpPassManager &pm);
 /// Gives TOSA's ops on unsigned integers, which upstream refuses or takes for
 /// signed ones, the same numbers in a wider type.
 void widenUnsignedTosa(mlir::Operation *root);
+
+/// Drops the signs of the integers inside `function`, as only its ops give them a
+/// meaning, and stores constants of fewer than 8 bits as bytes.
+void normalizeIntegers(mlir::FunctionOpInterface function);
 
 /// Replaces gathers, scatters, bitcasts and generated tensors by generics and
 /// loops, and leaves only pads that add a constant.

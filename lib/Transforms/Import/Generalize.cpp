@@ -130,11 +130,11 @@ void generics::generalize(RewriterBase &rewriter, Operation *root) {
   for (auto op : collectFree<linalg::LinalgOp>(root)) {
     if (isa<GenericOp, linalg::FillOp>(op) || !isOnDenseTensors(op))
       continue;
-    // Integer products keep their names. Pooling shares its neighbours' layout.
+    // Other products keep their names. Pooling shares its neighbours' layout.
     bool pools = isa<linalg::ConvolutionOpInterface>(*op) &&
                  !op.payloadUsesValueFromOperand(op.getDpsInputOperand(1));
     if (op.getNumReductionLoops() != 0 && !isa<linalg::ReduceOp>(op) &&
-        !isContraction(op) && !pools)
+        !isContraction(op) && !mayMultiplyBytes(op) && !pools)
       continue;
     generalizeWithAttributes(op);
   }

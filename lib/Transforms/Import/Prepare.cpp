@@ -132,6 +132,7 @@ struct Prepare : impl::BraidPrepareBase<Prepare> {
     if (failed(runPipeline(pm, getOperation())) ||
         failed(decomposeWinograd(getOperation())))
       return signalPassFailure();
+    getOperation().walk(normalizeIntegers);
     spellOutTensorOps(getOperation());
     getOperation().walk(forgetAlignment);
   }

@@ -9,6 +9,7 @@
 // the loop that is split has to stand alone in the maps.
 
 #include "Steps.h"
+#include "braid/Target/Gpu.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -101,6 +102,15 @@ private:
 };
 } // namespace
 
+/// Whether `op` is a product that sums decoded weights along `loop`.
+static bool readsDecoded(Operation *op, unsigned loop) {
+  return isContraction(op) && !getGpu(op) &&
+         !getResultMap(op).isFunctionOfDim(loop) &&
+         llvm::any_of(getInputs(op), [&](OpOperand *input) {
+           return getMap(*input).isFunctionOfDim(loop) && isDecoded(input->get());
+         });
+}
+
 /// Whether `loop` of `op` can be split into parts of the `fine` sizes.
 static bool canSplit(Operation *op, unsigned loop, ArrayRef<int64_t> fine) {
   // Splitting off a unit loop would undo `dropUnitDims`.
@@ -116,7 +126,8 @@ static bool canSplit(Operation *op, unsigned loop, ArrayRef<int64_t> fine) {
         return false;
     }
   }
-  return !AxisSearch().fromLoop(op, loop);
+  // The groups and halves of narrow weights must be loops of their product.
+  return readsDecoded(op, loop) || !AxisSearch().fromLoop(op, loop);
 }
 
 /// Whether `op` can see the tensor that it accesses through `map` as `fine`.
@@ -277,6 +288,13 @@ static LogicalResult splitWriter(ExpandShapeOp expand,
       op->getBlock() != expand->getBlock() ||
       llvm::none_of(expand->getUsers(), [](Operation *user) {
         return isSplittable(user) || isa<tensor::PadOp>(user);
+      }))
+    return failure();
+  // The groups of a reader's weights would only cut these rows into short ones.
+  if (!isDecoded(expand.getSrc()) &&
+      llvm::all_of(expand->getUsers(), [](Operation *user) {
+        return isContraction(user) && !getGpu(user) &&
+               llvm::any_of(user->getOperands().drop_back(), isDecoded);
       }))
     return failure();
   SmallVector<ReassociationIndices> groups = expand.getReassociationIndices();

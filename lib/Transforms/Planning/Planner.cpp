@@ -66,7 +66,7 @@ static std::string getKey(const AnalyzedChain &analyzed) {
   llvm::raw_string_ostream os(key);
   for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed.providers))
     os << ' ' << stage.body.length << ' ' << stage.body.callsMath
-       << stage.body.vectorizes << stage.body.isCopy << stage.body.asserts
+       << stage.body.vectorizes << stage.decodes << stage.body.isCopy << stage.body.asserts
        << own.getAsOpaquePointer();
   return key;
 }

@@ -65,6 +65,8 @@ static StringRef nameOf(const model::Nest &nest, const model::Step &step) {
   case Kind::Slide:
     return "pack";
   case Kind::Product:
+    if (!step.decoding.empty())
+      return step.body.empty() ? "decode+gemm" : "decode+gemm+epilogue";
     return step.body.empty() ? "gemm" : "gemm+epilogue";
   case Kind::Map:
   case Kind::Rescale:

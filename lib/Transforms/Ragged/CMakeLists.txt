@@ -5,6 +5,7 @@ add_braid_library(BraidRagged
   Invariants.cpp
   Layouts.cpp
   LowerRagged.cpp
+  Pages.cpp
   Rebase.cpp
   RowOps.cpp
   Slices.cpp

@@ -13,6 +13,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
@@ -89,6 +90,7 @@ public:
 
   void runOnOperation() override {
     Operation *root = getOperation();
+    root->walk(gatherPages);
     if (failed(unpackAtBoundaries(root)))
       return signalPassFailure();
     lowered.clear();

@@ -19,6 +19,9 @@ inline bool isOutside(RaggedMapOp map, Value value) {
 /// Moves what is the same for all segments out of `map`.
 void hoistInvariants(RaggedMapOp map);
 
+/// Replaces `op` by checks, and by gathers in the maps that take it.
+void gatherPages(FromPagesOp op);
+
 /// Runs the body of `map` on each segment in turn, and packs what it yields.
 SmallVector<Segments> loopOverSlices(RaggedMapOp map,
                                      ArrayRef<Segments> inputs);

@@ -7,6 +7,7 @@
 #include "StepEmitter.h"
 
 #include "StageBody.h"
+#include "braid/Analysis/Bytes.h"
 #include "braid/Analysis/Masks.h"
 #include "braid/Dialect/Gpu.h"
 
@@ -270,12 +271,20 @@ void StepEmitter::emitGemm(const Step &step, bool accumulates, Value isLast) {
   SmallVector<model::StageId> products = chain.products();
   const model::ProductSchedule &own =
       schedule.products[llvm::find(products, step.stage) - products.begin()];
+  for (const Step &decoding : step.decoding) {
+    emitMap(decoding);
+    auto map = cast<MapOp>(*std::prev(b.getInsertionPoint()));
+    map.getOutMutable().assign(decoding.output == step.inputs[0] ? lhs : rhs);
+    map->setAttr(kOnLoadName, b.getUnitAttr());
+  }
   auto gemm = GemmOp::create(
       b, lhs, rhs, out, scale, extras, b.getAffineMapArrayAttr(maps),
       accumulates ? b.getUnitAttr() : UnitAttr(), position(own.lanes),
       position(own.rows),
       step.streamed ? b.getI64IntegerAttr(*step.streamed) : IntegerAttr(),
       provider);
+  if (std::optional<ByteSigns> signs = getByteSigns(analyzed.stages[step.stage]))
+    gemm->setAttr(kUnsignedBytesName, b.getDenseBoolArrayAttr(*signs));
   if (!epilogue)
     return;
   extras.push_back(out);
@@ -356,6 +365,8 @@ void StepEmitter::emitMerge(const Step &step) {
   if (step.inputs.size() == 1) {
     update({step.inputs[0], step.output}, step.output,
            [&](ValueRange x) -> Value {
+             if (x[0].getType().isInteger())
+               return arith::AddIOp::create(b, x[1], x[0]);
              return arith::AddFOp::create(b, x[1], x[0]);
            });
     return;
@@ -385,7 +396,7 @@ void StepEmitter::emitMerge(const Step &step) {
 }
 
 Value StepEmitter::lowest() {
-  FloatType type = analyzed.computeType;
+  auto type = cast<FloatType>(analyzed.computeType);
   return arith::ConstantFloatOp::create(
       b, type, APFloat::getLargest(type.getFloatSemantics(), true));
 }

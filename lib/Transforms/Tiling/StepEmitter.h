@@ -74,8 +74,10 @@ protected:
   /// are all masked from giving exp(-inf - -inf).
   mlir::Value lowest();
   mlir::Value constant(double value) {
+    mlir::Type type = analyzed.computeType;
     return mlir::arith::ConstantOp::create(
-        b, b.getFloatAttr(analyzed.computeType, value));
+        b, type.isInteger() ? b.getIntegerAttr(type, int64_t(value))
+                            : mlir::TypedAttr(b.getFloatAttr(type, value)));
   }
 
   IndexBuilder &b;

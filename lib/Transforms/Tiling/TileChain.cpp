@@ -46,6 +46,7 @@ struct PhaseOperands {
     };
     for (const model::Step &step : steps) {
       collect(nest, step.body);
+      collect(nest, step.decoding);
       for (const model::View &input : step.inputs)
         if (isShared(input))
           read.insert(input.buffer);

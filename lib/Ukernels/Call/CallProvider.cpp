@@ -210,14 +210,7 @@ void CallEmitter::call(ArrayRef<Cursor> at, bool accumulate) {
     return b.createOrFold<arith::IndexCastOp>(b.getI64Type(), index);
   };
   auto addBlock = [&](const Cursor &cursor, ArrayRef<unsigned> roles) {
-    Value offset = b.add(
-        memref::ExtractStridedMetadataOp::create(b, cursor.memory).getOffset(),
-        cursor.offset);
-    Value address =
-        b.add(memref::ExtractAlignedPointerAsIndexOp::create(b, cursor.memory),
-              b.mul(offset, b.index(sizeof(float))));
-    arguments.push_back(LLVM::IntToPtrOp::create(
-        b, LLVM::LLVMPointerType::get(b.getContext()), integer(address)));
+    arguments.push_back(b.addressOf(cursor));
     for (unsigned role : roles)
       arguments.push_back(integer(strideOf(cursor, role)));
   };

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Providers.h"
+#include "braid/Analysis/Bytes.h"
 #include "braid/Analysis/IndexMath.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -87,7 +88,9 @@ static void expand(ImplicitLocOpBuilder &b, GemmOp op) {
     linalg::FillOp::create(b, zero, out);
   }
   generic(b, {op.getLhs(), op.getRhs(), out}, ArrayRef(maps).take_front(3),
-          [&](ValueRange x) {
+          [&](ValueRange x) -> Value {
+            if (std::optional<ByteSigns> signs = getByteSigns(op))
+              return buildByteProducts(b, x[0], x[1], x[2], *signs);
             auto widen = [&](Value factor) {
               return convertScalarToDtype(b, b.getLoc(), factor, x[2].getType(),
                                           false);

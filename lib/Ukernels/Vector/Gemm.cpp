@@ -13,8 +13,8 @@ using namespace braid;
 using Scalars = model::OuterProducts::Scalars;
 
 GemmEmitter::GemmEmitter(KernelBuilder &b, GemmOp op,
-                         VectorProviderAttr options)
-    : b(b), op(op), maps(op.getIndexingMaps().getAsValueRange<AffineMapAttr>()),
+                         VectorProviderAttr options, MapOp decoding)
+    : b(b), op(op), decoding(decoding), signs(getByteSigns(op)), maps(op.getIndexingMaps().getAsValueRange<AffineMapAttr>()),
       element(getElementTypeOrSelf(op.getOut())), laneLoop(op.getLanes()),
       isDot(!maps[kOut].isFunctionOfDim(laneLoop)), rowLoop(op.getRows()) {
   shape.limit = {options.getRows(), options.getVectors()};
@@ -126,9 +126,10 @@ GemmEmitter::Values GemmEmitter::emitTile(Tile tile, Values first) {
     auto inside = enterColumn(tile, column);
     if (isDot)
       result = vector::ReductionOp::create(
-          b, vector::CombiningKind::ADD, result, arith::FastMathFlags::reassoc);
+          b, vector::CombiningKind::ADD, result,
+ signs ? arith::FastMathFlags::none : arith::FastMathFlags::reassoc);
     if (isDot && op.getAccumulate())
-      result = arith::AddFOp::create(b, startOf(tile, row, column), result);
+      result = buildSum(b, startOf(tile, row, column), result);
     finish(tile, row, column, result);
   }
   return first;
@@ -277,7 +278,7 @@ GemmEmitter::joinPairs(MutableArrayRef<Cursor> cursors) {
 void GemmEmitter::joinRows(ArrayRef<Cursor> cursors) {
   std::optional<int64_t> rows =
       rowLoop ? getConstantIntValue(extents[*rowLoop]) : std::nullopt;
-  if (!rows || isDot ||
+  if (!rows || isDot || decoded ||
       (!op.getEpilogue().empty() &&
        llvm::any_of(op.getEpilogue().getArguments().take_front(
                         maps[kOut].getNumResults()),
@@ -318,6 +319,8 @@ void GemmEmitter::findWindow(ArrayRef<Cursor> cursors) {
 
 void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
   shape.lanes = b.lanes;
+  if (signs)
+    shape.elements.fill({model::Element::Kind::Integer});
   shape.rows = rowLoop ? getSizeBound(extents[*rowLoop]) : 1;
   shape.depth = shape.innerDepth = 1;
   for (unsigned loop : reductions) {
@@ -337,7 +340,7 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
   shape.scalars = Scalars::Scattered;
   shape.elementwise = !isDot && cursors[kLhs].movesWith(laneLoop) &&
                       cursors[kRhs].movesWith(laneLoop);
-  if (shape.elementwise)
+  if (shape.elementwise && !decoded)
     findWindow(cursors);
   if (!vectorOperand)
     return;
@@ -355,8 +358,8 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
                 b.machine.bf16DotProducts &&
                 shape.scalars == Scalars::AlongDepth;
   // Other narrow scalars are loaded and widened one by one.
-  if (!shape.pairs && (getElementTypeOrSelf(op.getLhs()) != element ||
-                       getElementTypeOrSelf(op.getRhs()) != element))
+  if (decoded || (!shape.pairs && (getElementTypeOrSelf(op.getLhs()) != element ||
+                       getElementTypeOrSelf(op.getRhs()) != element)))
     shape.scalars = Scalars::Scattered;
 }
 
@@ -364,7 +367,7 @@ LogicalResult GemmEmitter::emit() {
   for (auto [block, map] : llvm::zip_equal(op->getOperands(), maps))
     if (!KernelBuilder::isAddressable(block, map))
       return failure();
-  if ((!element.isF32() && !element.isF64()) ||
+  if ((!element.isF32() && !element.isF64() && !signs) ||
       (isDot && !(maps[kLhs].isFunctionOfDim(laneLoop) &&
                   maps[kRhs].isFunctionOfDim(laneLoop))) ||
       (!op.getEpilogue().empty() &&
@@ -380,6 +383,8 @@ LogicalResult GemmEmitter::emit() {
     if (operand != paired &&
         !KernelBuilder::isVectorizable(block, maps[operand], laneLoop))
       return failure();
+  if (decoding && failed(addCodes(cursors)))
+    return failure();
   for (unsigned loop = 0; loop < extents.size(); ++loop)
     if (maps[kOut].isFunctionOfDim(loop) && loop != rowLoop &&
         loop != columnLoop)
@@ -399,6 +404,6 @@ LogicalResult GemmEmitter::emit() {
 }
 
 LogicalResult braid::emitGemm(KernelBuilder &b, GemmOp op,
-                              VectorProviderAttr options) {
-  return GemmEmitter(b, op, options).emit();
+                              VectorProviderAttr options, MapOp decoding) {
+  return GemmEmitter(b, op, options, decoding).emit();
 }

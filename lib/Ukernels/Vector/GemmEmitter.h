@@ -22,7 +22,7 @@ namespace braid {
 
 class GemmEmitter {
 public:
-  GemmEmitter(KernelBuilder &b, GemmOp op, VectorProviderAttr options);
+  GemmEmitter(KernelBuilder &b, GemmOp op, VectorProviderAttr options, MapOp decoding);
 
   mlir::LogicalResult emit();
 
@@ -100,6 +100,16 @@ private:
   Values loadFirstVectors(const Tile &tile, int64_t group);
   Values startStrip(const Tile &strip);
 
+  // GemmMatrices.cpp takes two rows and two steps at a time, with Arm's i8mm.
+  bool multipliesMatrices(const Tile &tile) const;
+  Values sumMatrices(const Tile &tile, Value end, Values sums);
+
+  // GemmDecoding.cpp computes the vectors of an operand from its codes.
+  mlir::LogicalResult addCodes(llvm::SmallVectorImpl<Cursor> &cursors);
+  Value decode(const Tile &tile, int64_t step, int64_t row, int64_t column,
+               Value mask);
+  void fetchCodes(const Tile &tile, int64_t steps);
+
   // GemmPrefetch.cpp asks for what later tiles and blocks need.
   void lookAhead(Tile &tile);
   bool fetchesRowsOf(const Tile &tile, unsigned operand);
@@ -115,6 +125,11 @@ private:
 
   KernelBuilder &b;
   GemmOp op;
+  /// Its inputs' cursors follow those of `op`, and it gives `decoded`.
+  MapOp decoding;
+  std::optional<unsigned> decoded;
+  /// Set if the elements are words of bytes.
+  std::optional<ByteSigns> signs;
   llvm::SmallVector<mlir::AffineMap> maps;
   mlir::Type element;
   unsigned laneLoop;

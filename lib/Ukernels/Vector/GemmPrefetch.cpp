@@ -74,7 +74,7 @@ void GemmEmitter::fetchForRun(const Tile &tile, Value step, int64_t run) {
 /// pace of the arithmetic, where the first alone would wait for memory.
 void GemmEmitter::lookAhead(Tile &tile) {
   std::optional<uint64_t> operand = op.getStreamed();
-  if (reductions.empty())
+  if (reductions.empty() || decoded)
     return;
   int64_t tiles =
       kFmasAhead /
@@ -251,6 +251,8 @@ void GemmEmitter::setAhead(Tile &tile, Cursor ahead, Value pace,
 
 /// Fetches what falls to the next `steps` of the innermost loop of the sum.
 void GemmEmitter::fetchAhead(const Tile &tile, int64_t steps) {
+  if (decoded)
+    fetchCodes(tile, steps);
   for (int64_t step = 0; tile.stepsPerLine && step < steps;
        step += tile.stepsPerLine) {
     unsigned loop = reductions.back();

@@ -109,9 +109,14 @@ Value GemmEmitter::Steps::loadVector(const Tile &from, unsigned operand,
         b, b.vectorOf(gemm.element),
         vector::DeinterleaveOp::create(b, pairs)->getResult(step % 2));
   }
+  Value mask = gemm.isDot ? depthMask : from.columns.maskOf(column);
+  if (operand == gemm.decoded) {
+    Value value = gemm.decode(from, step, row, column, mask);
+    // A lane past the end of a sum may decode to anything.
+    return depthMask ? b.select(mask, value, b.splat(gemm.element, 0)) : value;
+  }
   auto load = [&](int64_t at) {
-    return b.load(place(from, operand, at, row, column), gemm.laneLoop,
-                  gemm.isDot ? depthMask : from.columns.maskOf(column));
+    return b.load(place(from, operand, at, row, column), gemm.laneLoop, mask);
   };
   Value value = load(step);
   if (stride > 1)
@@ -287,6 +292,13 @@ GemmEmitter::Values GemmEmitter::Steps::emit(ValueRange start, Values *first,
                                           llvm::to_vector(llvm::seq(lanes)));
       live -= loads[factor.load].lastUse == now;
     }
+    if (gemm.signs) {
+      // The vectors' operand has come first.
+      if (!gemm.windowOperand && gemm.vectorOperand != kLhs)
+        std::swap(values[0], values[1]);
+      sum = buildByteDotProducts(b, values[0], values[1], sum, *gemm.signs);
+      continue;
+    }
     sum = product.pairs ? buildBf16DotProducts(b, values[0], values[1], sum)
                         : vector::FMAOp::create(b, values[0], values[1], sum);
   }
@@ -302,12 +314,12 @@ GemmEmitter::Values GemmEmitter::Steps::emit(ValueRange start, Values *first,
 /// Whether each group loads the first vectors of the next. x86 looks far enough
 /// ahead by itself, and has no issue slots to spare.
 bool GemmEmitter::rotatesVectors() const {
-  return b.machine.isArm() && vectorOperand;
+  return b.machine.isArm() && vectorOperand && !decoded && !model::multipliesMatrices(b.machine, shape);
 }
 
 /// The steps of one iteration of the innermost loop.
 int64_t GemmEmitter::chooseGroup(const Tile &tile) const {
-  if (windowOperand)
+  if (windowOperand || (decoded && shape.innerDepth <= model::kMostCodeParts))
     return shape.innerDepth;
   int64_t least =
       std::max<int64_t>(tile.fold, shape.pairs || shape.storedInPairs ? 2 : 1);
@@ -432,7 +444,7 @@ GemmEmitter::Values GemmEmitter::sumGroups(const Tile &tile, Value end,
   if (!first.empty())
     first.assign(sums.begin() + sets * size, sums.end());
   for (size_t i = sets * size; i-- > size;)
-    sums[i - size] = arith::AddFOp::create(b, sums[i - size], sums[i]);
+    sums[i - size] = buildSum(b, sums[i - size], sums[i]);
   sums.truncate(size);
   return sums;
 }
@@ -470,7 +482,7 @@ static Value gatherLanes(KernelBuilder &b, Value sum, int64_t fold,
 GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
                                                   Values &first) {
   unsigned loop = reductions.back();
-  int64_t group = chooseGroup(tile), columns = tile.columns.vectors;
+  int64_t group = multipliesMatrices(tile) ? 2 : chooseGroup(tile), columns = tile.columns.vectors;
   Value extent = extents[loop];
   Value rest = b.mapChoices(
       extent, [&](Value size) { return b.rem(size, b.index(group)); });
@@ -481,7 +493,7 @@ GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
           change(b, sums[row * columns - 1], tile.fold, tile.lastWidth);
   };
   refold(spreadLanes);
-  sums = sumGroups(tile, end, group, sums, first);
+  sums = multipliesMatrices(tile) ? sumMatrices(tile, end, sums) : sumGroups(tile, end, group, sums, first);
   refold(gatherLanes);
   if (isZeroInteger(rest))
     return sums;
@@ -518,6 +530,14 @@ GemmEmitter::Values GemmEmitter::sum(const Tile &tile, ArrayRef<unsigned> loops,
   if (loops.size() == 1)
     return isDot ? sumDotProducts(tile, sums)
                  : sumOuterProducts(tile, sums, first);
+  // Unrolled, the choice of a code's part folds away.
+  if (int64_t parts = getConstantIntValue(extents[loops.front()]).value_or(0);
+      decoded && isDot && parts == 2) {
+    for (int64_t part : llvm::seq(parts))
+      sums = sum(moved(tile, loops.front(), b.index(part)), loops.drop_front(),
+                 sums, first);
+    return sums;
+  }
   return b.fold(
       b.index(0), extents[loops.front()], 1, sums, [&](Value k, ValueRange x) {
         return sum(moved(tile, loops.front(), k), loops.drop_front(), x, first);

@@ -11,6 +11,7 @@
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -34,6 +35,15 @@ LogicalResult braid::expandToVector(OpBuilder &builder, Operation *ukernel,
       .Case([&](PackOp op) { return emitPack(b, op); })
       .Case([&](SoftmaxStepOp op) { return emitSoftmaxStep(b, op); })
       .Default(failure());
+}
+
+LogicalResult braid::expandWithDecoding(OpBuilder &builder, GemmOp product,
+                                        MapOp decoding,
+                                        const model::Machine &machine,
+                                        VectorProviderAttr options) {
+  KernelBuilder b(builder, product.getLoc(), machine,
+                  getElementTypeOrSelf(product.getOut()));
+  return emitGemm(b, product, options, decoding);
 }
 
 KernelBuilder::KernelBuilder(OpBuilder &builder, Location loc,
@@ -159,6 +169,14 @@ Cursor KernelBuilder::advance(Cursor cursor, unsigned loop, Value steps) {
 // Values
 //===----------------------------------------------------------------------===//
 
+Value KernelBuilder::addressOf(const Cursor &at) {
+  Value offset = add(memref::ExtractStridedMetadataOp::create(*this, at.memory).getOffset(), at.offset);
+  Value address = add(memref::ExtractAlignedPointerAsIndexOp::create(*this, at.memory),
+            mul(offset, index(bitsOf(getElementTypeOrSelf(at.memory)) / 8)));
+  return LLVM::IntToPtrOp::create(*this, LLVM::LLVMPointerType::get(getContext()),
+      createOrFold<arith::IndexCastOp>(getI64Type(), address));
+}
+
 Value KernelBuilder::splat(Value value) {
   if (isa<VectorType>(value.getType()))
     return value;
@@ -166,7 +184,9 @@ Value KernelBuilder::splat(Value value) {
 }
 
 Value KernelBuilder::splat(Type element, double value) {
-  return splat(arith::ConstantOp::create(*this, getFloatAttr(element, value)));
+  return splat(arith::ConstantOp::create(
+      *this, element.isInteger() ? getIntegerAttr(element, int64_t(value))
+                                 : TypedAttr(getFloatAttr(element, value))));
 }
 
 /// Converts between the i1 of a computation and the byte that holds it.

@@ -7,6 +7,7 @@
 #ifndef BRAID_LIB_UKERNELS_VECTOR_KERNELBUILDER_H
 #define BRAID_LIB_UKERNELS_VECTOR_KERNELBUILDER_H
 
+#include "braid/Analysis/Bytes.h"
 #include "braid/Analysis/IndexMath.h"
 #include "braid/Dialect/Braid.h"
 #include "braid/Ukernels/RegisterTile.h"
@@ -69,6 +70,9 @@ public:
   Cursor advance(Cursor cursor, unsigned loop, int64_t steps) {
     return advance(std::move(cursor), loop, index(steps));
   }
+
+  /// An LLVM pointer to the element at `at`.
+  Value addressOf(const Cursor &at);
 
   mlir::VectorType vectorOf(mlir::Type element) const {
     return mlir::VectorType::get(lanes, element);
@@ -173,8 +177,19 @@ mlir::Value buildExp(mlir::ImplicitLocOpBuilder &b, mlir::Value x,
 mlir::Value buildBf16DotProducts(KernelBuilder &b, mlir::Value lhs,
                                  mlir::Value rhs, mlir::Value sum);
 
+/// The same for the four bytes in each lane of vectors of i32.
+mlir::Value buildByteDotProducts(KernelBuilder &b, mlir::Value lhs,
+                                 mlir::Value rhs, mlir::Value sum,
+                                 ByteSigns signs);
+
+/// Arm's `smmla`, on vectors of i32.
+mlir::Value buildByteMatrixProducts(KernelBuilder &b, mlir::Value lhs, mlir::Value rhs, mlir::Value sum);
+
+/// `lhs + rhs`, of floats or of integers.
+mlir::Value buildSum(mlir::ImplicitLocOpBuilder &b, mlir::Value lhs, mlir::Value rhs);
+
 mlir::LogicalResult emitGemm(KernelBuilder &b, GemmOp op,
-                             VectorProviderAttr options);
+                             VectorProviderAttr options, MapOp decoding = {});
 mlir::LogicalResult emitMap(KernelBuilder &b, MapOp op);
 mlir::LogicalResult emitReduce(KernelBuilder &b, ReduceOp op);
 mlir::LogicalResult emitPack(KernelBuilder &b, PackOp op);

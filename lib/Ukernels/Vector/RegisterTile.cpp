@@ -96,6 +96,9 @@ int64_t braid::model::tallestTile(const Machine &machine,
   // registers of their own.
   int64_t free =
       machine.vectorRegisters - vectors - 2 - block.pairs - machine.isArm();
+  // Without their instruction, the bytes of each operand are taken apart.
+  if (block.hasBytes() && !machine.byteDotProducts)
+    free -= vectors + 2;
   if (sharesWindow(machine, block))
     free = machine.vectorRegisters - windowRegisters(block);
   int64_t rows = free / vectors;
@@ -121,7 +124,7 @@ static double stepCycles(const Machine &machine, double arithmetic,
 int64_t braid::model::lastVectorLanes(const Machine &machine,
                                       const OuterProducts &block) {
   int64_t tail = block.columns == kDynamic ? 0 : block.columns % block.lanes;
-  if (machine.isArm() || block.pairs || tail == 0)
+  if (machine.isArm() || block.pairs || block.hasBytes() || tail == 0)
     return block.lanes;
   return static_cast<int64_t>(llvm::bit_ceil(uint64_t(tail)));
 }
@@ -171,6 +174,12 @@ double braid::model::tileCycles(const Machine &machine,
       loads += tile.vectors;
     }
   }
+  // Two products and two sums, on three of the units where FMAs have two.
+  if (block.hasBytes() && !machine.byteDotProducts)
+    arithmetic = (4 * arithmetic + 3 * (rows + tile.vectors)) * 2 / 3;
+  // Each vector is shuffled, and an odd row gains nothing.
+  if (multipliesMatrices(machine, block) && tile.rows > 1)
+    arithmetic = static_cast<double>((llvm::divideCeilSigned(tile.rows, 2) + 1) * tile.vectors);
   if (fold > 1) {
     // One FMA and one load serve `fold` steps of a row, and each step costs a
     // shuffle. The parts are added up after the innermost loop, and the steps
@@ -212,7 +221,7 @@ static double stripCycles(const Machine &machine, const OuterProducts &block,
 /// be neighbours, which x86 then repeats across a vector as it loads them.
 static int64_t longestFold(const Machine &machine, const OuterProducts &block) {
   int64_t tail = block.columns % block.lanes;
-  if (machine.isArm() || block.pairs || block.scalars != Scalars::AlongDepth ||
+  if (machine.isArm() || block.pairs || block.scalars != Scalars::AlongDepth || block.hasBytes() ||
       tail == 0)
     return 1;
   // It loads the block's last `lanes / fold` columns, so they must exist.

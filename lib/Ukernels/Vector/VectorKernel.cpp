@@ -43,10 +43,13 @@ static bool multipliesPairs(const ProductForm &form, const Machine &machine) {
 
 OperandLayout VectorKernel::layoutOf(const ProductForm &form, unsigned operand,
                                      const Machine &machine) const {
-  if (!multipliesPairs(form, machine))
-    return ProductKernel::layoutOf(form, operand, machine);
-  // The two scalars of a pair must be neighbours.
   Element element = form.tensorOf(operand).element;
+  // A vector of narrow weights is widened as it is loaded.
+  if (!multipliesPairs(form, machine))
+    return form.tensorOf(operand).constant && form.givesVectors(operand)
+               ? OperandLayout{element, form.schedule.lanes}
+               : ProductKernel::layoutOf(form, operand, machine);
+  // The two scalars of a pair must be neighbours.
   if (!form.givesVectors(operand))
     return {element, form.stage.reductions.back()};
   return {element, form.schedule.lanes, /*slab=*/0, /*pairs=*/true};
@@ -61,7 +64,10 @@ BlockPrice VectorKernel::price(const ProductBlock &block,
             chooseDotTile(machine, block.rows)};
   }
   OuterProducts outer(block);
-  outer.pairs = block.elements[0].kind == Element::Kind::BFloat;
+  outer.pairs = machine.bf16DotProducts &&
+                llvm::all_of(block.elements, [](Element element) {
+                  return element.kind == Element::Kind::BFloat;
+                });
   if (limit.rows || limit.vectors)
     outer.limit = limit;
   Split split = splitBlock(machine, outer);
@@ -73,6 +79,12 @@ bool VectorKernel::takesEpilogue(const ProductForm &form,
   // Dot products end as scalars, on which an epilogue would be slow.
   return !form.isDot() && stage.body.vectorizes && !stage.body.callsMath &&
          stage.body.length <= kLongestEpilogue;
+}
+
+bool VectorKernel::takesDecoding(const ProductForm &, int64_t uses,
+                                 const Machine &machine) const {
+  // One tile holds all the rows, and leaves registers to decode in.
+  return uses <= machine.vectorRegisters / 8;
 }
 
 int64_t VectorKernel::chooseSlab(int64_t columns, int64_t lanes,

@@ -106,7 +106,7 @@ def _without_collections() -> Iterator[None]:
 
 
 def _or_else(run: Callable[..., Any], graph: GraphModule) -> Callable[..., Any]:
-    """Inputs change only once all kernels have run, so PyTorch can start over."""
+    """PyTorch can start over, as a kernel changes no part of an input that the graph reads."""
 
     def call(*arguments: Any) -> Any:
         nonlocal run

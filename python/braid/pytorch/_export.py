@@ -161,6 +161,6 @@ class _Exporter:
             self.importer.arrange_arguments()
             for node in nodes:
                 self.importer.add(node)
-            values = [(x._value, x._type) for x in map(self.importer.values.__getitem__, results)]
+            values = [self.importer.values[x] for x in results]
             unpadded = range(len(values)) if skip_padding else None
             return trace.text(name, values, unpadded), self.weights

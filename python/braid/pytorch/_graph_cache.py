@@ -54,6 +54,7 @@ def _describe_state() -> list[Any]:
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
         torch.are_deterministic_algorithms_enabled(),
+        torch.backends.cpu.get_cpu_capability(),
         torch.backends.mkldnn.enabled,
         torch.backends.cudnn.enabled,
         torch.backends.mha.get_fastpath_enabled(),

@@ -11,10 +11,10 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from braid import _dtypes, _pointwise, _sizes, _tensor, _trace, _views
+from braid import _arrays, _dtypes, _pointwise, _sizes, _tensor, _trace, _views
 from braid._sizes import Extent, Size
 from braid._tensor import Tensor
-from braid.pytorch import _images, _routing  # noqa: F401 (they register their lowerings)
+from braid.pytorch import _images, _quantized, _routing  # noqa: F401 (they register their lowerings)
 from braid.pytorch._lowerings import LOWERINGS, PRODUCTS, Type, Unsupported, require
 
 
@@ -105,6 +105,8 @@ class Importer:
         self.results: dict[Node, list[Tensor]] = {}
         # For each argument of the function, its node and memory order, or its symbol and None.
         self.arguments: list[tuple[Any, list[int] | None]] = []
+        # The nodes that build the new value of an input where it lies.
+        self.in_place: set[Node] = set()
         self._available = symbols
         self._sizes: dict[sympy.Symbol, Size] = {}
         self._definitions: dict[sympy.Symbol, Callable[[], str]] = {}
@@ -166,8 +168,12 @@ class Importer:
         """Returns the argument's name. By default it has the axes in their order in memory."""
         value = traced(node)
         shape, dtype = self.type_of(value)
+        may_be_cut = order is None and value.is_cpu and memory_order(value) is None
         order = dense_order(value) if order is None else order
         tensor = _tensor.argument(name or node.name, [shape[axis] for axis in order], dtype)
+        if may_be_cut:
+            hints = ([_hint(x) for x in part] for part in (value.shape, value.stride()))
+            _trace.current().cuts[tensor._name[1:]] = _arrays.find_cuts(*hints)
         self.arguments.append((node, order))
         for symbol, size in self._sizes.items():
             if size in tensor.shape and symbol not in self._definitions:
@@ -191,6 +197,8 @@ class Importer:
         _trace.current().label = _label(node)
         out = self.type_of(traced(node))
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._operand)
+        if node in self.in_place and lowering_name(node) == "slice_scatter":
+            kwargs = {**kwargs, "in_place": True}
         given = LOWERINGS[str(lowering_name(node))](out, *args, **kwargs)
         first, *rest = given if isinstance(given, tuple) else [given]
         self.values[node] = _fit(first, out)

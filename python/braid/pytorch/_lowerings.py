@@ -117,6 +117,8 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 for _name in ("and", "or", "xor"):
     LOWERINGS[f"bitwise_{_name}"] = _primitive(_name)
     LOWERINGS[f"logical_{_name}"] = _logical(_name)
+for _name, _op in ("__lshift__ bitwise_left_shift", "shl"), ("__rshift__ bitwise_right_shift", "shr"):
+    LOWERINGS.update(dict.fromkeys(_name.split(), _primitive(_op)))
 LOWERINGS.update(
     true_divide=_primitive("div"),
     maximum=_primitive("max"),
@@ -294,6 +296,7 @@ def _reshape(out: Type, x: Tensor, *_: Any) -> Tensor:
     return x.reshape(out.shape)
 
 
+LOWERINGS["view.dtype"] = lambda out, x, _: _pointwise.reinterpret(x, out.dtype)
 LOWERINGS["t"] = lambda _, x: x.T
 LOWERINGS["transpose"] = lambda _, x, first, second: x.swapaxes(first, second)
 LOWERINGS["permute"] = lambda _, x, order: _views.permute(x, order)
@@ -324,10 +327,13 @@ def _slice_scatter(
     start: Value = None,
     _end: Value = None,
     step: int = 1,
+    in_place: bool = False,
 ) -> Tensor:
     require(isinstance(step, int), "its step is dynamic")
     axis = normalize_axis(dim, x.ndim)
     start = 0 if start is None else _views.clamp_bound(start, x.shape[axis])
+    if in_place and step == 1:
+        return _loops.insert(cast(part, x.dtype), x, [start * (i == axis) for i in range(x.ndim)])
     return _overwrite(x, cast(part, x.dtype), axis, start, step)
 
 
@@ -420,6 +426,7 @@ def _index_select(_: Type, x: Tensor, dim: int, indices: Tensor) -> Tensor:
 def _index(_: Type, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     require(max(given) - min(given) < len(given), "its indices are not neighbours")
+    require(all(index.dtype != "uint8" for index in given.values()), "it is by a mask")
     return _views.take(x, min(given), list(given.values()))
 
 
@@ -433,10 +440,11 @@ def _gather(out: Type, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = F
 # Reductions
 
 
-def _reduction(op: str) -> Callable[..., Tensor]:
+def _reduction(op: str, is_logical: bool = False) -> Callable[..., Tensor]:
     def lower(out: Type, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Tensor:
         require(x.ndim, "it reduces a scalar")
         axes = None if dim == [] else dim
+        require(x.dtype != "uint8" or not is_logical, "it is on bytes")
         if op == "mean":
             return cast(x, out.dtype).mean(axes, keepdim)
         return _reductions.reduce(op, cast(x, out.dtype), axes, keepdim)
@@ -456,7 +464,7 @@ for _name, _op in {
     "all.dim": "min",
     "all.default": "min",
 }.items():
-    LOWERINGS[_name] = _reduction(_op)
+    LOWERINGS[_name] = _reduction(_op, is_logical=_name.startswith(("any", "all")))
 
 
 @lowers("var.correction")

@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from braid import _arrays, _tensor, _trace, _views
 from braid._program import Source
-from braid.pytorch import _importer
+from braid.pytorch import _importer, _in_place
 from braid.pytorch._importer import Importer, is_size, traced
 from braid.pytorch._runner import Argument, Rewritten, Runner
 
@@ -59,6 +59,7 @@ class _Rewriter:
             and all(isinstance(size, int) for size in value.shape)
         }
         self.parameters -= {x.args[0] for x in module.graph.nodes if _mutates(x)}
+        self.updates = _in_place.find_updates(module.graph)
         self.notes: list[str] = []
         self.attributes: dict[str, Any] = {}
         self.taken: set[Node] = set()
@@ -138,6 +139,9 @@ class _Rewriter:
             else self.graph.call_method("size", (self.copy(node), axis))
         )
 
+    def updates_in(self, stretch: _Stretch) -> list[_in_place.Update]:
+        return [x for x in self.updates if self.owners.get(x.steps[-1]) is stretch]
+
     def record(self, stretch: _Stretch, results: list[Node], importer: Importer) -> str:
         def add_view(node: Node) -> None:
             if node not in importer.values and not is_size(node):
@@ -154,9 +158,15 @@ class _Rewriter:
             for base in dict.fromkeys(x for node in stretch.nodes for x in bases(node)):
                 if self.owners.get(base) is not stretch:
                     importer.add_argument(base)
+            updates = self.updates_in(stretch)
+            names = [importer.values[x.target]._name[1:] for x in updates]
+            importer.in_place = {step for x in updates for step in x.steps}
             importer.arrange_arguments()
             for node in stretch.nodes:
                 add_view(node)
+            for name, update in zip(names, updates, strict=True):
+                order = _importer.dense_order(traced(update.target))
+                trace.updates[name] = _views.permute(importer.values[update.steps[-1]], order)._value
             laid_out = [
                 _views.permute(importer.values[x], _importer.dense_order(traced(x)))
                 for x in results
@@ -166,7 +176,7 @@ class _Rewriter:
             unpadded = None
             if self.unpadded is not None:
                 unpadded = [i for i, x in enumerate(results) if self.is_only_returned(x, stretch)]
-            return trace.text("forward", [(x._value, x._type) for x in laid_out], unpadded)
+            return trace.text("forward", laid_out, unpadded)
 
     def is_only_returned(self, node: Node, stretch: _Stretch) -> bool:
         """Whether nothing outside `stretch` could read the padding of `node`."""
@@ -217,7 +227,17 @@ class _Rewriter:
 
     def run(self) -> Rewritten:
         self.classify()
+        for node in self.module.graph.find_nodes(op="placeholder"):
+            self.copy(node)
         steps = self.schedule()
+        # One kernel must make the whole update.
+        self.updates = [
+            x for x in self.updates if len({self.owners.get(node, node) for node in x.steps}) == 1 and x.steps[0] in self.owners
+        ]
+        done = {x.copy for x in self.updates}
+        steps = [x for x in steps if x not in done]
+        for update in self.updates:
+            self.copies[update.copy] = self.copies[update.steps[-1]] = self.copy(update.target)
         needed = {
             source
             for step in steps
@@ -228,7 +248,9 @@ class _Rewriter:
         for step in steps:
             if isinstance(step, Node):
                 self.copy(step)
-            elif results := [node for node in step.nodes if node in needed]:
+                continue
+            results = [x for x in step.nodes if x in needed and x not in self.copies]
+            if results or self.updates_in(step):
                 self.call(step, results)
         for node in self.module.graph.find_nodes(op="get_attr"):
             name = node.target.partition(".")[0]

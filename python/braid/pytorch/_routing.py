@@ -85,18 +85,14 @@ def _histc(out: Type, x: Tensor, bins: int = 100, low: float = 0, high: float = 
     return ((own == cast(arange(bins), x.dtype)[:, None]) & (x >= low) & (x <= high)).sum(-1)
 
 
-def _check(index: Tensor, size: Extent, wrap: bool) -> Tensor:
-    """`index` as int64, counted from the start. The kernel fails if it is out of range."""
-    return _views.take(arange(size), 0, [index], wrap)
-
-
 @lowers("index_copy")
 def _index_copy(
     _: Type, x: Tensor, dim: int, index: Tensor, source: Tensor, add: bool = False
 ) -> Tensor:
     axis = normalize_axis(dim, x.ndim)
     require(source.ndim == x.ndim, "its source is a scalar")
-    return _loops.scatter(x, axis, _check(index.reshape(-1), x.shape[axis], False), source, add)
+    places = _loops.check_places(index.reshape(-1), x.shape[axis], wrap=False)
+    return _loops.scatter(x, [places if i == axis else 0 for i in range(x.ndim)], source, axis, add)
 
 
 @lowers("index_add")
@@ -114,6 +110,7 @@ def _index_put(
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     first, end = min(given), max(given) + 1
     require(end - first == len(given), "its indices are not neighbours")
+    require(all(index.dtype != "uint8" for index in given.values()), "its mask is not boolean")
     values = cast(values, x.dtype)
     if len(given) == 1 and (mask := given[first]).dtype == "bool":
         require(
@@ -122,14 +119,15 @@ def _index_put(
         )
         mask = mask.reshape(*mask.shape, *[1] * (x.ndim - first - mask.ndim))
         return where(mask, x + values if accumulate else values, x)
-    places = _check(given[first], x.shape[first], True)
-    for axis in range(first + 1, end):
-        places = places * x.shape[axis] + _check(given[axis], x.shape[axis], True)
+    listed = _tensor.broadcast_shape(*(index.shape for index in given.values()))
+    starts: list[Extent | Tensor] = [0] * x.ndim
+    for axis, index in given.items():
+        places = _loops.check_places(index, x.shape[axis], wrap=True)
+        starts[axis] = _views.broadcast(places, listed).reshape(_views.count(listed))
     before, after = x.shape[:first], x.shape[end:]
-    values = _views.broadcast(values, [*before, *places.shape, *after])
-    values = values.reshape(*before, _views.count(places.shape), *after)
-    flat = x.reshape(*before, _views.count(x.shape[first:end]), *after)
-    return _loops.scatter(flat, first, places.reshape(-1), values, accumulate).reshape(x.shape)
+    values = _views.broadcast(values, [*before, *listed, *after])
+    values = values.reshape(*before, _views.count(listed), *[1] * (len(given) - 1), *after)
+    return _loops.scatter(x, starts, values, first, accumulate)
 
 
 @lowers("_grouped_mm transformers::grouped_mm_fallback", product=True)

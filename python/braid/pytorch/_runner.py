@@ -120,7 +120,7 @@ class Runner:
             results = kernel(*map(Argument.arrange, self._inputs, inputs), self._like)
         except (TypeError, ValueError) as error:
             raise Refusal(error) from error
-        results = results if len(self._results) > 1 else [results]
+        results = [results] if len(self._results) == 1 else results or []
         # Autograd forbids some in-place ops on a view, which a result in PyTorch would not be.
         return [
             x if result.order is None else result.arrange(x).detach()

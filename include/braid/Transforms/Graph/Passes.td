@@ -22,6 +22,32 @@ def BraidChooseLayouts : Pass<"braid-choose-layouts"> {
   ];
 }
 
+def BraidPackBytes : Pass<"braid-pack-bytes"> {
+  let summary = "Makes products of 8-bit integers ones of words";
+  let description = [{
+    A sum in i32 of products of widened integers of at most 8 bits, each less a
+    zero point or not, becomes a product of words that hold four steps. Sums of
+    rows and of columns correct it exactly. On a GPU the pass does nothing.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def BraidFuseDecodings : Pass<"braid-fuse-decodings"> {
+  let summary = "Makes the decoding of narrow weights one op";
+  let description = [{
+    Where pointwise ops compute a product's operand from numbers of at most 8
+    bits, they become one op for that product alone. It then joins the product's
+    chain, and is never stored whole. On a GPU the pass does nothing.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def BraidFoldScales : Pass<"braid-fold-scales"> {
   let summary = "Folds batch norms and scales into constant weights";
   let description = [{

@@ -20,6 +20,19 @@ def BraidFuseRows : Pass<"braid-fuse-rows"> {
   let dependentDialects = ["::braid::BraidDialect"];
 }
 
+def BraidGatherPages : Pass<"braid-gather-pages"> {
+  let summary = "Has each map gather its rows from pages";
+  let description = [{
+    Checks the table of each `braid.ragged.from_pages`. A map then takes only
+    the lengths, and gathers the rows in its body. On a CPU, that gather joins
+    the chain of the product that reads it, and is never stored.
+  }];
+  let dependentDialects = [
+    "::braid::BraidDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::scf::SCFDialect"
+  ];
+}
+
 def BraidLowerRagged : Pass<"braid-lower-ragged"> {
   let summary = "Replaces ragged values by tensors and tables";
   let description = [{
@@ -34,7 +47,8 @@ def BraidLowerRagged : Pass<"braid-lower-ragged"> {
   ];
   let dependentDialects = [
     "::braid::BraidDialect", "::mlir::bufferization::BufferizationDialect",
-    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"
+    "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"
   ];
 }
 

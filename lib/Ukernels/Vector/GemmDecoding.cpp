@@ -1,0 +1,80 @@
+//===- GemmDecoding.cpp - An operand that is computed as it is loaded -----===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "GemmEmitter.h"
+
+using namespace mlir;
+using namespace braid;
+
+/// How far ahead of their use the codes are fetched.
+constexpr int64_t kBytesAhead = 2048;
+
+LogicalResult GemmEmitter::addCodes(SmallVectorImpl<Cursor> &cursors) {
+  for (unsigned operand : {kLhs, kRhs})
+    if (op->getOperand(operand) == decoding.getOut())
+      decoded = operand;
+  if (!decoded || op.getLhs() == op.getRhs() || shape.storedInPairs ||
+      !maps[*decoded].isProjectedPermutation() ||
+      !maps[*decoded].isFunctionOfDim(laneLoop) ||
+      getElementTypeOrSelf(decoding.getOut()) != element ||
+      !KernelBuilder::isVectorizable(decoding.getRegion().front()))
+    return failure();
+  for (auto [block, map] : llvm::zip_equal(
+           decoding.getInputs(),
+           decoding.getIndexingMaps().getAsValueRange<AffineMapAttr>())) {
+    if (!KernelBuilder::isAddressable(block, map))
+      return failure();
+    cursors.push_back(b.cursorAt(block, map.compose(maps[*decoded])));
+  }
+  return success();
+}
+
+Value GemmEmitter::decode(const Tile &tile, int64_t step, int64_t row,
+                          int64_t column, Value mask) {
+  AffineMap map = maps[*decoded];
+  Values arguments;
+  for (unsigned dim : llvm::seq(map.getNumResults())) {
+    unsigned loop = map.getDimPosition(dim);
+    Value ahead = loop == rowLoop      ? b.index(row)
+                  : loop == columnLoop ? offsetOf(tile, column)
+                  : !reductions.empty() && loop == reductions.back()
+                      ? b.index(step)
+                      : b.index(0);
+    arguments.push_back(b.add(tile.indices[loop], ahead));
+  }
+  for (size_t input : llvm::seq(decoding.getInputs().size())) {
+    Cursor at = cell(tile, maps.size() + input, row, column);
+    if (step)
+      at = b.advance(at, reductions.back(), step);
+    arguments.push_back(b.load(at, laneLoop, mask));
+  }
+  return b.splat(b.evaluate(decoding.getRegion().front(), arguments, mask,
+                            map.getResultPosition(b.getAffineDimExpr(laneLoop)))
+                     .front());
+}
+
+/// Asks for the lines that lie some way behind those of the next `steps`.
+void GemmEmitter::fetchCodes(const Tile &tile, int64_t steps) {
+  for (size_t input : llvm::seq(decoding.getInputs().size())) {
+    const Cursor &codes = tile.cursors[maps.size() + input];
+    int64_t line = elementsInLine(b, codes);
+    int64_t run =
+        getConstantIntValue(codes.strides[reductions.back()]).value_or(0) * steps;
+    if (!codes.movesWith(laneLoop))
+      continue;
+    // Dot products read each column from a row of its own.
+    for (int64_t column : llvm::seq(isDot ? tile.columns.vectors : 1)) {
+      Cursor at = cell(tile, maps.size() + input, 0, column);
+      Value start = at.offset;
+      for (int64_t element = 0; element < std::clamp<int64_t>(run, 1, 8 * line);
+           element += line) {
+        at.offset = b.add(
+            start, b.index(element + kBytesAhead / b.machine.lineBytes * line));
+        b.prefetch(at);
+      }
+    }
+  }
+}
