@@ -176,7 +176,7 @@ static bool isDecodedWithin(Value tensor, unsigned depth) {
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
   if (depth > kMostDepth ||
       !(generic ? !generic.getNumReductionLoops()
-                : isa_and_present<tensor::CollapseShapeOp, tensor::ConcatOp,
+                : isa_and_present<tensor::CollapseShapeOp,
                                   tensor::ExpandShapeOp, tensor::CastOp>(op)))
     return false;
   return llvm::any_of(

@@ -138,9 +138,15 @@ def map_segments(
         scope.body.append(f"braid.yield {_tensor.operands(results)}")
 
     names = [trace.fresh() for _ in results]
+    # The type of a stack leaves the number of segments open, even where it is known.
+    number_of_segments = _sizes.of(_sizes.Symbol("segments", lambda: trace.index(count)))
+    stacks = [
+        Tensor(name, (number_of_segments, *x.shape), x.dtype)
+        for name, x in zip(names, results, strict=True)
+    ]
     types = [
-        _ragged_type(x.shape, x.dtype) if rows else _trace.tensor_type([count, *x.shape], x.dtype)
-        for x, rows in zip(results, found, strict=True)
+        _ragged_type(x.shape, x.dtype) if rows else stack._type
+        for x, rows, stack in zip(results, found, stacks, strict=True)
     ]
     ins = " : ".join(", ".join(column) for column in zip(*cuts, strict=True))
     arguments = "".join(f", {x._name}: {x._type}" for x in slices)
@@ -151,6 +157,6 @@ def map_segments(
     return [
         Segments(_join(name, x, batches[rows[0]][1], layouts[rows[0]]), *rows)
         if rows
-        else Tensor(name, (count, *x.shape), x.dtype)
-        for name, x, rows in zip(names, results, found, strict=True)
+        else _views.retype(stack, (count, *x.shape))
+        for name, x, rows, stack in zip(names, results, found, stacks, strict=True)
     ]

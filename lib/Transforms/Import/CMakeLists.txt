@@ -7,6 +7,7 @@ add_braid_library(BraidImport
   Checks/Hoisting.cpp
   Checks/Shapes.cpp
   Checks/Sizes.cpp
+  Codes.cpp
   Contractions.cpp
   Decompose.cpp
   Editing.cpp

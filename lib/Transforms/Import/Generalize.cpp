@@ -261,6 +261,7 @@ class GeneralizePass : public braid::impl::BraidGeneralizeBase<GeneralizePass> {
           generalize(rewriter, function);
           toLinalg.run(rewriter, function);
           convertSlices(rewriter, function);
+          selectCodeParts(rewriter, function);
           dropUnitDims(rewriter, function);
           cleanup.run(rewriter, function);
           splitLoops.run(rewriter, function);

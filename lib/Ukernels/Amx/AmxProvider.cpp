@@ -13,7 +13,6 @@
 #include "../Providers.h"
 #include "../Vector/KernelBuilder.h"
 
-#include "braid/Ukernels/VectorKernel.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -209,7 +208,8 @@ struct AmxKernel : model::ProductKernel {
       return false;
     int64_t steps = form.chain.loops[form.stage.reductions.back()].extent;
     return !form.chain.element.isFloat() ||
-           (steps > 0 && steps % 2 == 0 && VectorKernel().layoutOf(form, form.givesVectors(1), machine).pairs);
+           (steps > 0 && steps % 2 == 0 && form.chain.element.bits == 32 && llvm::all_of(llvm::seq(2U), [&](unsigned operand) {
+           return form.tensorOf(operand).element.kind == model::Element::Kind::BFloat && !form.tensorOf(operand).producer; }));
   }
   model::OperandLayout layoutOf(const model::ProductForm &form, unsigned operand, const model::Machine &) const override {
     model::Element element = form.tensorOf(operand).element;

@@ -90,7 +90,9 @@ static Value multiplyHalves(KernelBuilder &b, std::array<Value, 2> words,
 
 Value braid::buildByteDotProducts(KernelBuilder &b, Value lhs, Value rhs,
                                   Value sum, ByteSigns signs) {
-  if (!b.machine.byteDotProducts ||
+  // A description of a target may ask for vectors that are no registers.
+  int64_t bits = 8 * kBytesInWord * b.lanes;
+  if (!b.machine.byteDotProducts || bits < kGranuleBits || (b.machine.isa != model::Isa::Sve && bits > (b.machine.isArm() ? 128 : b.machine.isa == model::Isa::Avx ? 256 : 512)) ||
       (b.machine.isArm() ? signs[0] || signs[1] : signs[0] == signs[1]))
     return multiplyHalves(b, {lhs, rhs}, sum, signs);
   if (signs[1])
@@ -99,7 +101,7 @@ Value braid::buildByteDotProducts(KernelBuilder &b, Value lhs, Value rhs,
   rhs = toBytes(b, rhs);
   if (b.machine.isArm())
     return callArm(b, "sdot", lhs, rhs, sum);
-  return callIntrinsic(b, "llvm.x86.avx512.vpdpbusd." + Twine(8 * b.machine.vectorBytes), {sum, lhs, rhs});
+  return callIntrinsic(b, "llvm.x86.avx512.vpdpbusd." + Twine(bits), {sum, lhs, rhs});
 }
 
 static void useConversion(arith::TruncFOp op) {

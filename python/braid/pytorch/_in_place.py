@@ -36,7 +36,7 @@ def _is_placed(view: Node, steps: list[Node]) -> bool:
             lowering_name(x) == "slice_scatter"
             and x.args[0] is view.args[0]
             and x.args[0] is not part
-            and x.args[2:] == view.args[2:]
+            and x.args[2:] == view.args[1:]
             and not x.kwargs
             for x in part.users
         )
