@@ -191,7 +191,7 @@ bool braid::isDecoded(Value tensor) { return isDecodedWithin(tensor, 0); }
 
 /// Whether `op` makes a segment from tables alone, as from pages.
 static bool gathersRows(linalg::GenericOp op) {
-  return op.getInputs().empty() && isa<RaggedMapOp>(op->getParentOp()) &&
+  return op.getInputs().empty() && op->getParentOfType<RaggedMapOp>() &&
          op.getBody()->back().getOperand(0).getDefiningOp<tensor::ExtractOp>();
 }
 

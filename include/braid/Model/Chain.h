@@ -8,6 +8,7 @@
 #define BRAID_MODEL_CHAIN_H
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallBitVector.h"
 #include "llvm/ADT/SmallVector.h"
 
@@ -141,13 +142,18 @@ struct Stage {
   /// blocks may turn out empty.
   bool masked = false;
   Body body = {};
-  /// Set on a pointwise stage that makes a product's operand from narrow codes.
+  /// Set on a pointwise stage that makes a product's operand from narrow codes, or from pages.
   bool decodes = false;
   /// Further results of the same shape, such as where a maximum lies. Only the
   /// root has any.
   llvm::SmallVector<TensorId, 1> siblings = {};
   /// The kernel of a product's provider, if that is not the default one.
   std::shared_ptr<const ProductKernel> kernel = nullptr;
+
+  /// Whether it finds all its elements by itself.
+  bool gathers() const {
+    return llvm::all_of(inputs, [](const Access &input) { return input.indirect; });
+  }
 };
 
 struct Chain {

@@ -331,7 +331,8 @@ bool NestBuilder::decodesOnLoad(StageId id, unsigned operand) const {
     if (bound == kDynamic || (uses *= bound) > kTypicalRows)
       return false;
   }
-  return kernelOf(form, machine).takesDecoding(form, uses, machine);
+  // Gathering an element again costs no more than loading it.
+  return kernelOf(form, machine).takesDecoding(form, decoding->gathers() && uses <= kFewUses ? 1 : uses, machine);
 }
 
 /// Whether `product` is like a matrix times a vector, and `view` is a block of

@@ -93,6 +93,7 @@ private:
   void repeat(Subtree &part, Tile tile, const Block &block) const;
   bool coincide(const View &a, const View &b, const Block &block) const;
   void append(Subtree &sequence, const Subtree &next, const Block &block) const;
+  bool fetchesNextBlock(const View &view, const Block &block) const;
   Subtree leaf(const Step &step, const Block &block) const;
   Subtree product(const Step &step, const Block &block, Tile level) const;
   Subtree sequence(llvm::ArrayRef<Step> steps, Block block, Tile level,
@@ -119,6 +120,13 @@ TrafficModel::TrafficModel(const Chain &chain, const Schedule &schedule,
       levels(std::min<unsigned>(machine.caches.size(), kMaxLevels)) {
   for (const Buffer &buffer : nest.buffers)
     sizes.push_back(allocatedSizes(chain, buffer));
+  // Rows that are gathered from pages move as if they lay in one.
+  for (const Stage &stage : chain.stages)
+    for (const Access &table : stage.inputs)
+      for (auto [buffer, own] : llvm::zip_equal(nest.buffers, sizes))
+        if (stage.decodes && table.indirect && buffer.tensor == table.tensor && own.size() > stage.loops.size())
+          for (auto [size, index] : llvm::zip_equal(own, table.indices))
+            size = std::max(size, Block(chain).span(index));
   double above = 0;
   for (unsigned level = 0; level < levels; ++level) {
     double rate = level + 1 < levels ? machine.caches[level + 1].bytesPerCycle
@@ -333,6 +341,11 @@ void TrafficModel::append(Subtree &sequence, const Subtree &next,
   sequence.bytes = total;
 }
 
+bool TrafficModel::fetchesNextBlock(const View &view, const Block &block) const {
+  Footprint rows = footprint(view, block);
+  return !rows.pitch && !machine.caches.empty() && rows.bytes <= machine.caches.front().bytes;
+}
+
 Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
   Subtree part;
   auto add = [&](const View &view, bool written) {
@@ -352,7 +365,9 @@ Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
     if (!step.decoding.empty() && input == step.decoding[0].output)
       for (const View &codes : step.decoding[0].inputs) {
         add(codes, false);
-        part.uses.back().fetchedAhead = true;
+        // As of any operand, the next rows are fetched if the block is small.
+        Use &use = part.uses.back();
+        use.fetchedAhead = !chain.stages[step.decoding[0].stage].gathers() || fetchesNextBlock(codes, block);
       }
     else if (input.buffer != step.output.buffer)
       add(input, false);

@@ -32,7 +32,7 @@ constexpr int64_t kTypicalSegments = 16;
 
 /// Whether `chain` reduces each segment of a batch to a result of a fixed size,
 /// as decoding does. Items within a segment would then interleave their reads
-/// of it, so threads are better given whole segments.
+/// of it, so threads are better given whole segments, or long runs of their rows.
 static bool reducesSegments(ChainOp chain) {
   return chain->getParentOfType<RaggedMapOp>() &&
          llvm::all_of(chain.getResultTypes(),
@@ -259,6 +259,7 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     FailureOr<model::Machine> machine = getMachine(chains.front());
     if (failed(machine))
       return failure();
+    bool splits = copies > 1 && machine->threads > 1 && !machine->gpu;
     machine->threads = llvm::divideCeilSigned(machine->threads, copies);
     // A provider for another kind of target declines everything.
     std::optional<model::Engine> engine =
@@ -270,6 +271,7 @@ struct PlanPass : impl::BraidPlanBase<PlanPass> {
     Planner planner(*machine, randomSeed,
                     engine.has_value() == machine->gpu.has_value() ? chosen
                                                                    : nullptr);
+    planner.splitsSegments = splits;
     Reporter reporter(*machine, os);
     IRRewriter rewriter(&getContext(), &planner.constants);
     Fusing fusing = !fuse                   ? Fusing::Never

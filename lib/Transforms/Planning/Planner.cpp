@@ -6,6 +6,8 @@
 
 #include "Planner.h"
 
+#include "braid/Model/Nest.h"
+
 using namespace mlir;
 using namespace braid;
 
@@ -71,6 +73,35 @@ static std::string getKey(const AnalyzedChain &analyzed) {
   return key;
 }
 
+/// Cuts a sum of unknown length into runs of neighbouring rows, each an item. A
+/// short segment is then still one item, and a long one is many.
+static void splitLongSum(const model::Chain &chain, const model::Machine &machine, model::Schedule &schedule) {
+  // Enough to hide what merging a part costs.
+  constexpr int64_t kItemBytes = 256 << 10;
+  if (schedule.products.empty())
+    return;
+  model::LoopId loop = chain.stages[chain.products().back()].reductions.front();
+  if (chain.loops[loop].extent != model::kDynamic)
+    return;
+  int64_t rowBytes = 0;
+  for (model::StageId id : chain.products())
+    for (const model::Access &input : chain.stages[id].inputs) {
+      const model::Tensor &tensor = chain.tensors[input.tensor];
+      int64_t bytes = tensor.element.bytes();
+      for (int64_t size : tensor.shape)
+        bytes *= std::max<int64_t>(size, 1);
+      rowBytes += input.moves(loop) && (!tensor.producer || chain.decodingOf(input)) ? bytes : 0;
+    }
+  int64_t rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(kItemBytes / std::max<int64_t>(rowBytes, 1)));
+  for (model::Tile level : schedule.products.back().nest)
+    if (level.loop == loop)
+      rows = llvm::alignTo(rows, level.size);
+  model::Schedule split = schedule;
+  split.parallel.push_back({loop, rows});
+  if (std::holds_alternative<model::Nest>(model::buildNest(chain, split, machine)))
+    schedule = std::move(split);
+}
+
 llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
   llvm::Expected<AnalyzedChain> analyzed =
       analyzeStages(stages, {provider, &constants});
@@ -83,6 +114,8 @@ llvm::Expected<model::Plan> Planner::plan(ArrayRef<Operation *> stages) {
                          : model::solve(chain, machine);
   if (const auto *illegal = std::get_if<model::Illegal>(&entry->second))
     return llvm::createStringError(illegal->message);
+  if (fresh && splitsSegments && !seed)
+    splitLongSum(chain, machine, std::get<model::Plan>(entry->second).schedule);
   return std::get<model::Plan>(entry->second);
 }
 

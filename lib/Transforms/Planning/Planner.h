@@ -45,6 +45,8 @@ public:
   ConstantAnalysis constants;
   /// Whether a chain may become several with different plans.
   bool choosesAtRunTime = true;
+  /// Whether threads may share a segment whose length is summed over.
+  bool splitsSegments = false;
 
 private:
   model::Machine machine;

@@ -6,11 +6,31 @@
 
 #include "GemmEmitter.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
+
 using namespace mlir;
 using namespace braid;
 
 /// How far ahead of their use the codes are fetched.
 constexpr int64_t kBytesAhead = 2048;
+constexpr int64_t kLeastRowsAhead = 8, kMostRowsAhead = 256;
+
+/// The dimension along which `map` takes its rows from the pages in a table. All its arithmetic can then be done for any index.
+static std::optional<unsigned> findPagedDim(MapOp map) {
+  Block &body = map.getRegion().front();
+  if (!map.getInputs().empty() || !llvm::all_of(body.without_terminator(), [&](Operation &op) {
+        return isa<LookupOp>(op) || isPure(&op) ||
+               (isa<arith::DivUIOp, arith::RemUIOp>(op) && op.getOperand(1).getParentBlock() != &body);
+      }))
+    return std::nullopt;
+  for (BlockArgument index : body.getArguments()) {
+    SetVector<Operation *> users;
+    getForwardSlice(index, &users);
+    if (llvm::count_if(users, llvm::IsaPred<LookupOp>) > 1)
+      return index.getArgNumber();
+  }
+  return std::nullopt;
+}
 
 LogicalResult GemmEmitter::addCodes(SmallVectorImpl<Cursor> &cursors) {
   for (unsigned operand : {kLhs, kRhs})
@@ -44,6 +64,13 @@ Value GemmEmitter::decode(const Tile &tile, int64_t step, int64_t row,
                       ? b.index(step)
                       : b.index(0);
     arguments.push_back(b.add(tile.indices[loop], ahead));
+  }
+  if (std::optional<unsigned> dim = findPagedDim(decoding)) {
+    // The same place in the next block.
+    Values ahead = arguments;
+    int64_t rows = getSizeBound(extents[map.getDimPosition(*dim)]);
+    ahead[*dim] = b.add(ahead[*dim], b.index(std::clamp(rows, kLeastRowsAhead, kMostRowsAhead)));
+    b.fetchLookups(decoding.getRegion().front(), ahead);
   }
   for (size_t input : llvm::seq(decoding.getInputs().size())) {
     Cursor at = cell(tile, maps.size() + input, row, column);

@@ -109,6 +109,9 @@ public:
   Values evaluate(mlir::Block &body, mlir::ValueRange arguments, Value mask,
                   std::optional<unsigned> laneArgument);
 
+  /// Asks the cache for the floats that `body` would look up. Its arguments may lie past their ends.
+  void fetchLookups(mlir::Block &body, mlir::ValueRange arguments);
+
   /// Calls `body` under a test for each constant that `size` can be, or once
   /// with nothing if it can be anything.
   void forEachChoice(Value size,

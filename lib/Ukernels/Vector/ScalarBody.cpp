@@ -269,3 +269,25 @@ Values KernelBuilder::evaluate(Block &body, ValueRange arguments, Value mask,
                                std::optional<unsigned> laneArgument) {
   return Evaluator(*this, mask).run(body, arguments, laneArgument);
 }
+
+void KernelBuilder::fetchLookups(Block &body, ValueRange arguments) {
+  IRMapping copies;
+  copies.map(body.getArguments(), arguments);
+  for (Operation &op : body.without_terminator()) {
+    auto lookup = dyn_cast<LookupOp>(op);
+    if (!lookup) {
+      clone(op, copies);
+      continue;
+    }
+    bool isLast = isa<FloatType>(lookup.getType());
+    Cursor at = cursorAt(lookup.getTable(), getMultiDimIdentityMap(lookup.getIndices().size()));
+    for (auto [dim, given] : llvm::enumerate(lookup.getIndices())) {
+      Value place = copies.lookupOrDefault(given);
+      Value end = createOrFold<memref::DimOp>(lookup.getTable(), dim);
+      at = advance(at, dim, isLast ? place : arith::MinUIOp::create(*this, place, sub(end, index(1))));
+    }
+    if (isLast)
+      return prefetch(at);
+    copies.map(lookup.getResult(), loadScalar(at));
+  }
+}

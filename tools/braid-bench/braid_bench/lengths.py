@@ -10,6 +10,8 @@ LONGEST = 2**16
 
 def draw_lengths(batch: int, least: int, mean: int, greatest: int) -> list[int]:
     """The first has the greatest length; a beta distribution brings the rest to the mean."""
+    if batch == 1:
+        return [greatest]
     share = ((mean * batch - greatest) / (batch - 1) - least) / (greatest - least)
     draw = random.Random(0).betavariate
     shares = (draw(3 * share, 3 * (1 - share)) for _ in range(batch - 1))

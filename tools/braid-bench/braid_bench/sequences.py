@@ -13,6 +13,7 @@ from braid_testing.elements import Array
 from braid_testing.sequences import EXAMPLES, FEED_FORWARD, HEAD_SIZE, HEADS, HIDDEN
 
 _KERNELS = Path(__file__).parent
+PAGE_ROWS = 16
 
 
 class _Batch(Workload):
@@ -70,7 +71,22 @@ class Decode(_Batch):
         self.cache = self.random(2, self.tokens, HEADS, HEAD_SIZE)
         self.expected = self.gather(lambda i, s: sequences.attend(self.q[[i]], *self.cache[:, s]))
 
+    def paged(self, threads: int) -> Contender:
+        """The same rows in pages of 16, which lie in a random order."""
+        counts = [-(-length // PAGE_ROWS) for length in self.lengths]
+        order = np.random.default_rng(0).permutation(sum(counts)).astype(np.int32)
+        pages = self.aligned(np.zeros((2, len(order), PAGE_ROWS, HEADS, HEAD_SIZE), np.float32))
+        table = np.zeros((len(counts), max(counts)), np.int32)
+        for entries, own, rows in zip(table, np.split(order, np.cumsum(counts)), self.segments, strict=False):
+            entries[: len(own)], numbers = own, np.arange(rows.stop - rows.start)
+            pages[:, own[numbers // PAGE_ROWS], numbers % PAGE_ROWS] = self.cache[:, rows]
+        inputs = [self.q, *pages, table, np.diff(self.offsets)]
+        source = _KERNELS / "decode.mlir"
+        return self.braid("braid", source, inputs, threads, self.expected, lambda x: x[self.checked], "paged")
+
     def contender(self, name: str, threads: int) -> Contender:
+        if name == "braid-paged":
+            return self.paged(threads)
         if name.startswith("braid"):
             inputs = [self.q, *self.cache, self.offsets[:-1], np.diff(self.offsets)]
             source = _KERNELS / "decode.mlir"
