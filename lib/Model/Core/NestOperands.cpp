@@ -302,8 +302,8 @@ Step NestBuilder::decode(StageId id, unsigned operand) {
   const Access &access = chain.stages[id].inputs[operand];
   const ProductSchedule &own = scheduleOf(id);
   Step map{Kind::Map, *chain.tensors[access.tensor].producer};
-  Indices layout = access.moves(own.lanes) ? packedLayout(id, access)
-                                           : access.indices;
+  Indices layout = !access.moves(own.lanes) ? access.indices
+ : chain.stages[map.stage].gathers() ? withLast(access.indices, own.lanes) : packedLayout(id, access);
   Demand demand{layout.empty() ? std::nullopt : layout.back().asLoop(),
                 kLongestLoadStep};
   for (const Access &input : chain.stages[map.stage].inputs) {

@@ -77,7 +77,7 @@ static std::string getKey(const AnalyzedChain &analyzed) {
 /// short segment is then still one item, and a long one is many.
 static void splitLongSum(const model::Chain &chain, const model::Machine &machine, model::Schedule &schedule) {
   // Enough to hide what merging a part costs.
-  constexpr int64_t kItemBytes = 256 << 10;
+  constexpr int64_t kItemBytes = 128 << 10, kLeastRows = 128;
   if (schedule.products.empty())
     return;
   model::LoopId loop = chain.stages[chain.products().back()].reductions.front();
@@ -92,7 +92,7 @@ static void splitLongSum(const model::Chain &chain, const model::Machine &machin
         bytes *= std::max<int64_t>(size, 1);
       rowBytes += input.moves(loop) && (!tensor.producer || chain.decodingOf(input)) ? bytes : 0;
     }
-  int64_t rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(kItemBytes / std::max<int64_t>(rowBytes, 1)));
+  int64_t rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(std::max(kItemBytes / std::max<int64_t>(rowBytes, 1), kLeastRows)));
   for (model::Tile level : schedule.products.back().nest)
     if (level.loop == loop)
       rows = llvm::alignTo(rows, level.size);

@@ -24,10 +24,22 @@ GemmEmitter::GemmEmitter(KernelBuilder &b, GemmOp op,
     else if (loop != laneLoop && loop != rowLoop)
       columnLoop = loop;
   }
+  followMemory();
   if (isDot)
     reductions.push_back(laneLoop);
   else
     columnLoop = laneLoop;
+}
+
+/// A matrix that comes from memory, and of which each element is used once, is read in the order in which it lies there: a tile spans the heads of one key.
+void GemmEmitter::followMemory() {
+  std::optional<uint64_t> operand = decoding ? decoding.getOut() == op.getRhs() : op.getStreamed();
+  if (!operand || rowLoop || (decoding && !decoding.getInputs().empty()))
+    return;
+  ArrayRef<AffineExpr> dims = maps[*operand].getResults();
+  auto loop = dims.size() > 2 ? dyn_cast<AffineDimExpr>(dims.end()[-2]) : nullptr;
+  if (loop && loop.getPosition() != laneLoop && maps[kOut].isFunctionOfDim(loop.getPosition()))
+    (isDot ? columnLoop : rowLoop) = loop.getPosition();
 }
 
 //===----------------------------------------------------------------------===//
@@ -108,6 +120,36 @@ void GemmEmitter::finish(const Tile &tile, int64_t row, int64_t column,
     b.storeVector(result, cell(tile, kOut, row, column), mask);
 }
 
+/// The sum of the lanes of each vector. Two vectors at a time become one in which each has half as many lanes, which takes half the instructions of reducing them apart.
+static KernelBuilder::Values addUpLanes(KernelBuilder &b, KernelBuilder::Values sums) {
+  int64_t count = sums.size(), lanes = cast<VectorType>(sums[0].getType()).getNumElements();
+  // The vector and the first lane of what is left of each sum.
+  SmallVector<std::pair<int64_t, int64_t>> places;
+  for (int64_t number : llvm::seq(count))
+    places.emplace_back(number, 0);
+  for (int64_t half = lanes / 2; half; half /= 2) {
+    std::array<SmallVector<int64_t>, 2> orders;
+    for (int64_t lane : llvm::seq(lanes)) {
+      orders[0].push_back(lane & half ? lanes + lane - half : lane);
+      orders[1].push_back(orders[0].back() + half);
+    }
+    KernelBuilder::Values merged;
+    for (size_t first = 0; first < sums.size(); first += 2) {
+      Value x = sums[first], y = sums[std::min(first + 1, sums.size() - 1)];
+      Value low = vector::ShuffleOp::create(b, x, y, orders[0]);
+      merged.push_back(buildSum(b, low, vector::ShuffleOp::create(b, x, y, orders[1])));
+    }
+    sums = std::move(merged);
+    for (auto &[vector, lane] : places) {
+      lane += vector % 2 * half;
+      vector /= 2;
+    }
+  }
+  return llvm::map_to_vector(places, [&](std::pair<int64_t, int64_t> place) -> Value {
+    return vector::ExtractOp::create(b, sums[place.first], place.second);
+  });
+}
+
 /// Takes and returns `first` as `sum` does. The next tile's first loads thus
 /// come before this one's stores.
 GemmEmitter::Values GemmEmitter::emitTile(Tile tile, Values first) {
@@ -121,13 +163,11 @@ GemmEmitter::Values GemmEmitter::emitTile(Tile tile, Values first) {
                        : b.splat(element, 0));
   }
   sums = sum(tile, reductions, sums, first);
+  if (isDot)
+    sums = addUpLanes(b, sums);
   for (auto [at, result] : llvm::enumerate(sums)) {
     int64_t row = at / columns, column = at % columns;
     auto inside = enterColumn(tile, column);
-    if (isDot)
-      result = vector::ReductionOp::create(
-          b, vector::CombiningKind::ADD, result,
- signs ? arith::FastMathFlags::none : arith::FastMathFlags::reassoc);
     if (isDot && op.getAccumulate())
       result = buildSum(b, startOf(tile, row, column), result);
     finish(tile, row, column, result);

@@ -50,6 +50,8 @@ private:
     /// The lines of the next block that each step of the sum fetches, from the
     /// last of the cursors.
     double linesAhead = 0;
+    /// The cache that takes them.
+    unsigned levelAhead = 2;
     /// Or, for the next strip, that cursor's place in the sum: this tile's
     /// steps follow `stepsBefore` others, and `stepsPerLine` of them move it by
     /// one. Few tiles must each fetch several lines of a step.
@@ -64,6 +66,7 @@ private:
   class Steps;
 
   // Gemm.cpp covers the block with tiles, and starts and ends each.
+  void followMemory();
   void describeBlock(llvm::ArrayRef<Cursor> cursors);
   std::optional<unsigned> joinPairs(llvm::MutableArrayRef<Cursor> cursors);
   void joinRows(llvm::ArrayRef<Cursor> cursors);

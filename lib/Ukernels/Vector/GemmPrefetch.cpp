@@ -194,6 +194,8 @@ void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
     before = b.mul(before, extents[loop]);
   ahead.offset = b.add(ahead.length, before);
   setAhead(tile, ahead, b.index(width), width);
+  if (!outerLoops.empty() || (rowLoop && ahead.movesWith(*rowLoop)))
+    tile.levelAhead = 1;
 }
 
 /// For a large operand that is read in place. Each tile of a strip fetches a
@@ -268,6 +270,6 @@ void GemmEmitter::fetchAhead(const Tile &tile, int64_t steps) {
   for (int64_t line = 0; line < lines; ++line) {
     Cursor at = tile.cursors.back();
     at.offset = b.add(at.offset, b.index(line * elementsInLine(b, at)));
-    b.prefetch(at);
+    b.prefetch(at, tile.levelAhead);
   }
 }

@@ -287,7 +287,7 @@ void KernelBuilder::fetchLookups(Block &body, ValueRange arguments) {
       at = advance(at, dim, isLast ? place : arith::MinUIOp::create(*this, place, sub(end, index(1))));
     }
     if (isLast)
-      return prefetch(at);
+      return prefetch(at, /*level=*/1);
     copies.map(lookup.getResult(), loadScalar(at));
   }
 }
