@@ -302,8 +302,7 @@ Step NestBuilder::decode(StageId id, unsigned operand) {
   const Access &access = chain.stages[id].inputs[operand];
   const ProductSchedule &own = scheduleOf(id);
   Step map{Kind::Map, *chain.tensors[access.tensor].producer};
-  Indices layout = !access.moves(own.lanes) ? access.indices
- : chain.stages[map.stage].gathers() ? withLast(access.indices, own.lanes) : packedLayout(id, access);
+  Indices layout = access.moves(own.lanes) && !chain.stages[map.stage].gathers() ? packedLayout(id, access) : access.indices;
   Demand demand{layout.empty() ? std::nullopt : layout.back().asLoop(),
                 kLongestLoadStep};
   for (const Access &input : chain.stages[map.stage].inputs) {
@@ -323,7 +322,7 @@ bool NestBuilder::decodesOnLoad(StageId id, unsigned operand) const {
   ProductForm form{chain, stage, scheduleOf(id)};
   const Stage *decoding = chain.decodingOf(access);
   if (!decoding || !decoding->body.vectorizes || decoding->body.asserts ||
-      !form.givesVectors(operand))
+      !form.givesVectors(operand) || (decoding->gathers() && !access.indices.back().stepOf(form.schedule.lanes)))
     return false;
   int64_t uses = 1;
   for (LoopId loop : stage.loops) {

@@ -94,7 +94,7 @@ static void splitLongSum(const model::Chain &chain, const model::Machine &machin
     }
   int64_t rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(std::max(kItemBytes / std::max<int64_t>(rowBytes, 1), kLeastRows)));
   for (model::Tile level : schedule.products.back().nest)
-    if (level.loop == loop)
+    if (level.loop == loop && level.size < rows)
       rows = llvm::alignTo(rows, level.size);
   model::Schedule split = schedule;
   split.parallel.push_back({loop, rows});
