@@ -56,7 +56,15 @@ def attend_one(q: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     return result[:, 0]
 
 
-def forward(tokens: Tensor, places: Any, table: Tensor, lengths: Tensor, offsets: Tensor | None, caches: Any, model: Any) -> Tensor:
+def forward(
+    tokens: Tensor,
+    places: Any,
+    table: Tensor,
+    lengths: Tensor,
+    offsets: Tensor | None,
+    caches: Any,
+    model: Any,
+) -> Tensor:
     """The logits after each sequence. Without `offsets`, each has one new token."""
     owners, positions = places
     pages = table.reshape(-1)[owners * table.shape[1] + positions // PAGE_ROWS]
@@ -80,7 +88,9 @@ def forward(tokens: Tensor, places: Any, table: Tensor, lengths: Tensor, offsets
             mixed = braid.attention(braid.Ragged(q, offsets), *past, causal=True).values
         x = x + linear(mixed.reshape(x.shape[0], -1), layer["out"])
         hidden = norm(x, layer["gain2"])
-        x = x + linear(braid.silu(linear(hidden, layer["gate"])) * linear(hidden, layer["up"]), layer["down"])
+        x = x + linear(
+            braid.silu(linear(hidden, layer["gate"])) * linear(hidden, layer["up"]), layer["down"]
+        )
     last = x if offsets is None else x[offsets[1:] - 1]
     return linear(norm(last, model["gain"]), model["head"])
 
@@ -105,7 +115,9 @@ class Generator:
                 "gain2": layer.post_attention_layernorm.weight,
             }
 
-        angles = llama.model.rotary_emb(torch.zeros(0), torch.arange(config.max_position_embeddings)[None])
+        angles = llama.model.rotary_emb(
+            torch.zeros(0), torch.arange(config.max_position_embeddings)[None]
+        )
         model = {
             "embedding": store(llama.model.embed_tokens.weight, max(bits, 16)),
             "angles": [x[0].chunk(2, 1)[0] for x in angles],
@@ -117,7 +129,9 @@ class Generator:
         # A step is compiled for each size of a batch, and the prompts once for all lengths.
         cache = {"table": [1], "caches": [0]}
         self.step = braid.jit(forward, dynamic=cache).bind(model=model)
-        self.read = braid.jit(forward, dynamic={**cache, "tokens": [0], "places": [0]}).bind(model=model)
+        self.read = braid.jit(forward, dynamic={**cache, "tokens": [0], "places": [0]}).bind(
+            model=model
+        )
 
     def generate(self, prompts: Sequence[Sequence[int]], count: int) -> Iterator[torch.Tensor]:
         """Yields the likeliest next token of each prompt, `count` times."""

@@ -269,8 +269,8 @@ Error Analyzer::addTensor(Value value, model::TensorId &id) {
       llvm::any_of(ArrayRef<unsigned>{1, 8, 16, 32, 64}, [&](unsigned bits) {
         return element.isSignlessInteger(bits);
       });
-  isCommon |= isa<FloatType>(element) &&
-              element.getIntOrFloatBitWidth() == 8 && !onGpu;
+  isCommon |=
+      isa<FloatType>(element) && element.getIntOrFloatBitWidth() == 8 && !onGpu;
   if (!element.isSignlessIntOrIndexOrFloat() ||
       (!isCommon &&
        (chain.has(Stage::Kind::Product) || chain.has(Stage::Kind::Softmax))))

@@ -204,7 +204,8 @@ bool braid::isDecoding(Operation *op) {
       (llvm::none_of(generic.getInputs(), isNarrow) && !gathersRows(generic)))
     return false;
   OpOperand &use = *op->use_begin();
-  return isa<linalg::GenericOp>(use.getOwner()) && isChainable(use.getOwner()) && getMap(use).isProjectedPermutation() &&
+  return isa<linalg::GenericOp>(use.getOwner()) &&
+         isChainable(use.getOwner()) && getMap(use).isProjectedPermutation() &&
          !hasWindow(cast<linalg::GenericOp>(use.getOwner())) && !getGpu(op);
 }
 

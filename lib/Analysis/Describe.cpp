@@ -202,9 +202,11 @@ static json::Object describeRoofs(const model::Chain &chain, bool isNarrow,
   levels.push_back(
       json::Object{{"name", "memory"},
                    {"rate", machine.memoryBytesPerCycle * machine.gigahertz}});
-  int64_t products = machine.vectorBytes / chain.element.bytes() *
-                     (!chain.element.isFloat() ? (machine.byteDotProducts ? 4 : 1)
- : isNarrow && machine.bf16DotProducts ? 2 : 1);
+  int64_t products =
+      machine.vectorBytes / chain.element.bytes() *
+      (!chain.element.isFloat()              ? (machine.byteDotProducts ? 4 : 1)
+       : isNarrow && machine.bf16DotProducts ? 2
+                                             : 1);
   return json::Object{
       {"peak", 2 * machine.fmasPerCycle * products * machine.gigahertz},
       {"levels", std::move(levels)}};

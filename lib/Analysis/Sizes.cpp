@@ -46,7 +46,8 @@ static Size stepBack(Value tensor, unsigned dim) {
   // Segments that are runs of rows differ only in their first dimension.
   if (Value ragged = getRaggedSource({{}, tensor, dim})) {
     Operation *from = ragged.getDefiningOp();
-    return dim > 0 && isa_and_present<FromOffsetsOp, FromSpansOp, FromPagesOp>(from)
+    return dim > 0 && isa_and_present<FromOffsetsOp, FromSpansOp, FromPagesOp>(
+                          from)
                ? ofOperand(from->getOperand(0), dim + isa<FromPagesOp>(from))
                : Size();
   }
@@ -147,11 +148,12 @@ int64_t braid::getTypicalSize(const Size &size) {
         traceSize(map.getYield()->getOperand(result), size.dim));
   }
   return llvm::TypeSwitch<Operation *, int64_t>(ragged.getDefiningOp())
-      .Case<FromOffsetsOp, FromSpansOp, FromPagesOp, FromPaddedOp, FromFlatOp>([&](auto op) {
-        std::optional<ArrayRef<int64_t>> hint = op.getTypical();
-        return hint ? (*hint)[getSegmentType(ragged).getDynamicDimIndex(
-                          size.dim)]
-                    : 0;
-      })
+      .Case<FromOffsetsOp, FromSpansOp, FromPagesOp, FromPaddedOp, FromFlatOp>(
+          [&](auto op) {
+            std::optional<ArrayRef<int64_t>> hint = op.getTypical();
+            return hint ? (*hint)[getSegmentType(ragged).getDynamicDimIndex(
+                              size.dim)]
+                        : 0;
+          })
       .Default(int64_t{0});
 }

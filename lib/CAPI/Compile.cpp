@@ -137,7 +137,7 @@ static json::Object describeParameter(const Parameter &parameter) {
     shape.push_back(ShapedType::isDynamic(size) ? json::Value(nullptr) : size);
   return json::Object{{"type", static_cast<int>(parameter.type)},
                       {"unsigned", parameter.isUnsigned},
-{"narrow_float", parameter.narrowFloat},
+                      {"narrow_float", parameter.narrowFloat},
                       {"shape", std::move(shape)}};
 }
 
@@ -200,7 +200,8 @@ LogicalResult Compiler::bind(BlockArgument argument,
     value = tensor::CollapseShapeOp::create(builder, value,
                                             ArrayRef<ReassociationIndices>());
   else
-    value = builder.createOrFold<tensor::CastOp>(cast<ShapedType>(type).clone(element), value);
+    value = builder.createOrFold<tensor::CastOp>(
+        cast<ShapedType>(type).clone(element), value);
   if (element != declared)
     value = fromStored(builder, value, declared);
   argument.replaceAllUsesWith(value);

@@ -139,9 +139,10 @@ FailureOr<Attribute> braid::parseProvider(StringRef name,
   else if (name.starts_with("#"))
     provider = parseAttribute(name, context);
   else
-    return refuse() << "unknown provider '" << name
-                    << "'; use vector, amx, linalg, call:FUNCTION or an attribute, "
-                       "or for a GPU wgmma, mma or fma";
+    return refuse()
+           << "unknown provider '" << name
+           << "'; use vector, amx, linalg, call:FUNCTION or an attribute, "
+              "or for a GPU wgmma, mma or fma";
   if (!provider)
     return failure();
   if (!isa<Provider>(provider))

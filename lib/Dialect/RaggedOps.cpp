@@ -145,11 +145,15 @@ LogicalResult FromSpansOp::verify() {
 LogicalResult FromPagesOp::verify() {
   ArrayRef<int64_t> segment = getSegmentType(*this).getShape();
   if (getTable().getType().getRank() != (getStarts() ? 1 : 2))
-    return emitOpError("needs a table with a row for each segment, or a vector and 'starts'");
+    return emitOpError(
+        "needs a table with a row for each segment, or a vector and 'starts'");
   auto fits = [&](ArrayRef<int64_t> shape) {
-    return shape.size() > 1 && shape.drop_front(2) == segment.drop_front() && ShapedType::isDynamic(segment.front());
+    return shape.size() > 1 && shape.drop_front(2) == segment.drop_front() &&
+           ShapedType::isDynamic(segment.front());
   };
-  return success(succeeded(verifyTensor(*this, getResult(), getValues(), fits)) && succeeded(verifyTypical(*this)));
+  return success(
+      succeeded(verifyTensor(*this, getResult(), getValues(), fits)) &&
+      succeeded(verifyTypical(*this)));
 }
 
 LogicalResult FromPaddedOp::verify() {

@@ -115,7 +115,8 @@ LogicalResult GemmOp::verifyRegions() {
   bool takesBytes = type.isSignlessInteger(32) && !getScale() &&
                     getElementTypeOrSelf(getLhs()) == type &&
                     getElementTypeOrSelf(getRhs()) == type;
-  if (!(isa<FloatType>(type) || takesBytes) || !widens(getLhs()) || !widens(getRhs()) ||
+  if (!(isa<FloatType>(type) || takesBytes) || !widens(getLhs()) ||
+      !widens(getRhs()) ||
       (getScale() && getElementTypeOrSelf(getScale()) != type))
     return emitOpError(
         "operands must have the output's float type, or a narrower one");

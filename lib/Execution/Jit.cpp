@@ -49,7 +49,8 @@ static const llvm::StringMap<void *> &getRuntimeSymbols() {
       SYMBOL(braidRtGpuGlobal),    SYMBOL(braidRtGpuRead),
       SYMBOL(braidRtGpuTensorMap), SYMBOL(braidRtGpuDescribe),
       SYMBOL(__truncsfbf2),        SYMBOL(__truncdfbf2),
-      SYMBOL(braidRtCheckStack),   SYMBOL(braidRtRunWorkAt), SYMBOL(braidRtInputPitch)};
+      SYMBOL(braidRtCheckStack),   SYMBOL(braidRtRunWorkAt),
+      SYMBOL(braidRtInputPitch)};
 #undef SYMBOL
   return symbols;
 }

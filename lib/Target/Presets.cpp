@@ -137,7 +137,8 @@ static model::Machine describeMachine(const MCSubtargetInfo &subtarget) {
   machine.bf16DotProducts =
       subtarget.checkFeatures(isX86 ? "+avx512bf16" : "+bf16");
   machine.byteDotProducts = subtarget.checkFeatures(hasAvx512 ? "+avx512vnni"
-                                                    : isX86 ? "+avxvnni" : "+dotprod");
+                                                    : isX86   ? "+avxvnni"
+                                                              : "+dotprod");
   machine.byteMatrixProducts = !isX86 && subtarget.checkFeatures("+i8mm");
   machine.amx = isX86 && subtarget.checkFeatures("+amx-int8,+amx-bf16");
   auto vector = static_cast<double>(machine.vectorBytes);

@@ -182,7 +182,8 @@ struct ExpandUkernelsPass
   FailureOr<model::Machine> getMachineFor(Operation *ukernel) {
     FailureOr<model::Machine> machine = getMachine(ukernel);
     if (succeeded(machine) && !intrinsics)
-      machine->bf16DotProducts = machine->byteDotProducts = machine->byteMatrixProducts = machine->amx = false;
+      machine->bf16DotProducts = machine->byteDotProducts =
+          machine->byteMatrixProducts = machine->amx = false;
     return machine;
   }
 

@@ -45,7 +45,9 @@ mlir::LogicalResult declareKernel(mlir::Operation *root,
 std::shared_ptr<const model::ProductKernel> createCallKernel();
 
 /// Builds a product in AMX's tiles, or fails and builds nothing.
-mlir::LogicalResult expandToAmx(mlir::OpBuilder &builder, mlir::Operation *ukernel, const model::Machine &machine);
+mlir::LogicalResult expandToAmx(mlir::OpBuilder &builder,
+                                mlir::Operation *ukernel,
+                                const model::Machine &machine);
 std::shared_ptr<const model::ProductKernel> createAmxKernel();
 
 /// Builds calls of that function for a product, or fails and builds nothing.

@@ -5,7 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -154,7 +154,7 @@ def inspect(name: str, value: Any) -> Layout:
 
 
 def find_cuts(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes along which an array is cut from a dense one, if only its outer strides show that."""
+    """The axes along which an array is cut from a dense one, with its last axis whole."""
     cuts, expected, inner = [], 1, 0
     for axis in reversed(range(len(shape))):
         if shape[axis] != 1 and strides[axis] != expected:

@@ -72,7 +72,9 @@ class _Arguments:
     dynamic: Mapping[str, Sequence[int]]
     arrays: list[Any] = field(default_factory=list)
     # For each array its name, dtype, shape with None for a dynamic size, and cut axes.
-    specs: list[tuple[str, str, tuple[int | None, ...], tuple[int, ...]]] = field(default_factory=list)
+    specs: list[tuple[str, str, tuple[int | None, ...], tuple[int, ...]]] = field(
+        default_factory=list
+    )
     devices: dict[tuple[int, int], str] = field(default_factory=dict)
     batches: list[Any] = field(default_factory=list)
     # The offsets and lengths so far. Batches that share them have equal lengths.
@@ -112,7 +114,9 @@ class _Arguments:
         self.layouts.append((array, slot))
         return slot
 
-    def _add_array(self, name: str, value: Any, dynamic: Sequence[int], may_be_cut: bool = False) -> _Slot:
+    def _add_array(
+        self, name: str, value: Any, dynamic: Sequence[int], may_be_cut: bool = False
+    ) -> _Slot:
         label = f"argument '{name}'"
         array = _arrays.shareable(label, value)
         layout = _arrays.inspect(label, array)

@@ -42,7 +42,9 @@ def _layout(name: str, batch: Ragged | Paged) -> list[Tensor]:
         if x.dtype not in ("int32", "int64"):
             raise TypeError(f"argument '{name}' has {x.dtype} {part}, expected int32 or int64")
         if x.ndim != rank:
-            raise ValueError(f"argument '{name}' has {part} of {x.ndim} dimensions, expected {rank}")
+            raise ValueError(
+                f"argument '{name}' has {part} of {x.ndim} dimensions, expected {rank}"
+            )
     if values.ndim <= isinstance(batch, Paged):
         raise ValueError(f"argument '{name}' has values without rows")
     if batch.typical is not None and not (type(batch.typical) is int and batch.typical > 0):
@@ -105,7 +107,8 @@ def _find_rows(result: Tensor, lengths: Sequence[Extent]) -> tuple[int, int] | N
 
 
 def map_segments(
-    batches: Sequence[tuple[str, Ragged | Paged, int]], body: Callable[[list[Tensor]], Sequence[Any]]
+    batches: Sequence[tuple[str, Ragged | Paged, int]],
+    body: Callable[[list[Tensor]], Sequence[Any]],
 ) -> list[Segments | Tensor]:
     """Traces `body` on one segment of each batch, whose rows stand for the given axis."""
     trace = current()

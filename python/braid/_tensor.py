@@ -91,7 +91,7 @@ class Tensor:
         return _pointwise.apply("xor", self, {"bool": True, "uint8": 255}.get(self.dtype, -1))
 
     def __mod__(self, other: Value) -> "Tensor":
-        return self - self // other * other
+        return _pointwise.apply("sub", self, self // other * other)
 
     def __matmul__(self, other: Value) -> "Tensor":
         return _products.matmul(self, other)

@@ -205,24 +205,28 @@ class Trace:
         listed = ",\n".join(blobs)
         return f"{{-# dialect_resources: {{ builtin: {{\n{listed}\n}} }} #-}}\n" if blobs else ""
 
-    def _declare(self, name: str, type_: str) -> tuple[str, str, str]:
+    def _declare(self, name: str, type_: str) -> tuple[str, list[str], list[str]]:
         """A parameter's declaration, and the ops that start and end the function for it."""
-        given = _unsigned(type_) if name in self.unsigned else type_
-        value, start, end = f"%{name}", "", ""
-        if name in self.updates:
-            tensor, given = given, given.replace("tensor", "memref")
-            start = f"  %{name}$in = bufferization.to_tensor {value} restrict writable : {given} to {tensor}\n"
-            end = f"  %{name}$out = tensor.bitcast {self.updates[name]} : {type_} to {tensor}\n" * (tensor != type_)
-            last = f"%{name}$out" if end else self.updates[name]
-            end += (
-                f"  bufferization.materialize_in_destination {last} in writable {value} "
-                f": ({tensor}, {given}) -> ()\n"
+        tensor = given = _unsigned(type_) if name in self.unsigned else type_
+        value, start, end = f"%{name}", [], []
+        if last := self.updates.get(name):
+            given = tensor.replace("tensor", "memref")
+            if tensor != type_:
+                end.append(f"{value}$out = tensor.bitcast {last} : {type_} to {tensor}")
+                last = f"{value}$out"
+            end.append(
+                f"bufferization.materialize_in_destination {last} in writable {value} "
+                f": ({tensor}, {given}) -> ()"
+            )
+            start.append(
+                f"{value}$in = bufferization.to_tensor {value} restrict writable "
+                f": {given} to {tensor}"
             )
             value += "$in"
         elif cuts := self.cuts.get(name):
             given += f" {{braid.strided = array<i64: {', '.join(map(str, cuts))}>}}"
-        if name in self.unsigned:
-            start += f"  %{name}$bits = tensor.bitcast {value} : {_unsigned(type_)} to {type_}\n"
+        if tensor != type_:
+            start.append(f"%{name}$bits = tensor.bitcast {value} : {tensor} to {type_}")
         return f"%{name}: {given}", start, end
 
     def text(
@@ -231,25 +235,29 @@ class Trace:
         """`unpadded` has the numbers of the results whose padding is unwanted."""
         types = [_unsigned(x._type) if x.dtype == "uint8" else x._type for x in results]
         values = [
-            x._value if x._type == own else self.emit(f"tensor.bitcast {x._value} : {x._type} to {own}")
+            x._value
+            if x._type == own
+            else self.emit(f"tensor.bitcast {x._value} : {x._type} to {own}")
             for x, own in zip(results, types, strict=True)
         ]
         parts = [self._declare(*x) for x in self.parameters.items()]
-        arguments, start, end = ([x[i] for x in parts] for i in range(3))
-        body = self.scopes[0].text()
+        start, end = [op for x in parts for op in x[1]], [op for x in parts for op in x[2]]
+        end.append(f"return {', '.join(values)} : {', '.join(types)}" if types else "return")
+        body = self.scopes[0].text() + Scope(body=end).text()
         inner = {x: f"{x}$in" for x in self.updates}
         inner |= {x: f"{x}$bits" for x in self.unsigned if x in self.parameters}
-        body += "".join(end) + f"  return {', '.join(values)}{' : ' * bool(types)}{', '.join(types)}\n"
         if inner:
             # The last mention of an updated parameter is that of its buffer.
-            body = re.sub(r"(?<!writable )%([A-Za-z_][\w.$]*)", lambda x: f"%{inner.get(x[1], x[1])}", body)
+            body = re.sub(
+                r"(?<!writable )%([A-Za-z_][\w.$]*)", lambda x: f"%{inner.get(x[1], x[1])}", body
+            )
         attributes = environment()
         if unpadded is not None:
             numbers = f": {', '.join(map(str, unpadded))}" if unpadded else ""
             attributes.append(f"braid.skip_padding = array<i64{numbers}>")
         extra = f"attributes {{{', '.join(attributes)}}} " if attributes else ""
-        signature = f"({', '.join(arguments)}) -> ({', '.join(types)})"
-        return f"func.func @{name}{signature} {extra}{{\n{''.join(start)}{body}}}\n"
+        signature = f"({', '.join(x[0] for x in parts)}) -> ({', '.join(types)})"
+        return f"func.func @{name}{signature} {extra}{{\n{Scope(start).text()}{body}}}\n"
 
 
 def _unsigned(type_: str) -> str:

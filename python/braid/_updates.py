@@ -44,15 +44,23 @@ def _put(x: Tensor, parts: list[Any], value: Tensor) -> Tensor:
     at = picked[0] if lists and picked[-1] - picked[0] < len(picked) else 0
     shape = (*kept[:at], *listed, *kept[at:])
     stretched = _tensor.broadcast_shape(shape, value.shape)
-    if len(stretched) > len(shape) or any(a == 1 != b for a, b in zip(shape, stretched, strict=True)):
-        raise ValueError(f"cannot assign {value!r} to a part of shape {_arrays.format_shape(shape)}")
+    if len(stretched) > len(shape) or any(
+        a == 1 != b for a, b in zip(shape, stretched, strict=True)
+    ):
+        raise ValueError(
+            f"cannot assign {value!r} to a part of shape {_arrays.format_shape(shape)}"
+        )
     # An op over both shapes has the compiler check that they agree.
     value = _views.copy(value, _tensor.stretched(value, shape), shape)
     if not lists:
-        return _loops.insert(value.reshape(sizes), x, [n for n in starts if not isinstance(n, Tensor)])
+        return _loops.insert(
+            value.reshape(sizes), x, [n for n in starts if not isinstance(n, Tensor)]
+        )
     sizes[picked[0]] = _views.count(listed)
     value = value.reshape(*kept[:at], sizes[picked[0]], *kept[at:])
-    return _loops.scatter(x, starts, _views.move_axis(value, at, picked[0]).reshape(sizes), picked[0])
+    return _loops.scatter(
+        x, starts, _views.move_axis(value, at, picked[0]).reshape(sizes), picked[0]
+    )
 
 
 def assign(x: Tensor, index: Any, value: Value) -> None:

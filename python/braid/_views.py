@@ -136,7 +136,10 @@ def _extract(
 def find_place(x: Tensor, axis: int, index: Any) -> Extent:
     """`index`, counted from the start of `axis`, which must have it."""
     size = x.shape[axis]
-    at, problem = _from_start(_extent(index), size), f"index {index} is outside axis {axis} of {x!r}"
+    at, problem = (
+        _from_start(_extent(index), size),
+        f"index {index} is outside axis {axis} of {x!r}",
+    )
     if isinstance(at, Size) or isinstance(size, Size):
         current().require_within(at, 0, size, problem)
     elif not 0 <= at < size:

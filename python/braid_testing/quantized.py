@@ -34,7 +34,15 @@ def explain(source: str) -> str:
     """The plans that compiling `source` reports."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "source.mlir")).write_text(source)
-        command = ["braid-compile", str(path), "--target", DEFAULT_TARGET, "--explain", "-o", f"{path}.o"]
+        command = [
+            "braid-compile",
+            str(path),
+            "--target",
+            DEFAULT_TARGET,
+            "--explain",
+            "-o",
+            f"{path}.o",
+        ]
         done = subprocess.run(command, text=True, capture_output=True, check=False)
     return done.stdout + done.stderr
 
@@ -68,5 +76,7 @@ def extremes(
     """Operands and their product: each end of the range by each, and then random ones."""
     shapes, ranges = ((m, k), (k, n)), [_RANGES[sign] for sign in signs]
     pairs = [list(map(np.full, shapes, ends)) for ends in itertools.product(*ranges)]
-    pairs.append([random.integers(low, high + 1, s) for (low, high), s in zip(ranges, shapes, strict=True)])
+    pairs.append(
+        [random.integers(low, high + 1, s) for (low, high), s in zip(ranges, shapes, strict=True)]
+    )
     return [([a.astype(np.int8), b.astype(np.int8)], (a @ b).astype(np.int32)) for a, b in pairs]

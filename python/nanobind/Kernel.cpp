@@ -30,7 +30,8 @@ void raiseIf(bool failed, BraidBytes messages) {
 
 Operand::Operand(nb::handle operand)
     : name(operand.attr("name")), type(nb::cast<int>(operand.attr("type"))),
-      dataType{nb::cast<uint8_t>(operand.attr("dlpack_code")), static_cast<uint8_t>(8 * runtime::getElementBytes(type)), 1},
+      dataType{nb::cast<uint8_t>(operand.attr("dlpack_code")),
+               static_cast<uint8_t>(8 * runtime::getElementBytes(type)), 1},
       isScalar(nb::cast<bool>(operand.attr("scalar"))),
       argument(operand.attr("argument").is_none()
                    ? -1
@@ -249,15 +250,17 @@ bool Call::bindArray(const Operand &operand, nb::handle object,
     return false;
   // NumPy has no bf16 or f8 of its own, and shares only the bits of another's.
   uint8_t code = operand.dataType.code;
-  bool isForeign = !own.api && (operand.type == BRAID_BF16 || code > uint8_t(nb::dlpack::dtype_code::Bool));
+  bool isForeign = !own.api && (operand.type == BRAID_BF16 ||
+                                code > uint8_t(nb::dlpack::dtype_code::Bool));
   if (isForeign)
     object = owners.emplace_back(getHelper("disguise")(object));
   Array array =
       borrow(object, own, operand.isScalar ? nb::handle() : dlpackStream);
   const dltensor &given = array.tensor;
   size_t rank = operand.shape.size();
-  bool isDisguised = isForeign && given.dtype.bits == operand.dataType.bits &&
- nb::getattr(object, "dlpack_code", nb::none()).equal(nb::int_(code));
+  bool isDisguised =
+      isForeign && given.dtype.bits == operand.dataType.bits &&
+      nb::getattr(object, "dlpack_code", nb::none()).equal(nb::int_(code));
   if ((given.dtype != operand.dataType && !isDisguised) ||
       static_cast<size_t>(given.ndim) != rank ||
       (isWritten && array.isReadOnly) ||

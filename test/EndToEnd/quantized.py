@@ -48,7 +48,9 @@ class Bytes(Case):
             x, w = (random.integers(-128, 128, s, np.int8) for s in ((2, 9, 35), (2, 35, 21)))
             start = random.integers(-99, 99, (2, 9, 21), np.int32)
             total = start + (x.astype(int) - zeros[0]) @ (w.astype(int) - zeros[1])
-            cases.append(([x, w, *(np.array(z, np.int32) for z in zeros), start], total.astype(np.int32)))
+            cases.append(
+                ([x, w, *(np.array(z, np.int32) for z in zeros), start], total.astype(np.int32))
+            )
         self.check(function([a, b, "i32", "i32", c], c, body), cases)
 
     def test_convolutions(self):
@@ -63,7 +65,9 @@ class Bytes(Case):
             linalg.conv_2d_nhwc_hwcf_q {{strides = dense<2> : tensor<2xi64>}}
             ins(%0, %1, %2, %3 : {a}, {b}, i32, i32) outs(%zeros : {c}) -> {c}"""
         inputs = [x, w, np.array(-7, np.int32), np.array(3, np.int32)]
-        self.check(function([a, b, "i32", "i32"], c, body), [(inputs, convolve(x.astype(int) + 7, 3, 2))])
+        self.check(
+            function([a, b, "i32", "i32"], c, body), [(inputs, convolve(x.astype(int) + 7, 3, 2))]
+        )
 
         b, c, bias = tensor("i8", 19, 3, 3, 6), tensor("i32", 2, 9, 11, 19), tensor("i32", 19)
         body = f"""%low = "tosa.const"() {{values = dense<-128> : tensor<1xi8>}} : () -> tensor<1xi8>
@@ -71,17 +75,27 @@ class Bytes(Case):
             tosa.conv2d %0, %1, %2, %low, %none {{acc_type = i32, dilation = array<i64: 1, 1>,
             pad = array<i64: 1, 1, 1, 1>, stride = array<i64: 1, 1>}}
             : ({a}, {b}, {bias}, tensor<1xi8>, tensor<1xi8>) -> {c}"""
-        padded, shifts = np.pad(x.astype(int) + 128, [[0], [1], [1], [0]]), np.arange(19, dtype=np.int32)
+        padded, shifts = (
+            np.pad(x.astype(int) + 128, [[0], [1], [1], [0]]),
+            np.arange(19, dtype=np.int32),
+        )
         inputs = [x, w.transpose(3, 0, 1, 2).copy(), shifts]
         self.check(function([a, b, bias], c, body), [(inputs, convolve(padded, 0, 1) + shifts)])
 
     def test_tosa_matmul(self):
-        a, b, c, zero = tensor("i8", 1, 5, 30), tensor("i8", 1, 30, 18), tensor("i32", 1, 5, 18), "tensor<1xi8>"
+        a, b, c, zero = (
+            tensor("i8", 1, 5, 30),
+            tensor("i8", 1, 30, 18),
+            tensor("i32", 1, 5, 18),
+            "tensor<1xi8>",
+        )
         body = f"""%a = "tosa.const"() {{values = dense<127> : {zero}}} : () -> {zero}
             %b = "tosa.const"() {{values = dense<-128> : {zero}}} : () -> {zero}
             tosa.matmul %0, %1, %a, %b : ({a}, {b}, {zero}, {zero}) -> {c}"""
         x, w = np.full((1, 5, 30), -128, np.int8), random.integers(-128, 128, (1, 30, 18), np.int8)
-        self.check(function([a, b], c, body), [([x, w], (x.astype(int) - 127) @ (w.astype(int) + 128))])
+        self.check(
+            function([a, b], c, body), [([x, w], (x.astype(int) - 127) @ (w.astype(int) + 128))]
+        )
 
 
 def decoded_product(m, codes, element, decoding, group, is_constant):
@@ -125,18 +139,26 @@ FORMATS = {
     "ui8": (unsigned(8), range(256), np.positive),
     "i4": ("%real = arith.sitofp %code : i4 to f32", range(-8, 8), np.positive),
     "ui4": (unsigned(4), range(16), np.positive),
-    "f8E4M3FN": ("%real = arith.extf %code : f8E4M3FN to f32", [*range(-128, -1), *range(127)], e4m3),
+    "f8E4M3FN": (
+        "%real = arith.extf %code : f8E4M3FN to f32",
+        [*range(-128, -1), *range(127)],
+        e4m3,
+    ),
 }
 
 
 class Weights(Case):
     def test_formats(self):
-        sizes = itertools.cycle([(1, 70, 96, 32), (3, 33, 75, 16), (41, 19, 50, 50), (2, 5, 130, 7)])
+        sizes = itertools.cycle(
+            [(1, 70, 96, 32), (3, 33, 75, 16), (41, 19, 50, 50), (2, 5, 130, 7)]
+        )
         cases = list(zip(itertools.product(FORMATS, (True, False)), sizes, strict=False))
         for (element, is_constant), (m, n, k, group) in cases[:: 3 if EMULATED else 1]:
             decoding, values, decode = FORMATS[element]
             codes = random.choice(values, (n, k))
-            x, scales = (random.standard_normal(s, np.float32) for s in ((m, k), (n, -(-k // group))))
+            x, scales = (
+                random.standard_normal(s, np.float32) for s in ((m, k), (n, -(-k // group)))
+            )
             expected = x @ (decode(codes) * scales.repeat(group, 1)[:, :k]).T
             stored = codes if is_constant and "i4" in element else codes.astype(np.int8)
             source = decoded_product(m, stored, element, decoding, group, is_constant)

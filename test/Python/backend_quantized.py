@@ -18,7 +18,15 @@ class Bytes(Case):
             signed = x.view(torch.int8)
             return [
                 *(x >> 4, x << 3, x & 15, ~x, x // 7, x % 9, x * y - 3, -x, x.abs(), x + signed),
-                *(x > y, x.maximum(y), x.clamp(9, 200), x.amax(0), x.amin(1), x.argmax(1), x.sum(0)),
+                *(
+                    x > y,
+                    x.maximum(y),
+                    x.clamp(9, 200),
+                    x.amax(0),
+                    x.amin(1),
+                    x.argmax(1),
+                    x.sum(0),
+                ),
                 *(x.double(), x.long() >> shifts, signed >> shifts.char(), x << shifts.byte()),
             ]
 
@@ -47,7 +55,9 @@ class Bytes(Case):
             packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes, 1)
             inputs = [torch.randn(3, 96), packed, torch.randn(3, channels, 2)]
             torch.compiler.reset()
-            self.check(lambda x, w, s: torch.ops.aten._weight_int4pack_mm_for_cpu(x, w, 32, s), inputs)
+            self.check(
+                lambda x, w, s: torch.ops.aten._weight_int4pack_mm_for_cpu(x, w, 32, s), inputs
+            )
             self.messages.clear()
         inputs = [torch.randn(3, 96), torch.randint(-128, 128, (20, 96)).char(), torch.randn(20)]
         self.check(lambda *x: torch._weight_int8pack_mm(*x), inputs)
@@ -71,10 +81,27 @@ class Models(Case):
             for size in 256, 8192:
                 model, x = Nibbles(size, join), torch.randn(2, size)
                 before = resident_bytes()
-                actual = torch.compile(model, backend="braid", dynamic=False, options={"freezing": True})(x)
+                actual = torch.compile(
+                    model, backend="braid", dynamic=False, options={"freezing": True}
+                )(x)
                 grown = resident_bytes() - before
                 self.compare(actual, model(x), 1e-4)
             self.assertLess(grown, 1.2 * (model.codes.nbytes + model.scales.nbytes))
+
+    def test_heads_and_groups_that_cross(self):
+        for heads, rows in (6, 1), (4, 1), (3, 9), (4, 9):
+            layers = [Nibbles(192, torch.cat) for _ in range(4)]
+
+            def function(x, heads=heads, layers=layers):
+                q, k, v = (f(x).unflatten(1, (heads, -1)).transpose(0, 1)[None] for f in layers[:3])
+                mixed = torch.nn.functional.scaled_dot_product_attention(q / 999, k, v)
+                return layers[3](mixed[0].transpose(0, 1).flatten(1))
+
+            torch.compiler.reset()
+            self.messages.clear()
+            self.check(function, [torch.randn(rows, 192)], tolerance=2e-4)
+            (plan,) = (text for text in self.messages if text.startswith("packing"))
+            self.assertEqual(plan.count("chain of pointwise, product"), 4, plan)
 
     @unittest.skipUnless(importlib.util.find_spec("torchao"), "needs torchao")
     def test_torchao(self):
@@ -141,7 +168,9 @@ class Caches(Case):
             self.update(function, False, torch.tensor([1, 0, 49, 8]))
 
     def test_a_bad_index(self):
-        function = torch.compile(lambda c, x, at: c.index_copy_(0, at, through(x)) @ x.T, backend="braid")
+        function = torch.compile(
+            lambda c, x, at: c.index_copy_(0, at, through(x)) @ x.T, backend="braid"
+        )
         with self.assertRaises(IndexError):
             function(torch.zeros(5, 4), torch.randn(2, 4), torch.tensor([1, 5]))
         self.messages.clear()

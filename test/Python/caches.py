@@ -103,7 +103,14 @@ class Strides(unittest.TestCase):
             return %y : !t
           }"""
         kernel, whole = braid.compile(source), normal(4, 6, 5, 9)
-        parts = [slice(None), slice(1, 2), slice(1, 4), slice(None, None, 2), slice(None, None, -1), slice(0)]
+        parts = [
+            slice(None),
+            slice(1, 2),
+            slice(1, 4),
+            slice(None, None, 2),
+            slice(None, None, -1),
+            slice(0),
+        ]
         for a, b, c, d in itertools.product(parts, [slice(2, 5), slice(0, 6, 2)], parts, parts):
             x = whole[a, b, c, d]
             np.testing.assert_array_equal(kernel(x), x + x)
@@ -162,7 +169,10 @@ class Pages(unittest.TestCase):
     def test_bad_tables(self):
         total = braid.jit(lambda x: x.sum(0))
         pages, table = normal(3, 4, 5), np.array([[0, 2], [1, 3]])
-        assert_close(total(braid.Paged(pages, table, np.array([5, 0]))), [pages[0].sum(0) + pages[2, 0], [0] * 5])
+        assert_close(
+            total(braid.Paged(pages, table, np.array([5, 0]))),
+            [pages[0].sum(0) + pages[2, 0], [0] * 5],
+        )
         for problem, layout in {
             "page 1 of segment 1 is 3, but there are 3 pages": (table, [8, 5]),
             "page 0 of segment 0 is -1": (table - 1, [1, 0]),

@@ -25,7 +25,9 @@ random = np.random.default_rng(0)
 
 
 def optimize(source, *options):
-    done = subprocess.run(["braid-opt", *options], input=source, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        ["braid-opt", *options], input=source, capture_output=True, text=True, check=True
+    )
     return done.stdout
 
 
@@ -34,7 +36,9 @@ def modelled(source):
     text = optimize(text, *(f"--braid-{x}" for x in PASSES.split()))
     call = r'llvm\.call_intrinsic "llvm\.x86\.(t\w+|ldtilecfg)"(\(.*?\) : (\(.*?\)))'
     declared = {f"llvm.func @{name}{types}\n" for name, _, types in re.findall(call, text)}
-    text = re.sub(call, r"llvm.call @\1\2", text).replace("func.func", "".join(declared) + "func.func", 1)
+    text = re.sub(call, r"llvm.call @\1\2", text).replace(
+        "func.func", "".join(declared) + "func.func", 1
+    )
     return Kernel(text, options=[f"--link={MODEL}"])
 
 
@@ -49,7 +53,12 @@ class Amx(unittest.TestCase):
         PRODUCTS.value = 0
 
     def test_bytes(self):
-        for signs, size in ("ss", (64, 64, 128)), ("us", (37, 83, 259)), ("su", (5, 17, 9)), ("uu", (130, 40, 3001)):
+        for signs, size in (
+            ("ss", (64, 64, 128)),
+            ("us", (37, 83, 259)),
+            ("su", (5, 17, 9)),
+            ("uu", (130, 40, 3001)),
+        ):
             kernel, before = modelled(byte_product(*size, signs)), PRODUCTS.value
             for inputs, expected in extremes(random, *size, signs):
                 check_call(kernel, inputs, [expected], ["i32"], 0)
@@ -69,7 +78,10 @@ class Amx(unittest.TestCase):
         self.assertGreater(PRODUCTS.value, 0)
 
     def test_real_instructions(self):
-        source, (inputs, expected) = byte_product(37, 83, 259, "us"), extremes(random, 37, 83, 259, "us")[-1]
+        source, (inputs, expected) = (
+            byte_product(37, 83, 259, "us"),
+            extremes(random, 37, 83, 259, "us")[-1],
+        )
         self.assertNotIn("tdpb", optimize(source, "--braid-cpu-pipeline=target=sapphirerapids"))
         kernel = Kernel(source, "sapphirerapids", options=["--provider=amx"])
         if " amx_int8" in Path("/proc/cpuinfo").read_text():

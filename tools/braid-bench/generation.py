@@ -90,9 +90,16 @@ def compare(llama: Any, bits: int, tools: Path, model: Path) -> str:
     matrices = [x.weight for x in llama.modules() if isinstance(x, torch.nn.Linear)]
     read = sum(part.nbytes for x in matrices for part in tree_leaves(example.store(x, bits)))
     config = llama.config
-    read += 8 * (PROMPT + NEW // 2) * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    read += (
+        8
+        * (PROMPT + NEW // 2)
+        * config.num_hidden_layers
+        * config.num_key_value_heads
+        * config.head_dim
+    )
     return (
-        f"{KINDS[bits]}: prompt {reading:.0f} against {peer_reading:.0f}, {reading / peer_reading:.2f}x; "
+        f"{KINDS[bits]}: prompt {reading:.0f} against {peer_reading:.0f}, "
+        f"{reading / peer_reading:.2f}x; "
         f"new {writing:.1f} against {peer_writing:.1f}, {writing / peer_writing:.2f}x, "
         f"{writing * read / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
     )
@@ -111,7 +118,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         convert(llama, whole := Path(folder, "whole.gguf"))
         for bits in options.bits:
-            command = options.tools / "llama-quantize", whole, (model := Path(folder, "own.gguf")), KINDS[bits]
+            command = (
+                options.tools / "llama-quantize",
+                whole,
+                (model := Path(folder, "own.gguf")),
+                KINDS[bits],
+            )
             subprocess.run(command, check=True, capture_output=True)
             print(compare(llama, bits, options.tools, model), flush=True)
 

@@ -71,13 +71,15 @@ void LayoutFinder::demand(Value vector, Table table, int64_t limit) {
 }
 
 void LayoutFinder::visit(FromPagesOp op) {
-  int64_t pages = getSize(op.getValues(), 0), entries = getSize(op.getTable(), !op.getStarts());
+  int64_t pages = getSize(op.getValues(), 0),
+          entries = getSize(op.getTable(), !op.getStarts());
   if (op.getStarts()) {
     entries /= std::max<int64_t>(getSize(op.getStarts(), 0), 1);
     demand(op.getStarts(), Table::Starts, entries);
   }
   demand(op.getTable(), Table::Pages, std::max<int64_t>(pages - 1, 0));
-  demand(op.getLengths(), Table::Lengths, pages ? entries * getSize(op.getValues(), 1) : 0);
+  demand(op.getLengths(), Table::Lengths,
+         pages ? entries * getSize(op.getValues(), 1) : 0);
 }
 
 void LayoutFinder::visit(FromPaddedOp op) {

@@ -28,7 +28,8 @@ bool mayMultiplyBytes(mlir::Operation *op);
 /// bits that are not themselves rounded from wider ones.
 bool isDecoded(mlir::Value tensor);
 
-/// Whether `op` is the one pointwise op that does this, or that gathers a segment, for one contraction.
+/// Whether `op` is the one pointwise op that does this, or that gathers a
+/// segment, for one contraction.
 bool isDecoding(mlir::Operation *op);
 
 /// Whether `op` is a contraction that uses some element more than once. Any

@@ -17,7 +17,8 @@ namespace braid {
 
 /// Of an argument: the result that it is updated into, and the dimensions in
 /// which it may be cut from a larger array.
-constexpr llvm::StringLiteral kTiedAttr = "braid.tied", kStridedAttr = "braid.strided";
+constexpr llvm::StringLiteral kTiedAttr = "braid.tied",
+                              kStridedAttr = "braid.strided";
 /// Once the entries are marked, such an argument is that larger array, and this
 /// holds the declared shape. Its sizes are further arguments, after all others.
 constexpr llvm::StringLiteral kShapeAttr = "braid.shape";
@@ -60,11 +61,13 @@ struct Signature {
 /// Emits an error if `function` has a type that an entry point cannot take.
 mlir::FailureOr<Signature> getSignature(mlir::func::FuncOp function);
 
-/// What holds an element of a tensor argument: integers lose their sign, and take at least a byte.
+/// What holds an element of a tensor argument: integers lose their sign, and
+/// take at least a byte.
 mlir::Type getStoredElement(mlir::Type element);
 
 /// `tensor`, of such elements, as one of `element` again.
-mlir::Value fromStored(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor, mlir::Type element);
+mlir::Value fromStored(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                       mlir::Type element);
 
 /// The C name of the entry point of `function`.
 std::string getEntryName(llvm::StringRef prefix, llvm::StringRef function);

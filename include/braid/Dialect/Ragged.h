@@ -20,8 +20,8 @@ namespace braid {
 /// Whether `op`, which may be null, makes a ragged value from a tensor. Its
 /// first operand is then that tensor, and the others are the layout.
 inline bool isFromTensor(mlir::Operation *op) {
-  return llvm::isa_and_present<FromOffsetsOp, FromSpansOp, FromPagesOp, FromPaddedOp,
-                               FromFlatOp>(op);
+  return llvm::isa_and_present<FromOffsetsOp, FromSpansOp, FromPagesOp,
+                               FromPaddedOp, FromFlatOp>(op);
 }
 
 /// Whether `op` makes a tensor from the ragged value that is its first operand.

@@ -142,7 +142,8 @@ struct Stage {
   /// blocks may turn out empty.
   bool masked = false;
   Body body = {};
-  /// Set on a pointwise stage that makes a product's operand from narrow codes, or from pages.
+  /// Set on a pointwise stage that makes a product's operand from narrow codes,
+  /// or from pages.
   bool decodes = false;
   /// Further results of the same shape, such as where a maximum lies. Only the
   /// root has any.
@@ -152,7 +153,8 @@ struct Stage {
 
   /// Whether it finds all its elements by itself.
   bool gathers() const {
-    return llvm::all_of(inputs, [](const Access &input) { return input.indirect; });
+    return llvm::all_of(inputs,
+                        [](const Access &input) { return input.indirect; });
   }
 };
 

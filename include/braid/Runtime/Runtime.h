@@ -36,7 +36,8 @@ constexpr int64_t kVersion = 1;
 /// A signature is a table of integers: the fields below, then for each input
 /// and each output its type, its rank, the input whose contents it starts with
 /// (or kNone), and its sizes (kNone where dynamic). In place of that input, an
-/// input has a bit for each dimension in which it may be cut from a larger array.
+/// input has a bit for each dimension in which it may be cut from a larger
+/// array.
 enum SignatureField : uint8_t {
   kRuntimeVersion,
   kNumInputs,

@@ -35,8 +35,10 @@ struct OuterProducts : ProductBlock {
 };
 
 /// Whether one instruction takes two rows, two columns and two steps of bytes.
-inline bool multipliesMatrices(const Machine &machine, const OuterProducts &block) {
-  return machine.byteMatrixProducts && block.hasBytes() && !block.elementwise && block.innerDepth > 1 &&
+inline bool multipliesMatrices(const Machine &machine,
+                               const OuterProducts &block) {
+  return machine.byteMatrixProducts && block.hasBytes() && !block.elementwise &&
+         block.innerDepth > 1 &&
          block.scalars != ProductBlock::Scalars::Scattered;
 }
 

@@ -26,7 +26,7 @@ public:
   bool takesEpilogue(const model::ProductForm &form,
                      const model::Stage &stage) const override;
   bool takesDecoding(const model::ProductForm &form, int64_t uses,
- const model::Machine &machine) const override;
+                     const model::Machine &machine) const override;
   bool takesScale() const override { return true; }
   int64_t chooseSlab(int64_t columns, int64_t lanes,
                      const model::Machine &machine) const override;

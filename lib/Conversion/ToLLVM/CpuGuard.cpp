@@ -69,9 +69,11 @@ void braid::guardEntryPoints(ModuleOp module,
   bool isX86 = machine.getTargetTriple().isX86();
   // Only code that uses AMX needs it, and must ask the system for it.
   std::string features = listFeatures(machine);
-  if (module.walk([](LLVM::CallIntrinsicOp call) -> WalkResult {
-        return success(call.getIntrin() != "llvm.x86.ldtilecfg");
-      }).wasInterrupted())
+  if (module
+          .walk([](LLVM::CallIntrinsicOp call) -> WalkResult {
+            return success(call.getIntrin() != "llvm.x86.ldtilecfg");
+          })
+          .wasInterrupted())
     features += "AMX ";
 
   for (LLVM::LLVMFuncOp entry : entries) {
@@ -95,11 +97,11 @@ void braid::guardEntryPoints(ModuleOp module,
     // One that finds an unchecked function has no context, and refuses by null.
     bool isLookup = entry.getNumArguments() == 0;
     Value null = b.getNull();
-    Value status = b.call("braidRtCheckCpu", b.getI32Type(),
-                          {b.getString(machine.getTargetCPU().str()),
-                           b.getString(features),
-                           number(b.getI64Type(), sveBytes),
-                           isLookup ? null : entry.getArguments().back()});
+    Value status =
+        b.call("braidRtCheckCpu", b.getI32Type(),
+               {b.getString(machine.getTargetCPU().str()),
+                b.getString(features), number(b.getI64Type(), sveBytes),
+                isLookup ? null : entry.getArguments().back()});
     LLVM::CondBrOp::create(b, isZero(status), remember, refuse);
 
     b.setInsertionPointToStart(refuse);

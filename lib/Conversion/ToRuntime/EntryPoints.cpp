@@ -51,9 +51,12 @@ static Value getArgument(RuntimeBuilder &builder, const Signature &signature,
   SmallVector<Value> sizes;
   for (int64_t d = 0; d < dense.getRank(); ++d)
     if (dense.isDynamicDim(d))
-      sizes.push_back(
-          builder.call(signature.inputs[index].cutDims >> std::min<int64_t>(d, 63) & 1 ? "braidRtInputPitch" : "braidRtInputSize", builder.getIndexType(),
-                       {builder.getInteger(index), builder.getInteger(d)}));
+      sizes.push_back(builder.call(
+          signature.inputs[index].cutDims >> std::min<int64_t>(d, 63) & 1
+              ? "braidRtInputPitch"
+              : "braidRtInputSize",
+          builder.getIndexType(),
+          {builder.getInteger(index), builder.getInteger(d)}));
 
   const Parameter *output = llvm::find_if(
       signature.outputs, [&](auto &p) { return p.initialInput == index; });
@@ -88,7 +91,8 @@ static memref::AllocOp findAllocation(Value result, Block *block) {
 }
 
 /// Has the function compute each result in the caller's memory if it can.
-static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end, const Signature &signature, ValueRange arguments) {
+static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end,
+                           const Signature &signature, ValueRange arguments) {
   // Any result may lie in a tied argument, so those are overwritten last.
   SmallVector<std::pair<Value, Value>> late;
   for (unsigned index = 0; index < end.getNumOperands(); ++index) {
@@ -104,10 +108,12 @@ static void deliverResults(RuntimeBuilder &builder, func::ReturnOp end, const Si
     if (std::optional<unsigned> tied = signature.outputs[index].initialInput) {
       if (result == arguments[*tied])
         continue;
-      Value copy = memref::AllocOp::create(builder, dense, builder.getDynamicSizes(result));
+      Value copy = memref::AllocOp::create(builder, dense,
+                                           builder.getDynamicSizes(result));
       memref::CopyOp::create(builder, result, copy);
       late.emplace_back(copy, arguments[*tied]);
-    } else if (memref::AllocOp alloc = findAllocation(result, end->getBlock())) {
+    } else if (memref::AllocOp alloc =
+                   findAllocation(result, end->getBlock())) {
       builder.moveTo(alloc);
       alloc.replaceAllUsesWith(
           getOutput(builder, index, alloc.getType(), alloc.getDynamicSizes()));
@@ -140,11 +146,14 @@ FailureOr<func::FuncOp> createEntryBody(RuntimeBuilder &builder,
   func::FuncOp body = builder.beginFunction(function.getName() + ".body", {});
   SmallVector<Value> arguments;
   for (unsigned index : llvm::seq(signature.inputs.size()))
-    arguments.push_back(getArgument(builder, signature, index, function.getArgumentTypes()[index]));
+    arguments.push_back(getArgument(builder, signature, index,
+                                    function.getArgumentTypes()[index]));
   for (auto [index, input] : llvm::enumerate(signature.inputs))
     for (uint64_t dims = input.cutDims; dims; dims &= dims - 1)
-      arguments.push_back(builder.call("braidRtInputSize", builder.getIndexType(),
-                                       {builder.getInteger(index), builder.getInteger(llvm::countr_zero(dims))}));
+      arguments.push_back(
+          builder.call("braidRtInputSize", builder.getIndexType(),
+                       {builder.getInteger(index),
+                        builder.getInteger(llvm::countr_zero(dims))}));
   if (isCalled || !function.getBody().hasOneBlock()) {
     function.setPrivate();
     function.removeArgAttrsAttr();
@@ -157,7 +166,8 @@ FailureOr<func::FuncOp> createEntryBody(RuntimeBuilder &builder,
         .mergeBlocks(&function.front(), &body.front(), arguments);
     builder.symbols.erase(function);
   }
-  deliverResults(builder, cast<func::ReturnOp>(body.front().getTerminator()), signature, arguments);
+  deliverResults(builder, cast<func::ReturnOp>(body.front().getTerminator()),
+                 signature, arguments);
   return body;
 }
 
@@ -232,10 +242,10 @@ static SmallVector<int64_t> encode(const Signature &signature,
        llvm::concat<const Parameter>(signature.inputs, signature.outputs)) {
     table.push_back(parameter.type);
     table.push_back(static_cast<int64_t>(parameter.shape.size()));
-    table.push_back(parameter.initialInput
-                        ? static_cast<int64_t>(*parameter.initialInput)
- : parameter.cutDims ? static_cast<int64_t>(parameter.cutDims)
-                        : runtime::kNone);
+    table.push_back(
+        parameter.initialInput ? static_cast<int64_t>(*parameter.initialInput)
+        : parameter.cutDims    ? static_cast<int64_t>(parameter.cutDims)
+                               : runtime::kNone);
     for (int64_t size : parameter.shape)
       table.push_back(ShapedType::isDynamic(size) ? runtime::kNone : size);
   }

@@ -9,9 +9,9 @@
 #include "braid/Dialect/Braid.h"
 #include "braid/Runtime/Runtime.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/BufferViewFlowAnalysis.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -23,15 +23,17 @@ std::string Parameter::str() const {
   std::string text;
   for (int64_t size : shape)
     text += (ShapedType::isDynamic(size) ? "?" : std::to_string(size)) + "x";
-  return text + (narrowFloat.empty() ? runtime::getTypeName(type) : narrowFloat);
+  return text +
+         (narrowFloat.empty() ? runtime::getTypeName(type) : narrowFloat);
 }
 
 bool Signature::hasFewPlainOperands() const {
   constexpr size_t kMostOperands = 8;
   return inputs.size() + outputs.size() <= kMostOperands && !outputs.empty() &&
-         llvm::none_of(llvm::concat<const Parameter>(inputs, outputs), [](const Parameter &operand) {
-           return operand.initialInput || operand.cutDims;
-         });
+         llvm::none_of(llvm::concat<const Parameter>(inputs, outputs),
+                       [](const Parameter &operand) {
+                         return operand.initialInput || operand.cutDims;
+                       });
 }
 
 bool Signature::needsNoDescriptors() const {
@@ -52,7 +54,8 @@ std::string getEntryName(StringRef prefix, StringRef function) {
 Type getStoredElement(Type element) {
   if (!element.isInteger() || element.getIntOrFloatBitWidth() < 2)
     return element;
-  return IntegerType::get(element.getContext(), std::max(element.getIntOrFloatBitWidth(), 8U));
+  return IntegerType::get(element.getContext(),
+                          std::max(element.getIntOrFloatBitWidth(), 8U));
 }
 
 Value fromStored(ImplicitLocOpBuilder &b, Value tensor, Type element) {
@@ -60,8 +63,11 @@ Value fromStored(ImplicitLocOpBuilder &b, Value tensor, Type element) {
   if (type.getElementType() == element)
     return tensor;
   if (unsigned bits = element.getIntOrFloatBitWidth(); bits < 8)
-    tensor = arith::TruncIOp::create(b, type.clone(b.getIntegerType(bits)), tensor);
-  return element.isSignlessInteger() ? tensor : tensor::BitcastOp::create(b, type.clone(element), tensor);
+    tensor =
+        arith::TruncIOp::create(b, type.clone(b.getIntegerType(bits)), tensor);
+  return element.isSignlessInteger()
+             ? tensor
+             : tensor::BitcastOp::create(b, type.clone(element), tensor);
 }
 
 std::optional<Parameter> Parameter::of(Type type) {
@@ -129,22 +135,31 @@ static bool isWritten(func::FuncOp function, unsigned index) {
 }
 
 /// Applies what the attributes of an argument say.
-static LogicalResult describe(func::FuncOp function, unsigned index, Signature &signature) {
+static LogicalResult describe(func::FuncOp function, unsigned index,
+                              Signature &signature) {
   auto refuse = [&](StringRef name) {
-    return emitError(function.getArgument(index).getLoc()) << "'" << name << "' of argument " << index << " must ";
+    return emitError(function.getArgument(index).getLoc())
+           << "'" << name << "' of argument " << index << " must ";
   };
   Parameter &input = signature.inputs[index];
-  Attribute tied = function.getArgAttr(index, kTiedAttr), strided = function.getArgAttr(index, kStridedAttr);
+  Attribute tied = function.getArgAttr(index, kTiedAttr),
+            strided = function.getArgAttr(index, kStridedAttr);
   if (strided) {
     auto dims = dyn_cast<DenseI64ArrayAttr>(strided);
     int64_t rank = std::min<int64_t>(input.shape.size(), 63);
-    if (!dims || tied || llvm::any_of(dims.asArrayRef(), [&](int64_t dim) { return dim < 1 || dim >= rank; }))
-      return refuse(kStridedAttr) << "list dimensions after the first, of a tensor that is not tied";
+    if (!dims || tied || llvm::any_of(dims.asArrayRef(), [&](int64_t dim) {
+          return dim < 1 || dim >= rank;
+        }))
+      return refuse(kStridedAttr)
+             << "list dimensions after the first, of a tensor that is not tied";
     for (int64_t dim : dims.asArrayRef())
       input.cutDims |= uint64_t{1} << dim;
   }
-  if (auto shape = function.getArgAttrOfType<DenseI64ArrayAttr>(index, kShapeAttr)) {
-    if (shape.size() != int64_t(input.shape.size()) || llvm::popcount(input.cutDims) >= int64_t(signature.inputs.size() - index))
+  if (auto shape =
+          function.getArgAttrOfType<DenseI64ArrayAttr>(index, kShapeAttr)) {
+    if (shape.size() != int64_t(input.shape.size()) ||
+        llvm::popcount(input.cutDims) >=
+            int64_t(signature.inputs.size() - index))
       return refuse(kShapeAttr) << "be left to the compiler";
     input.shape.assign(shape.asArrayRef());
     signature.inputs.pop_back_n(llvm::popcount(input.cutDims));
@@ -153,9 +168,11 @@ static LogicalResult describe(func::FuncOp function, unsigned index, Signature &
     return success();
   auto number = dyn_cast<IntegerAttr>(tied);
   uint64_t result = number ? number.getValue().getLimitedValue() : UINT64_MAX;
-  if (result >= function.getNumResults() || input.isScalar || signature.outputs[result].initialInput ||
+  if (result >= function.getNumResults() || input.isScalar ||
+      signature.outputs[result].initialInput ||
       function.getResultTypes()[result] != function.getArgumentTypes()[index])
-    return refuse(kTiedAttr) << "be the number of a result of the same type, to which no other is tied";
+    return refuse(kTiedAttr) << "be the number of a result of the same type, "
+                                "to which no other is tied";
   signature.outputs[result].initialInput = index;
   return success();
 }
@@ -171,7 +188,8 @@ FailureOr<Signature> getSignature(func::FuncOp function) {
                << kind << " " << index << " of @" << function.getName()
                << " has type " << type
                << ", but an entry point takes scalars, ranked tensors and "
-                  "memrefs of f16, bf16, f32, f64, i1, i8 to i64, or index, and tensors of narrower numbers";
+                  "memrefs of f16, bf16, f32, f64, i1, i8 to i64, or index, "
+                  "and tensors of narrower numbers";
       if (auto buffer = dyn_cast<MemRefType>(type);
           buffer && buffer.getMemorySpace())
         return emitError(function.getLoc())
@@ -189,7 +207,8 @@ FailureOr<Signature> getSignature(func::FuncOp function) {
     if (failed(describe(function, index, signature)))
       return failure();
     if (isWritten(function, index))
-      signature.outputs.emplace_back(signature.inputs[index]).initialInput = index;
+      signature.outputs.emplace_back(signature.inputs[index]).initialInput =
+          index;
   }
   return signature;
 }

@@ -341,7 +341,7 @@ Step NestBuilder::readFactors(StageId id, const View &sum) {
     product.inputs.push_back(
         packing == Packing::Whole   ? packWhole(id, input, demand)
         : packing == Packing::Panel ? packPanel(id, input, demand)
-                                                 : read(input, demand));
+                                    : read(input, demand));
     if (form.givesVectors(operand) && canStream(stage, product.inputs.back()))
       product.streamed = operand;
   }

@@ -302,7 +302,9 @@ Step NestBuilder::decode(StageId id, unsigned operand) {
   const Access &access = chain.stages[id].inputs[operand];
   const ProductSchedule &own = scheduleOf(id);
   Step map{Kind::Map, *chain.tensors[access.tensor].producer};
-  Indices layout = access.moves(own.lanes) && !chain.stages[map.stage].gathers() ? packedLayout(id, access) : access.indices;
+  Indices layout = access.moves(own.lanes) && !chain.stages[map.stage].gathers()
+                       ? packedLayout(id, access)
+                       : access.indices;
   Demand demand{layout.empty() ? std::nullopt : layout.back().asLoop(),
                 kLongestLoadStep};
   for (const Access &input : chain.stages[map.stage].inputs) {
@@ -322,7 +324,9 @@ bool NestBuilder::decodesOnLoad(StageId id, unsigned operand) const {
   ProductForm form{chain, stage, scheduleOf(id)};
   const Stage *decoding = chain.decodingOf(access);
   if (!decoding || !decoding->body.vectorizes || decoding->body.asserts ||
-      !form.givesVectors(operand) || (decoding->gathers() && !access.indices.back().stepOf(form.schedule.lanes)))
+      !form.givesVectors(operand) ||
+      (decoding->gathers() &&
+       !access.indices.back().stepOf(form.schedule.lanes)))
     return false;
   int64_t uses = 1;
   for (LoopId loop : stage.loops) {
@@ -331,7 +335,9 @@ bool NestBuilder::decodesOnLoad(StageId id, unsigned operand) const {
       return false;
   }
   // Gathering an element again costs no more than loading it.
-  return kernelOf(form, machine).takesDecoding(form, decoding->gathers() && uses <= kFewUses ? 1 : uses, machine);
+  return kernelOf(form, machine)
+      .takesDecoding(form, decoding->gathers() && uses <= kFewUses ? 1 : uses,
+                     machine);
 }
 
 /// Whether `product` is like a matrix times a vector, and `view` is a block of

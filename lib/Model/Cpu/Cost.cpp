@@ -25,7 +25,8 @@ constexpr double kSoftmaxInstructions = 13;
 constexpr double kTransposeInstructions = 8;
 /// Instructions that gather a row's lanes into one value.
 constexpr double kReduceInstructions = 10;
-/// What a row's last lanes are worth in instructions: no load can take its value from a masked store that is under way.
+/// What a row's last lanes are worth in instructions: no load can take its
+/// value from a masked store that is under way.
 constexpr double kMaskedTailInstructions = 200;
 /// Instructions that find the elements of an indirect access.
 constexpr double kLookupInstructions = 2;
@@ -216,7 +217,9 @@ double ComputeModel::pointwise(const Step &step, const Block &block,
     if (step.output.indices.back().stepOf(stage.reductions[0])) {
       int64_t keys = block.extent(stage.reductions[0]);
       rows = count / ceilDiv(keys, lanes) *
-             (1 + (2 * kReduceInstructions + (keys % lanes ? kMaskedTailInstructions : 0)) / kSoftmaxInstructions);
+             (1 + (2 * kReduceInstructions +
+                   (keys % lanes ? kMaskedTailInstructions : 0)) /
+                      kSoftmaxInstructions);
     }
     count += rows;
     break;

@@ -124,7 +124,8 @@ TrafficModel::TrafficModel(const Chain &chain, const Schedule &schedule,
   for (const Stage &stage : chain.stages)
     for (const Access &table : stage.inputs)
       for (auto [buffer, own] : llvm::zip_equal(nest.buffers, sizes))
-        if (stage.decodes && table.indirect && buffer.tensor == table.tensor && own.size() > stage.loops.size())
+        if (stage.decodes && table.indirect && buffer.tensor == table.tensor &&
+            own.size() > stage.loops.size())
           for (auto [size, index] : llvm::zip_equal(own, table.indices))
             size = std::max(size, Block(chain).span(index));
   double above = 0;
@@ -341,9 +342,11 @@ void TrafficModel::append(Subtree &sequence, const Subtree &next,
   sequence.bytes = total;
 }
 
-bool TrafficModel::fetchesNextBlock(const View &view, const Block &block) const {
+bool TrafficModel::fetchesNextBlock(const View &view,
+                                    const Block &block) const {
   Footprint rows = footprint(view, block);
-  return !rows.pitch && !machine.caches.empty() && rows.bytes <= machine.caches.front().bytes;
+  return !rows.pitch && !machine.caches.empty() &&
+         rows.bytes <= machine.caches.front().bytes;
 }
 
 Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
@@ -367,7 +370,8 @@ Subtree TrafficModel::leaf(const Step &step, const Block &block) const {
         add(codes, false);
         // As of any operand, the next rows are fetched if the block is small.
         Use &use = part.uses.back();
-        use.fetchedAhead = !chain.stages[step.decoding[0].stage].gathers() || fetchesNextBlock(codes, block);
+        use.fetchedAhead = !chain.stages[step.decoding[0].stage].gathers() ||
+                           fetchesNextBlock(codes, block);
       }
     else if (input.buffer != step.output.buffer)
       add(input, false);

@@ -108,12 +108,15 @@ bool Call::rehearse() {
 
 bool Call::isUsable(int64_t index) const {
   const Operand &operand = inputs[index];
-  return getPitch(*operand.tensor, index < numInputs ? operand.getCutDims() : 0, 0) != kNone;
+  return getPitch(*operand.tensor, index < numInputs ? operand.getCutDims() : 0,
+                  0) != kNone;
 }
 
 int64_t Call::getInputPitch(int64_t index, int64_t dimension) const {
   const Operand &input = inputs[index];
-  return isUsable(index) ? getPitch(*input.tensor, input.getCutDims(), dimension) : input.tensor->sizes[dimension];
+  return isUsable(index)
+             ? getPitch(*input.tensor, input.getCutDims(), dimension)
+             : input.tensor->sizes[dimension];
 }
 
 char *Call::acquire(int64_t bytes) {

@@ -27,7 +27,13 @@ namespace {
 enum Register : uint8_t { kEax, kEbx, kEcx, kEdx };
 
 /// The registers that the system must save, as bits of XCR0.
-enum State : uint32_t { kBase = 0, kYmm = 0x6, kZmm = 0xe6, kTiles = 3 << 17, kApx = 1 << 19 };
+enum State : uint32_t {
+  kBase = 0,
+  kYmm = 0x6,
+  kZmm = 0xe6,
+  kTiles = 3 << 17,
+  kApx = 1 << 19
+};
 
 constexpr unsigned kExtended = 0x80000001;
 

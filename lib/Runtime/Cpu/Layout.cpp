@@ -48,11 +48,13 @@ bool isDense(const BraidTensor &tensor) {
           getFirstDenseDimension(tensor) == 0);
 }
 
-int64_t getPitch(const BraidTensor &tensor, int64_t cutDims, int64_t dimension) {
+int64_t getPitch(const BraidTensor &tensor, int64_t cutDims,
+                 int64_t dimension) {
   int64_t pitch = tensor.rank ? tensor.sizes[dimension] : 1;
   if (isDense(tensor))
     return pitch;
-  if (!cutDims || reinterpret_cast<uintptr_t>(tensor.data) % getElementBytes(tensor.type))
+  if (!cutDims ||
+      reinterpret_cast<uintptr_t>(tensor.data) % getElementBytes(tensor.type))
     return kNone;
   // `open` is the dimension that can take up a gap before the next long one.
   int64_t stride = 1, open = kNone, inner = 1;

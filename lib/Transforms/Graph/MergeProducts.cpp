@@ -152,7 +152,8 @@ static std::optional<Projection> matchProjection(GenericOp op,
     std::swap(found.input, found.weights);
   // Weights that have another reader would be packed twice.
   Value weights = found.weights->get();
-  if (!constants.isConstant(weights) || !weights.hasOneUse() || isDecoding(weights.getDefiningOp()) ||
+  if (!constants.isConstant(weights) || !weights.hasOneUse() ||
+      isDecoding(weights.getDefiningOp()) ||
       !getTensorType(weights).hasStaticShape() ||
       !getMap(*found.weights).isProjectedPermutation() ||
       found.input->get().getDefiningOp<tensor::PadOp>() ||

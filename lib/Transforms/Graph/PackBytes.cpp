@@ -4,12 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// With a' = a - c and b' = b - d stored in the signs that the target multiplies,
+// With a' = a - c and b' = b - d stored in the signs that the target
+// multiplies,
 //
 //   sum (a' + c) (b' + d) = sum a' b' + d sum a' + c sum b' + steps c d
 //
-// holds in wrapping arithmetic too. A word holds the steps j, j + w, j + 2 w and
-// j + 3 w of a sum of 4 w, so that forming words takes no shuffle.
+// holds in wrapping arithmetic too. A word holds the steps j, j + w, j + 2 w
+// and j + 3 w of a sum of 4 w, so that forming words takes no shuffle.
 //
 //===----------------------------------------------------------------------===//
 
@@ -94,15 +95,16 @@ static unsigned getBits(Value value) {
 static std::optional<Leaf> matchZeroPoint(Place at) {
   Operation *op = at.value.getDefiningOp();
   bool widens = isa_and_present<arith::ExtSIOp, arith::ExtUIOp>(op);
-  std::optional<Leaf> leaf = (widens ? at.with(op->getOperand(0)) : at).asLeaf();
+  std::optional<Leaf> leaf =
+      (widens ? at.with(op->getOperand(0)) : at).asLeaf();
   if (leaf)
     leaf->isUnsigned = isa_and_present<arith::ExtUIOp>(op);
   // A difference in fewer bits than the sum's must not wrap around.
   if (!leaf || getBits(at.value) == 32)
     return leaf;
   std::optional<int64_t> fixed = getConstantIntValue(at.value);
-  return getBits(at.value) >= 16 &&
-                 (getBits(leaf->value) <= 8 || (fixed && std::abs(*fixed) <= 256))
+  return getBits(at.value) >= 16 && (getBits(leaf->value) <= 8 ||
+                                     (fixed && std::abs(*fixed) <= 256))
              ? leaf
              : std::nullopt;
 }
@@ -165,7 +167,8 @@ private:
   Value map(ArrayRef<Leaf> inputs, ArrayRef<OpFoldResult> sizes, Type type,
             AffineMap written, function_ref<Value(ValueRange)> body);
   Leaf getQuarter(Leaf leaf, unsigned loop, int64_t number);
-  std::pair<Value, Value> gatherByte(Value source, unsigned dim, int64_t number);
+  std::pair<Value, Value> gatherByte(Value source, unsigned dim,
+                                     int64_t number);
   void packWords(Factor &factor, bool isUnsigned);
   Leaf sumBytes(const Factor &factor);
   Value correct(Value product);
@@ -297,8 +300,8 @@ std::pair<Value, Value> BytePacker::gatherByte(Value source, unsigned dim,
   for (int64_t loop : llvm::seq(getTensorType(source).getRank()))
     at.push_back(linalg::IndexOp::create(b, loop));
   Value step = b.createOrFold<arith::AddIOp>(
-      at[dim],
-      b.createOrFold<arith::MulIOp>(index(words), index(b.getIndexAttr(number))));
+      at[dim], b.createOrFold<arith::MulIOp>(index(words),
+                                             index(b.getIndexAttr(number))));
   Value end = index(extents[packed]);
   // Only the last bytes can be missing, unless the sum is short.
   int64_t most = getConstantIntValue(words).value_or(0) * (number + 1);
@@ -306,7 +309,8 @@ std::pair<Value, Value> BytePacker::gatherByte(Value source, unsigned dim,
     at[dim] = step;
     return {tensor::ExtractOp::create(b, source, at), nullptr};
   }
-  Value isThere = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, step, end);
+  Value isThere =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::ult, step, end);
   at[dim] = arith::SelectOp::create(b, isThere, step, index(b.getIndexAttr(0)));
   return {tensor::ExtractOp::create(b, source, at), isThere};
 }
@@ -315,7 +319,8 @@ void BytePacker::packWords(Factor &factor, bool isUnsigned) {
   Value source = factor.bytes.value;
   GenericOp producer = getPointwiseProducer(source);
   if (factor.inner)
-    producer = (source = cloneFor(b, producer, factor.inner)).getDefiningOp<GenericOp>();
+    producer = (source = cloneFor(b, producer, factor.inner))
+                   .getDefiningOp<GenericOp>();
   if (isUnsigned != factor.bytes.isUnsigned)
     factor.shift = isUnsigned ? -128 : 128;
 
@@ -326,9 +331,10 @@ void BytePacker::packWords(Factor &factor, bool isUnsigned) {
   auto order = llvm::to_vector(llvm::seq(read.getNumResults()));
   if (!isPlain(read))
     std::rotate(&order[dim], &order[dim] + 1, order.end());
-  SmallVector<OpFoldResult> sizes = llvm::map_to_vector(order, [&](unsigned own) {
-    return own == dim ? words : getSize(b, source, own);
-  });
+  SmallVector<OpFoldResult> sizes =
+      llvm::map_to_vector(order, [&](unsigned own) {
+        return own == dim ? words : getSize(b, source, own);
+      });
 
   // Quantising needs no pass of its own.
   bool isWhole = !getTensorType(source).isDynamicDim(dim) &&
@@ -337,9 +343,11 @@ void BytePacker::packWords(Factor &factor, bool isUnsigned) {
                  llvm::hasNItemsOrLess(producer->getUses(), 1);
   SmallVector<Leaf> leaves = {{source, all}}, parts;
   if (inlines)
-    leaves = llvm::map_to_vector(producer.getDpsInputOperands(), [&](OpOperand *x) {
-      return Leaf{x->get(), getMap(*x).compose(inversePermutation(getResultMap(producer)))};
-    });
+    leaves =
+        llvm::map_to_vector(producer.getDpsInputOperands(), [&](OpOperand *x) {
+          return Leaf{x->get(), getMap(*x).compose(inversePermutation(
+                                    getResultMap(producer)))};
+        });
   for (int64_t number : llvm::seq(isWhole ? kBytesInWord : 0))
     for (const Leaf &leaf : leaves)
       parts.push_back(getQuarter(leaf, dim, number));
@@ -350,7 +358,8 @@ void BytePacker::packWords(Factor &factor, bool isUnsigned) {
       Value byte, isThere;
       if (inlines) {
         IRMapping copies;
-        copies.map(producer.getRegionInputArgs(), elements.drop_front(number * leaves.size()));
+        copies.map(producer.getRegionInputArgs(),
+                   elements.drop_front(number * leaves.size()));
         for (Operation &scalar : producer.getBody()->without_terminator())
           b.clone(scalar, copies);
         byte = copies.lookupOrDefault(producer.getBody()->back().getOperand(0));
@@ -382,7 +391,8 @@ Leaf BytePacker::sumBytes(const Factor &factor) {
     if (!factor.words.map.isFunctionOfDim(loop))
       continue;
     (isSummed(loop) ? summed : kept).push_back(b.getAffineDimExpr(loop));
-    (isSummed(loop) ? window : sizes).push_back(loop == packed ? words : extent);
+    (isSummed(loop) ? window : sizes)
+        .push_back(loop == packed ? words : extent);
   }
   auto over = [&](ArrayRef<AffineExpr> loops) {
     return AffineMap::get(extents.size(), 0, loops, b.getContext());
@@ -422,8 +432,9 @@ Value BytePacker::correct(Value product) {
   for (auto [loop, extent] : llvm::enumerate(extents))
     if (isSummed(loop))
       steps = b.createOrFold<arith::MulIOp>(
-          steps, b.createOrFold<arith::IndexCastOp>(
-                     word, getValueOrCreateConstantIndexOp(b, b.getLoc(), extent)));
+          steps,
+          b.createOrFold<arith::IndexCastOp>(
+              word, getValueOrCreateConstantIndexOp(b, b.getLoc(), extent)));
 
   auto add = [&](ValueRange elements) {
     Value total = elements[0], both = steps;
@@ -433,7 +444,8 @@ Value BytePacker::correct(Value product) {
     for (const Factor &factor : factors) {
       Value offset = constant(factor.shift);
       for (const Leaf &zero : factor.zeroPoints)
-        offset = b.createOrFold<arith::SubIOp>(offset, widen(*next++, zero.isUnsigned));
+        offset = b.createOrFold<arith::SubIOp>(offset,
+                                               widen(*next++, zero.isUnsigned));
       if (factor.hasOffset())
         total = arith::AddIOp::create(
             b, total, arith::MulIOp::create(b, *next++, offset));
@@ -454,7 +466,8 @@ Value BytePacker::run() {
       return nullptr;
     extents.push_back(getSize(b, tensor, dim));
   }
-  Value length = getValueOrCreateConstantIndexOp(b, b.getLoc(), extents[packed]);
+  Value length =
+      getValueOrCreateConstantIndexOp(b, b.getLoc(), extents[packed]);
   words = getAsOpFoldResult(b.createOrFold<arith::CeilDivUIOp>(
       length, arith::ConstantIndexOp::create(b, kBytesInWord)));
 
@@ -468,11 +481,11 @@ Value BytePacker::run() {
   for (auto [side, factor] : llvm::enumerate(factors))
     packWords(factor, !isArm && side != fixed);
   ByteSigns signs = {factors[0].words.isUnsigned, factors[1].words.isUnsigned};
-  Value product = map({factors[0].words, factors[1].words},
-                      getSizes(b, op.getOutputs()[0]), word, getResultMap(op),
-                      [&](ValueRange x) {
-                        return buildByteProducts(b, x[0], x[1], x[2], signs);
-                      });
+  Value product =
+      map({factors[0].words, factors[1].words}, getSizes(b, op.getOutputs()[0]),
+          word, getResultMap(op), [&](ValueRange x) {
+            return buildByteProducts(b, x[0], x[1], x[2], signs);
+          });
   inheritAttributes(op, product.getDefiningOp());
   return b.createOrFold<tensor::CastOp>(op.getType(0), correct(product));
 }

@@ -25,8 +25,8 @@ void addTosaLowering(mlir::OpPassManager &pm);
 /// signed ones, the same numbers in a wider type.
 void widenUnsignedTosa(mlir::Operation *root);
 
-/// Drops the signs of the integers inside `function`, as only its ops give them a
-/// meaning, and stores constants of fewer than 8 bits as bytes.
+/// Drops the signs of the integers inside `function`, as only its ops give them
+/// a meaning, and stores constants of fewer than 8 bits as bytes.
 void normalizeIntegers(mlir::FunctionOpInterface function);
 
 /// Replaces gathers, scatters, bitcasts and generated tensors by generics and

@@ -59,7 +59,8 @@ void generics::forEachFunctionWithProducts(
     Operation *root, function_ref<void(RewriterBase &, Operation *)> rewrite) {
   root->walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
     if (llvm::any_of(collectFree(function), [](Operation *op) {
- return isChainable(op) || mayMultiplyBytes(op); })) {
+          return isChainable(op) || mayMultiplyBytes(op);
+        })) {
       IRRewriter rewriter(function);
       rewrite(rewriter, function);
       fillLocations(function);

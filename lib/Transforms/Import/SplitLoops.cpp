@@ -107,7 +107,28 @@ static bool readsDecoded(Operation *op, unsigned loop) {
   return isContraction(op) && !getGpu(op) &&
          !getResultMap(op).isFunctionOfDim(loop) &&
          llvm::any_of(getInputs(op), [&](OpOperand *input) {
-           return getMap(*input).isFunctionOfDim(loop) && isDecoded(input->get());
+           return getMap(*input).isFunctionOfDim(loop) &&
+                  isDecoded(input->get());
+         });
+}
+
+/// Whether `dim` of decoded weights has other parts than `fine`. Those must be
+/// split off first, or the weights would have to be stored.
+static bool crossesGroups(Value tensor, unsigned dim, ArrayRef<int64_t> fine) {
+  if (!isDecoded(tensor))
+    return false;
+  if (auto collapse = tensor.getDefiningOp<CollapseShapeOp>()) {
+    ReassociationIndices group = collapse.getReassociationIndices()[dim];
+    return group.size() > 1 &&
+           isSplittable(collapse.getSrc().getDefiningOp()) &&
+           fine !=
+               collapse.getSrcType().getShape().slice(group[0], group.size());
+  }
+  GenericOp op = getPointwiseProducer(tensor);
+  return op && llvm::any_of(op.getDpsInputOperands(), [&](OpOperand *input) {
+           std::optional<unsigned> own = getMap(*input).getResultPosition(
+               getResultMap(op).getResult(dim));
+           return own && crossesGroups(input->get(), *own, fine);
          });
 }
 
@@ -123,6 +144,9 @@ static bool canSplit(Operation *op, unsigned loop, ArrayRef<int64_t> fine) {
       if (!isa<AffineDimExpr>(expr) ||
           getTensorType(operand.get()).isDynamicDim(dim) !=
               ShapedType::isDynamicShape(fine))
+        return false;
+      if (isContraction(op) && !getGpu(op) &&
+          crossesGroups(operand.get(), dim, fine))
         return false;
     }
   }
@@ -286,8 +310,9 @@ static LogicalResult splitWriter(ExpandShapeOp expand,
   Operation *op = expand.getSrc().getDefiningOp();
   if (!isSplittable(op) || expand.getSrc() != op->getResult(0) ||
       op->getBlock() != expand->getBlock() ||
-      llvm::none_of(expand->getUsers(), [](Operation *user) {
-        return isSplittable(user) || isa<tensor::PadOp>(user);
+      llvm::none_of(expand->getUsers(), [&](Operation *user) {
+        return isSplittable(user) || isa<tensor::PadOp>(user) ||
+               (isa<CollapseShapeOp>(user) && isDecoded(expand.getSrc()));
       }))
     return failure();
   // The groups of a reader's weights would only cut these rows into short ones.

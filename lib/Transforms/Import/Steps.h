@@ -51,7 +51,8 @@ void resolveSizes(RewriterBase &rewriter, Operation *root);
 /// does a concatenation that only rearranges the halves of a tensor.
 void convertSlices(RewriterBase &rewriter, Operation *root);
 
-/// Spells a concatenation of the parts of packed codes, such as the halves of each byte, as a choice by a new loop.
+/// Spells a concatenation of the parts of packed codes, such as the halves of
+/// each byte, as a choice by a new loop.
 void selectCodeParts(RewriterBase &rewriter, Operation *root);
 
 /// Patterns that compose reshapes and move them above padding.

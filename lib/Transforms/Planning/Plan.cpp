@@ -32,7 +32,8 @@ constexpr int64_t kTypicalSegments = 16;
 
 /// Whether `chain` reduces each segment of a batch to a result of a fixed size,
 /// as decoding does. Items within a segment would then interleave their reads
-/// of it, so threads are better given whole segments, or long runs of their rows.
+/// of it, so threads are better given whole segments, or long runs of their
+/// rows.
 static bool reducesSegments(ChainOp chain) {
   return chain->getParentOfType<RaggedMapOp>() &&
          llvm::all_of(chain.getResultTypes(),

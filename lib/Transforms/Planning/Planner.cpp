@@ -68,14 +68,16 @@ static std::string getKey(const AnalyzedChain &analyzed) {
   llvm::raw_string_ostream os(key);
   for (auto [stage, own] : llvm::zip_equal(chain.stages, analyzed.providers))
     os << ' ' << stage.body.length << ' ' << stage.body.callsMath
-       << stage.body.vectorizes << stage.decodes << stage.body.isCopy << stage.body.asserts
-       << own.getAsOpaquePointer();
+       << stage.body.vectorizes << stage.decodes << stage.body.isCopy
+       << stage.body.asserts << own.getAsOpaquePointer();
   return key;
 }
 
 /// Cuts a sum of unknown length into runs of neighbouring rows, each an item. A
 /// short segment is then still one item, and a long one is many.
-static void splitLongSum(const model::Chain &chain, const model::Machine &machine, model::Schedule &schedule) {
+static void splitLongSum(const model::Chain &chain,
+                         const model::Machine &machine,
+                         model::Schedule &schedule) {
   // Enough to hide what merging a part costs.
   constexpr int64_t kItemBytes = 128 << 10, kLeastRows = 128;
   if (schedule.products.empty())
@@ -90,15 +92,20 @@ static void splitLongSum(const model::Chain &chain, const model::Machine &machin
       int64_t bytes = tensor.element.bytes();
       for (int64_t size : tensor.shape)
         bytes *= std::max<int64_t>(size, 1);
-      rowBytes += input.moves(loop) && (!tensor.producer || chain.decodingOf(input)) ? bytes : 0;
+      rowBytes +=
+          input.moves(loop) && (!tensor.producer || chain.decodingOf(input))
+              ? bytes
+              : 0;
     }
-  int64_t rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(std::max(kItemBytes / std::max<int64_t>(rowBytes, 1), kLeastRows)));
+  int64_t rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(
+      std::max(kItemBytes / std::max<int64_t>(rowBytes, 1), kLeastRows)));
   for (model::Tile level : schedule.products.back().nest)
     if (level.loop == loop && level.size < rows)
       rows = llvm::alignTo(rows, level.size);
   model::Schedule split = schedule;
   split.parallel.push_back({loop, rows});
-  if (std::holds_alternative<model::Nest>(model::buildNest(chain, split, machine)))
+  if (std::holds_alternative<model::Nest>(
+          model::buildNest(chain, split, machine)))
     schedule = std::move(split);
 }
 

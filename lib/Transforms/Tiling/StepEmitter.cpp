@@ -283,7 +283,8 @@ void StepEmitter::emitGemm(const Step &step, bool accumulates, Value isLast) {
       position(own.rows),
       step.streamed ? b.getI64IntegerAttr(*step.streamed) : IntegerAttr(),
       provider);
-  if (std::optional<ByteSigns> signs = getByteSigns(analyzed.stages[step.stage]))
+  if (std::optional<ByteSigns> signs =
+          getByteSigns(analyzed.stages[step.stage]))
     gemm->setAttr(kUnsignedBytesName, b.getDenseBoolArrayAttr(*signs));
   if (!epilogue)
     return;

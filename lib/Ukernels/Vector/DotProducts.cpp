@@ -35,27 +35,33 @@ static Value toScalable(KernelBuilder &b, Value vector) {
 }
 
 /// Calls the instruction that NEON and SVE both have as `name`.
-static Value callArm(KernelBuilder &b, StringRef name, Value lhs, Value rhs, Value sum) {
+static Value callArm(KernelBuilder &b, StringRef name, Value lhs, Value rhs,
+                     Value sum) {
   if (b.machine.isa == model::Isa::Neon)
     return callIntrinsic(b, "llvm.aarch64.neon." + name, {sum, lhs, rhs});
   return LLVM::vector_extract::create(
       b, sum.getType(),
-      callIntrinsic(b, "llvm.aarch64.sve." + name, {toScalable(b, sum), toScalable(b, lhs), toScalable(b, rhs)}),
+      callIntrinsic(
+          b, "llvm.aarch64.sve." + name,
+          {toScalable(b, sum), toScalable(b, lhs), toScalable(b, rhs)}),
       0);
 }
 
 static Value toBytes(KernelBuilder &b, Value words) {
-  return vector::BitCastOp::create(b, VectorType::get(kBytesInWord * b.lanes, b.getI8Type()), words);
+  return vector::BitCastOp::create(
+      b, VectorType::get(kBytesInWord * b.lanes, b.getI8Type()), words);
 }
 
 Value braid::buildBf16DotProducts(KernelBuilder &b, Value lhs, Value rhs,
                                   Value sum) {
   if (b.machine.isArm())
     return callArm(b, "bfdot", lhs, rhs, sum);
-  return callIntrinsic(b, kX86DotProducts + Twine(8 * b.machine.vectorBytes), {sum, lhs, rhs});
+  return callIntrinsic(b, kX86DotProducts + Twine(8 * b.machine.vectorBytes),
+                       {sum, lhs, rhs});
 }
 
-Value braid::buildByteMatrixProducts(KernelBuilder &b, Value lhs, Value rhs, Value sum) {
+Value braid::buildByteMatrixProducts(KernelBuilder &b, Value lhs, Value rhs,
+                                     Value sum) {
   return callArm(b, "smmla", toBytes(b, lhs), toBytes(b, rhs), sum);
 }
 
@@ -92,7 +98,11 @@ Value braid::buildByteDotProducts(KernelBuilder &b, Value lhs, Value rhs,
                                   Value sum, ByteSigns signs) {
   // A description of a target may ask for vectors that are no registers.
   int64_t bits = 8 * kBytesInWord * b.lanes;
-  if (!b.machine.byteDotProducts || bits < kGranuleBits || (b.machine.isa != model::Isa::Sve && bits > (b.machine.isArm() ? 128 : b.machine.isa == model::Isa::Avx ? 256 : 512)) ||
+  if (!b.machine.byteDotProducts || bits < kGranuleBits ||
+      (b.machine.isa != model::Isa::Sve &&
+       bits > (b.machine.isArm()                  ? 128
+               : b.machine.isa == model::Isa::Avx ? 256
+                                                  : 512)) ||
       (b.machine.isArm() ? signs[0] || signs[1] : signs[0] == signs[1]))
     return multiplyHalves(b, {lhs, rhs}, sum, signs);
   if (signs[1])
@@ -101,7 +111,8 @@ Value braid::buildByteDotProducts(KernelBuilder &b, Value lhs, Value rhs,
   rhs = toBytes(b, rhs);
   if (b.machine.isArm())
     return callArm(b, "sdot", lhs, rhs, sum);
-  return callIntrinsic(b, "llvm.x86.avx512.vpdpbusd." + Twine(bits), {sum, lhs, rhs});
+  return callIntrinsic(b, "llvm.x86.avx512.vpdpbusd." + Twine(bits),
+                       {sum, lhs, rhs});
 }
 
 static void useConversion(arith::TruncFOp op) {

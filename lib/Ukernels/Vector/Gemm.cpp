@@ -14,7 +14,8 @@ using Scalars = model::OuterProducts::Scalars;
 
 GemmEmitter::GemmEmitter(KernelBuilder &b, GemmOp op,
                          VectorProviderAttr options, MapOp decoding)
-    : b(b), op(op), decoding(decoding), signs(getByteSigns(op)), maps(op.getIndexingMaps().getAsValueRange<AffineMapAttr>()),
+    : b(b), op(op), decoding(decoding), signs(getByteSigns(op)),
+      maps(op.getIndexingMaps().getAsValueRange<AffineMapAttr>()),
       element(getElementTypeOrSelf(op.getOut())), laneLoop(op.getLanes()),
       isDot(!maps[kOut].isFunctionOfDim(laneLoop)), rowLoop(op.getRows()) {
   shape.limit = {options.getRows(), options.getVectors()};
@@ -31,14 +32,18 @@ GemmEmitter::GemmEmitter(KernelBuilder &b, GemmOp op,
     columnLoop = laneLoop;
 }
 
-/// A matrix that comes from memory, and of which each element is used once, is read in the order in which it lies there: a tile spans the heads of one key.
+/// A matrix that comes from memory, and of which each element is used once, is
+/// read in the order in which it lies there: a tile spans the heads of one key.
 void GemmEmitter::followMemory() {
-  std::optional<uint64_t> operand = decoding ? decoding.getOut() == op.getRhs() : op.getStreamed();
+  std::optional<uint64_t> operand =
+      decoding ? decoding.getOut() == op.getRhs() : op.getStreamed();
   if (!operand || rowLoop || (decoding && !decoding.getInputs().empty()))
     return;
   ArrayRef<AffineExpr> dims = maps[*operand].getResults();
-  auto loop = dims.size() > 2 ? dyn_cast<AffineDimExpr>(dims.end()[-2]) : nullptr;
-  if (loop && loop.getPosition() != laneLoop && maps[kOut].isFunctionOfDim(loop.getPosition()))
+  auto loop =
+      dims.size() > 2 ? dyn_cast<AffineDimExpr>(dims.end()[-2]) : nullptr;
+  if (loop && loop.getPosition() != laneLoop &&
+      maps[kOut].isFunctionOfDim(loop.getPosition()))
     (isDot ? columnLoop : rowLoop) = loop.getPosition();
 }
 
@@ -120,9 +125,13 @@ void GemmEmitter::finish(const Tile &tile, int64_t row, int64_t column,
     b.storeVector(result, cell(tile, kOut, row, column), mask);
 }
 
-/// The sum of the lanes of each vector. Two vectors at a time become one in which each has half as many lanes, which takes half the instructions of reducing them apart.
-static KernelBuilder::Values addUpLanes(KernelBuilder &b, KernelBuilder::Values sums) {
-  int64_t count = sums.size(), lanes = cast<VectorType>(sums[0].getType()).getNumElements();
+/// The sum of the lanes of each vector. Two vectors at a time become one in
+/// which each has half as many lanes, which takes half the instructions of
+/// reducing them apart.
+static KernelBuilder::Values addUpLanes(KernelBuilder &b,
+                                        KernelBuilder::Values sums) {
+  int64_t count = sums.size(),
+          lanes = cast<VectorType>(sums[0].getType()).getNumElements();
   // The vector and the first lane of what is left of each sum.
   SmallVector<std::pair<int64_t, int64_t>> places;
   for (int64_t number : llvm::seq(count))
@@ -137,7 +146,8 @@ static KernelBuilder::Values addUpLanes(KernelBuilder &b, KernelBuilder::Values 
     for (size_t first = 0; first < sums.size(); first += 2) {
       Value x = sums[first], y = sums[std::min(first + 1, sums.size() - 1)];
       Value low = vector::ShuffleOp::create(b, x, y, orders[0]);
-      merged.push_back(buildSum(b, low, vector::ShuffleOp::create(b, x, y, orders[1])));
+      merged.push_back(
+          buildSum(b, low, vector::ShuffleOp::create(b, x, y, orders[1])));
     }
     sums = std::move(merged);
     for (auto &[vector, lane] : places) {
@@ -145,9 +155,10 @@ static KernelBuilder::Values addUpLanes(KernelBuilder &b, KernelBuilder::Values 
       vector /= 2;
     }
   }
-  return llvm::map_to_vector(places, [&](std::pair<int64_t, int64_t> place) -> Value {
-    return vector::ExtractOp::create(b, sums[place.first], place.second);
-  });
+  return llvm::map_to_vector(
+      places, [&](std::pair<int64_t, int64_t> place) -> Value {
+        return vector::ExtractOp::create(b, sums[place.first], place.second);
+      });
 }
 
 /// Takes and returns `first` as `sum` does. The next tile's first loads thus
@@ -398,8 +409,9 @@ void GemmEmitter::describeBlock(ArrayRef<Cursor> cursors) {
                 b.machine.bf16DotProducts &&
                 shape.scalars == Scalars::AlongDepth;
   // Other narrow scalars are loaded and widened one by one.
-  if (decoded || (!shape.pairs && (getElementTypeOrSelf(op.getLhs()) != element ||
-                       getElementTypeOrSelf(op.getRhs()) != element)))
+  if (decoded ||
+      (!shape.pairs && (getElementTypeOrSelf(op.getLhs()) != element ||
+                        getElementTypeOrSelf(op.getRhs()) != element)))
     shape.scalars = Scalars::Scattered;
 }
 

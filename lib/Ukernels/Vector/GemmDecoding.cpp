@@ -15,12 +15,15 @@ using namespace braid;
 constexpr int64_t kBytesAhead = 2048;
 constexpr int64_t kLeastRowsAhead = 8, kMostRowsAhead = 256;
 
-/// The dimension along which `map` takes its rows from the pages in a table. All its arithmetic can then be done for any index.
+/// The dimension along which `map` takes its rows from the pages in a table.
+/// All its arithmetic can then be done for any index.
 static std::optional<unsigned> findPagedDim(MapOp map) {
   Block &body = map.getRegion().front();
-  if (!map.getInputs().empty() || !llvm::all_of(body.without_terminator(), [&](Operation &op) {
+  if (!map.getInputs().empty() ||
+      !llvm::all_of(body.without_terminator(), [&](Operation &op) {
         return isa<LookupOp>(op) || isPure(&op) ||
-               (isa<arith::DivUIOp, arith::RemUIOp>(op) && op.getOperand(1).getParentBlock() != &body);
+               (isa<arith::DivUIOp, arith::RemUIOp>(op) &&
+                op.getOperand(1).getParentBlock() != &body);
       }))
     return std::nullopt;
   for (BlockArgument index : body.getArguments()) {
@@ -69,7 +72,9 @@ Value GemmEmitter::decode(const Tile &tile, int64_t step, int64_t row,
     // The same place in the next block.
     Values ahead = arguments;
     int64_t rows = getSizeBound(extents[map.getDimPosition(*dim)]);
-    ahead[*dim] = b.add(ahead[*dim], b.index(std::clamp(rows, kLeastRowsAhead, kMostRowsAhead)));
+    ahead[*dim] =
+        b.add(ahead[*dim],
+              b.index(std::clamp(rows, kLeastRowsAhead, kMostRowsAhead)));
     b.fetchLookups(decoding.getRegion().front(), ahead);
   }
   for (size_t input : llvm::seq(decoding.getInputs().size())) {
@@ -89,7 +94,8 @@ void GemmEmitter::fetchCodes(const Tile &tile, int64_t steps) {
     const Cursor &codes = tile.cursors[maps.size() + input];
     int64_t line = elementsInLine(b, codes);
     int64_t run =
-        getConstantIntValue(codes.strides[reductions.back()]).value_or(0) * steps;
+        getConstantIntValue(codes.strides[reductions.back()]).value_or(0) *
+        steps;
     if (!codes.movesWith(laneLoop))
       continue;
     // Dot products read each column from a row of its own.

@@ -22,7 +22,8 @@ namespace braid {
 
 class GemmEmitter {
 public:
-  GemmEmitter(KernelBuilder &b, GemmOp op, VectorProviderAttr options, MapOp decoding);
+  GemmEmitter(KernelBuilder &b, GemmOp op, VectorProviderAttr options,
+              MapOp decoding);
 
   mlir::LogicalResult emit();
 

@@ -19,7 +19,8 @@ using namespace braid;
 using Scalars = model::OuterProducts::Scalars;
 
 /// The same shuffle in each four lanes; 4 to 7 are those of `y`.
-static Value mix(KernelBuilder &b, Value x, Value y, std::array<int64_t, 4> pattern) {
+static Value mix(KernelBuilder &b, Value x, Value y,
+                 std::array<int64_t, 4> pattern) {
   SmallVector<int64_t> order;
   for (int64_t lane : llvm::seq(b.lanes)) {
     int64_t source = pattern[lane % 4];
@@ -29,16 +30,20 @@ static Value mix(KernelBuilder &b, Value x, Value y, std::array<int64_t, 4> patt
 }
 
 bool GemmEmitter::multipliesMatrices(const Tile &tile) const {
-  return model::multipliesMatrices(b.machine, shape) && vectorOperand && signs == ByteSigns{} && tile.rows > 1;
+  return model::multipliesMatrices(b.machine, shape) && vectorOperand &&
+         signs == ByteSigns{} && tile.rows > 1;
 }
 
-GemmEmitter::Values GemmEmitter::sumMatrices(const Tile &tile, Value end, Values sums) {
+GemmEmitter::Values GemmEmitter::sumMatrices(const Tile &tile, Value end,
+                                             Values sums) {
   unsigned loop = reductions.back();
   int64_t columns = tile.columns.vectors, paired = tile.rows / 2 * 2;
-  auto regroup = [&](std::array<int64_t, 4> upper, std::array<int64_t, 4> lower) {
+  auto regroup = [&](std::array<int64_t, 4> upper,
+                     std::array<int64_t, 4> lower) {
     for (int64_t row = 0; row < paired; row += 2)
       for (int64_t column : llvm::seq(columns)) {
-        Value &x = sums[row * columns + column], &y = sums[(row + 1) * columns + column];
+        Value &x = sums[row * columns + column],
+              &y = sums[(row + 1) * columns + column];
         std::tie(x, y) = std::pair(mix(b, x, y, upper), mix(b, x, y, lower));
       }
   };
@@ -46,7 +51,8 @@ GemmEmitter::Values GemmEmitter::sumMatrices(const Tile &tile, Value end, Values
   auto addSteps = [&](Value step, ValueRange carried) {
     Tile here = moved(tile, loop, step);
     fetchAhead(here, 2);
-    auto at = [&](unsigned operand, int64_t ahead, int64_t row, int64_t column) {
+    auto at = [&](unsigned operand, int64_t ahead, int64_t row,
+                  int64_t column) {
       return b.advance(cell(here, operand, row, column), loop, ahead);
     };
     unsigned other = 1 - *vectorOperand;
@@ -63,15 +69,20 @@ GemmEmitter::Values GemmEmitter::sumMatrices(const Tile &tile, Value end, Values
     for (int64_t column : llvm::seq(columns)) {
       std::array<Value, 2> steps;
       for (auto [ahead, vector] : llvm::enumerate(steps))
-        vector = b.load(at(*vectorOperand, ahead, 0, column), laneLoop, tile.columns.maskOf(column));
-      std::array<Value, 2> halves = {mix(b, steps[0], steps[1], {0, 4, 2, 6}), mix(b, steps[0], steps[1], {1, 5, 3, 7})};
+        vector = b.load(at(*vectorOperand, ahead, 0, column), laneLoop,
+                        tile.columns.maskOf(column));
+      std::array<Value, 2> halves = {mix(b, steps[0], steps[1], {0, 4, 2, 6}),
+                                     mix(b, steps[0], steps[1], {1, 5, 3, 7})};
       for (int64_t row : llvm::seq(paired)) {
         Value &sum = next[row * columns + column];
-        sum = buildByteMatrixProducts(b, scalars[row / 2], halves[row % 2], sum);
+        sum =
+            buildByteMatrixProducts(b, scalars[row / 2], halves[row % 2], sum);
       }
       for (int64_t ahead : llvm::seq(paired < tile.rows ? 2 : 0)) {
         Value &sum = next[paired * columns + column];
-        sum = buildByteDotProducts(b, b.splat(b.loadScalar(at(other, ahead, paired, 0))), steps[ahead], sum, *signs);
+        sum = buildByteDotProducts(
+            b, b.splat(b.loadScalar(at(other, ahead, paired, 0))), steps[ahead],
+            sum, *signs);
       }
     }
     return next;

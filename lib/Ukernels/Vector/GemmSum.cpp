@@ -314,7 +314,8 @@ GemmEmitter::Values GemmEmitter::Steps::emit(ValueRange start, Values *first,
 /// Whether each group loads the first vectors of the next. x86 looks far enough
 /// ahead by itself, and has no issue slots to spare.
 bool GemmEmitter::rotatesVectors() const {
-  return b.machine.isArm() && vectorOperand && !decoded && !model::multipliesMatrices(b.machine, shape);
+  return b.machine.isArm() && vectorOperand && !decoded &&
+         !model::multipliesMatrices(b.machine, shape);
 }
 
 /// The steps of one iteration of the innermost loop.
@@ -482,7 +483,8 @@ static Value gatherLanes(KernelBuilder &b, Value sum, int64_t fold,
 GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
                                                   Values &first) {
   unsigned loop = reductions.back();
-  int64_t group = multipliesMatrices(tile) ? 2 : chooseGroup(tile), columns = tile.columns.vectors;
+  int64_t group = multipliesMatrices(tile) ? 2 : chooseGroup(tile),
+          columns = tile.columns.vectors;
   Value extent = extents[loop];
   Value rest = b.mapChoices(
       extent, [&](Value size) { return b.rem(size, b.index(group)); });
@@ -493,7 +495,8 @@ GemmEmitter::Values GemmEmitter::sumOuterProducts(const Tile &tile, Values sums,
           change(b, sums[row * columns - 1], tile.fold, tile.lastWidth);
   };
   refold(spreadLanes);
-  sums = multipliesMatrices(tile) ? sumMatrices(tile, end, sums) : sumGroups(tile, end, group, sums, first);
+  sums = multipliesMatrices(tile) ? sumMatrices(tile, end, sums)
+                                  : sumGroups(tile, end, group, sums, first);
   refold(gatherLanes);
   if (isZeroInteger(rest))
     return sums;

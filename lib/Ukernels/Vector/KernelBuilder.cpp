@@ -9,9 +9,9 @@
 #include "../Providers.h"
 #include "braid/Ukernels/RegisterTile.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -170,10 +170,14 @@ Cursor KernelBuilder::advance(Cursor cursor, unsigned loop, Value steps) {
 //===----------------------------------------------------------------------===//
 
 Value KernelBuilder::addressOf(const Cursor &at) {
-  Value offset = add(memref::ExtractStridedMetadataOp::create(*this, at.memory).getOffset(), at.offset);
-  Value address = add(memref::ExtractAlignedPointerAsIndexOp::create(*this, at.memory),
-            mul(offset, index(bitsOf(getElementTypeOrSelf(at.memory)) / 8)));
-  return LLVM::IntToPtrOp::create(*this, LLVM::LLVMPointerType::get(getContext()),
+  Value offset = add(
+      memref::ExtractStridedMetadataOp::create(*this, at.memory).getOffset(),
+      at.offset);
+  Value address =
+      add(memref::ExtractAlignedPointerAsIndexOp::create(*this, at.memory),
+          mul(offset, index(bitsOf(getElementTypeOrSelf(at.memory)) / 8)));
+  return LLVM::IntToPtrOp::create(
+      *this, LLVM::LLVMPointerType::get(getContext()),
       createOrFold<arith::IndexCastOp>(getI64Type(), address));
 }
 

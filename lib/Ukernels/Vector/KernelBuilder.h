@@ -109,7 +109,8 @@ public:
   Values evaluate(mlir::Block &body, mlir::ValueRange arguments, Value mask,
                   std::optional<unsigned> laneArgument);
 
-  /// Asks the cache for the floats that `body` would look up. Its arguments may lie past their ends.
+  /// Asks the cache for the floats that `body` would look up. Its arguments may
+  /// lie past their ends.
   void fetchLookups(mlir::Block &body, mlir::ValueRange arguments);
 
   /// Calls `body` under a test for each constant that `size` can be, or once
@@ -186,10 +187,12 @@ mlir::Value buildByteDotProducts(KernelBuilder &b, mlir::Value lhs,
                                  ByteSigns signs);
 
 /// Arm's `smmla`, on vectors of i32.
-mlir::Value buildByteMatrixProducts(KernelBuilder &b, mlir::Value lhs, mlir::Value rhs, mlir::Value sum);
+mlir::Value buildByteMatrixProducts(KernelBuilder &b, mlir::Value lhs,
+                                    mlir::Value rhs, mlir::Value sum);
 
 /// `lhs + rhs`, of floats or of integers.
-mlir::Value buildSum(mlir::ImplicitLocOpBuilder &b, mlir::Value lhs, mlir::Value rhs);
+mlir::Value buildSum(mlir::ImplicitLocOpBuilder &b, mlir::Value lhs,
+                     mlir::Value rhs);
 
 mlir::LogicalResult emitGemm(KernelBuilder &b, GemmOp op,
                              VectorProviderAttr options, MapOp decoding = {});

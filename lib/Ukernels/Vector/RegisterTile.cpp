@@ -179,7 +179,8 @@ double braid::model::tileCycles(const Machine &machine,
     arithmetic = (4 * arithmetic + 3 * (rows + tile.vectors)) * 2 / 3;
   // Each vector is shuffled, and an odd row gains nothing.
   if (multipliesMatrices(machine, block) && tile.rows > 1)
-    arithmetic = static_cast<double>((llvm::divideCeilSigned(tile.rows, 2) + 1) * tile.vectors);
+    arithmetic = static_cast<double>(
+        (llvm::divideCeilSigned(tile.rows, 2) + 1) * tile.vectors);
   if (fold > 1) {
     // One FMA and one load serve `fold` steps of a row, and each step costs a
     // shuffle. The parts are added up after the innermost loop, and the steps
@@ -221,8 +222,8 @@ static double stripCycles(const Machine &machine, const OuterProducts &block,
 /// be neighbours, which x86 then repeats across a vector as it loads them.
 static int64_t longestFold(const Machine &machine, const OuterProducts &block) {
   int64_t tail = block.columns % block.lanes;
-  if (machine.isArm() || block.pairs || block.scalars != Scalars::AlongDepth || block.hasBytes() ||
-      tail == 0)
+  if (machine.isArm() || block.pairs || block.scalars != Scalars::AlongDepth ||
+      block.hasBytes() || tail == 0)
     return 1;
   // It loads the block's last `lanes / fold` columns, so they must exist.
   for (int64_t fold = kLongestFold; fold > 1; fold /= 2)

@@ -280,11 +280,15 @@ void KernelBuilder::fetchLookups(Block &body, ValueRange arguments) {
       continue;
     }
     bool isLast = isa<FloatType>(lookup.getType());
-    Cursor at = cursorAt(lookup.getTable(), getMultiDimIdentityMap(lookup.getIndices().size()));
+    Cursor at = cursorAt(lookup.getTable(),
+                         getMultiDimIdentityMap(lookup.getIndices().size()));
     for (auto [dim, given] : llvm::enumerate(lookup.getIndices())) {
       Value place = copies.lookupOrDefault(given);
       Value end = createOrFold<memref::DimOp>(lookup.getTable(), dim);
-      at = advance(at, dim, isLast ? place : arith::MinUIOp::create(*this, place, sub(end, index(1))));
+      at = advance(
+          at, dim,
+          isLast ? place
+                 : arith::MinUIOp::create(*this, place, sub(end, index(1))));
     }
     if (isLast)
       return prefetch(at, /*level=*/1);

@@ -117,7 +117,10 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 for _name in ("and", "or", "xor"):
     LOWERINGS[f"bitwise_{_name}"] = _primitive(_name)
     LOWERINGS[f"logical_{_name}"] = _logical(_name)
-for _name, _op in ("__lshift__ bitwise_left_shift", "shl"), ("__rshift__ bitwise_right_shift", "shr"):
+for _name, _op in (
+    ("__lshift__ bitwise_left_shift", "shl"),
+    ("__rshift__ bitwise_right_shift", "shr"),
+):
     LOWERINGS.update(dict.fromkeys(_name.split(), _primitive(_op)))
 LOWERINGS.update(
     true_divide=_primitive("div"),

@@ -166,7 +166,9 @@ class _Rewriter:
                 add_view(node)
             for name, update in zip(names, updates, strict=True):
                 order = _importer.dense_order(traced(update.target))
-                trace.updates[name] = _views.permute(importer.values[update.steps[-1]], order)._value
+                trace.updates[name] = _views.permute(
+                    importer.values[update.steps[-1]], order
+                )._value
             laid_out = [
                 _views.permute(importer.values[x], _importer.dense_order(traced(x)))
                 for x in results
@@ -232,7 +234,10 @@ class _Rewriter:
         steps = self.schedule()
         # One kernel must make the whole update.
         self.updates = [
-            x for x in self.updates if len({self.owners.get(node, node) for node in x.steps}) == 1 and x.steps[0] in self.owners
+            x
+            for x in self.updates
+            if len({self.owners.get(node, node) for node in x.steps}) == 1
+            and x.steps[0] in self.owners
         ]
         done = {x.copy for x in self.updates}
         steps = [x for x in steps if x not in done]

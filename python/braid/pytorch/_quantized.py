@@ -60,7 +60,9 @@ def _int4_mm(out: Type, x: Tensor, packed: Tensor, group: int, steps: Tensor) ->
         own = _views.narrow(widened(steps)[0], 1, first, count * width)
         scale, zero = (own[..., i].reshape(groups, count, 1, *sizes).swapaxes(0, 1) for i in (0, 1))
         shifts = (_pointwise.arange(2) * 4).reshape([2 if i == "h" else 1 for i in order])
-        weights = (cast(cast(codes, "int32") >> cast(shifts, "int32") & 15, "float32") - 8) * scale + zero
+        weights = (
+            cast(cast(codes, "int32") >> cast(shifts, "int32") & 15, "float32") - 8
+        ) * scale + zero
         y = _products.contract([(rows, "mgk"), (weights, f"bgk{order}")], f"mb{order}")
         return y.reshape(out.shape[0], count * width)
 

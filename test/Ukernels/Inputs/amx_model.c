@@ -35,11 +35,14 @@ void ldtilecfg(const uint8_t *record) {
     Tile *tile = &tiles[i];
     tile->bytes = record[16 + 2 * i] | record[17 + 2 * i] << 8;
     tile->rows = record[48 + i];
-    require(tile->bytes <= kBytes && tile->rows <= kRows && !tile->bytes == !tile->rows);
+    require(tile->bytes <= kBytes && tile->rows <= kRows &&
+            !tile->bytes == !tile->rows);
   }
 }
 
-void tilezero(int8_t number) { memset(get(number)->data, 0, sizeof(tiles->data)); }
+void tilezero(int8_t number) {
+  memset(get(number)->data, 0, sizeof(tiles->data));
+}
 
 void tileloadd64(int8_t number, const uint8_t *from, int64_t pitch) {
   tilezero(number);
@@ -60,12 +63,16 @@ typedef union {
 } Word;
 
 static float widen(uint16_t half) { return (Word){(uint32_t)half << 16}.real; }
-static int extend(uint8_t byte, char sign) { return sign == 's' ? (int8_t)byte : byte; }
+static int extend(uint8_t byte, char sign) {
+  return sign == 's' ? (int8_t)byte : byte;
+}
 
 /// `signs` is null for bf16.
-static void multiply(int8_t sums, int8_t left, int8_t right, const char *signs) {
+static void multiply(int8_t sums, int8_t left, int8_t right,
+                     const char *signs) {
   Tile *c = get(sums), *a = get(left), *b = get(right);
-  require(c != a && c != b && a != b && c->rows == a->rows && c->bytes == b->bytes && a->bytes == 4 * b->rows && c->bytes % 4 == 0);
+  require(c != a && c != b && a != b && c->rows == a->rows &&
+          c->bytes == b->bytes && a->bytes == 4 * b->rows && c->bytes % 4 == 0);
   __atomic_add_fetch(&products, 1, __ATOMIC_RELAXED);
   for (long m = 0; m < c->rows; ++m)
     for (long k = 0; k < b->rows; ++k)
@@ -75,7 +82,8 @@ static void multiply(int8_t sums, int8_t left, int8_t right, const char *signs) 
         memcpy(&y, &b->data[k][4 * n], 4);
         memcpy(&sum, &c->data[m][4 * n], 4);
         for (int i = 0; signs && i < 4; ++i)
-          sum.bits += extend(x.bytes[i], signs[0]) * extend(y.bytes[i], signs[1]);
+          sum.bits +=
+              extend(x.bytes[i], signs[0]) * extend(y.bytes[i], signs[1]);
         for (int i = 0; !signs && i < 2; ++i)
           sum.real += widen(x.halves[i]) * widen(y.halves[i]);
         memcpy(&c->data[m][4 * n], &sum, 4);

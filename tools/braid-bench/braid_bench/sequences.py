@@ -77,12 +77,16 @@ class Decode(_Batch):
         order = np.random.default_rng(0).permutation(sum(counts)).astype(np.int32)
         pages = self.aligned(np.zeros((2, len(order), PAGE_ROWS, HEADS, HEAD_SIZE), np.float32))
         table = np.zeros((len(counts), max(counts)), np.int32)
-        for entries, own, rows in zip(table, np.split(order, np.cumsum(counts)), self.segments, strict=False):
+        for entries, own, rows in zip(
+            table, np.split(order, np.cumsum(counts)), self.segments, strict=False
+        ):
             entries[: len(own)], numbers = own, np.arange(rows.stop - rows.start)
             pages[:, own[numbers // PAGE_ROWS], numbers % PAGE_ROWS] = self.cache[:, rows]
         inputs = [self.q, *pages, table, np.diff(self.offsets)]
         source = _KERNELS / "decode.mlir"
-        return self.braid("braid", source, inputs, threads, self.expected, lambda x: x[self.checked], "paged")
+        return self.braid(
+            "braid", source, inputs, threads, self.expected, lambda x: x[self.checked], "paged"
+        )
 
     def contender(self, name: str, threads: int) -> Contender:
         if name == "braid-paged":
