@@ -38,7 +38,18 @@ _TOLERANCES = {
     torch.float16: 2e-3,
     torch.bfloat16: 1.6e-2,
 }
-_DTYPES = ("float32", "float64", "bfloat16", "float16", "int64", "int32", "int16", "int8", "bool")
+_DTYPES = (
+    "float32",
+    "float64",
+    "bfloat16",
+    "float16",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint8",
+    "bool",
+)
 _REPLACED_BY_TRACING = ("empty", "lift_fresh", "native_batch_norm")
 _SAMPLES_IN_A_GRAPH = 40
 _QUICK_SAMPLES = 160

@@ -96,8 +96,11 @@ static nb::object summarize(nb::tuple objects) {
       return nb::none();
     try {
       Array array = borrow(object, library);
-      if (!array.isDense())
-        return nb::none();
+      text += array.isDense() ? 'd' : 's';
+      if (!array.isDense()) {
+        add(&array.tensor.ndim, 1);
+        add(array.tensor.strides, array.tensor.ndim);
+      }
       add(&array.tensor.dtype, 1);
       add(&array.tensor.device, 1);
       add(&array.tensor.ndim, 1);

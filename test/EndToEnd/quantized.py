@@ -1,4 +1,5 @@
 # RUN: %python %s
+# RUN: %on_sm_80 %python %s Bytes.test_zero_points_and_a_start Weights
 """Products of bytes, which are exact, and weights that the kernel decodes."""
 
 import itertools
@@ -16,9 +17,10 @@ random = np.random.default_rng(0)
 class Case(unittest.TestCase):
     def check(self, source, cases, element="i32", tolerance=0, steps="gemm"):
         """`cases` has the inputs and the result of each call."""
-        self.assertIn(steps, explain(source))
         for target in TARGETS:
             kernel = Kernel(source, target)
+            if not kernel.on_gpu and target == TARGETS[0]:
+                self.assertIn(steps, explain(source))
             for inputs, expected in cases:
                 check_call(kernel, inputs, [expected], [element], tolerance)
 

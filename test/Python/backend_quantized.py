@@ -3,6 +3,7 @@
 """torch.compile(backend="braid") on quantised models, and on caches that change in place."""
 
 import importlib.util
+import mmap
 import unittest
 
 import torch
@@ -41,13 +42,13 @@ class Bytes(Case):
             self.check(lambda a, b: torch._int_mm(a, b.T), [a, b], tolerance=0)
 
     def test_narrow_floats(self):
-        for dtype in torch.float8_e4m3fn, torch.float8_e5m2:
+        for dtype, kept in (torch.float8_e4m3fn, ["_to_copy"]), (torch.float8_e5m2, []):
 
             def function(x, weight):
-                return x @ weight.float(), through(x).to(weight.dtype).view(torch.int8)
+                return x @ weight.float(), through(x * 900).to(weight.dtype)
 
             self.messages.clear()
-            self.check(function, [torch.randn(3, 40), torch.randn(40, 21).to(dtype)])
+            self.check(function, [torch.randn(3, 40), torch.randn(40, 21).to(dtype)], kept=kept)
 
     def test_packed_weights(self):
         for channels in 16, 128, 112:
@@ -151,6 +152,22 @@ class Caches(Case):
         for at in 3, 11, 46:
             torch.compiler.reset()
             self.update(assign, True, at)
+
+    def test_no_copy_of_the_cache(self):
+        def step(cache, x, at):
+            cache[:, :, at : at + 1] = through(x)
+            return x @ cache[:, :, : at + 1].mT
+
+        compiled, x = torch.compile(step, backend="braid", dynamic=True), torch.randn(2, 3, 1, 8)
+        compiled(torch.zeros(2, 3, 50, 8), x, 5)
+        # Only the pages that are touched become resident.
+        cache = torch.frombuffer(mmap.mmap(-1, 2 * 3 * 8 * 4 << 20), dtype=torch.float32).view(
+            2, 3, -1, 8
+        )
+        before = resident_bytes()
+        self.compare(compiled(cache, x, 7), step(torch.zeros(2, 3, 50, 8), x, 7))
+        self.assertLess(resident_bytes() - before, cache.nbytes / 4)
+        self.assertEqual((self.kernels(), self.kept()), (1, []))
 
     def test_old_values_that_matter(self):
         def reads(cache, x, at):

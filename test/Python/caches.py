@@ -119,11 +119,14 @@ class Strides(unittest.TestCase):
 
     def test_the_start_of_a_cache(self):
         attend = braid.jit(lambda q, k, v: braid.attention(q, k, v), dynamic={"k": [2], "v": [2]})
-        q, keys, values = normal(2, 6, 1, 24), normal(2, 3, 99, 24), normal(2, 3, 99, 24)
-        for length in 1, 17, 98, 99:
-            k, v = keys[:, :, :length], values[:, :, :length]
-            assert_close(attend(q, k, v), attention(q, k, v))
-        self.assertIn("braid.strided", attend.mlir(q, keys[:, :, :9], values[:, :, :9]))
+        for batch, heads, rows in (1, 3, 1), (2, 6, 1), (2, 3, 1), (1, 6, 5):
+            q, (keys, values) = normal(batch, heads, rows, 24), normal(2, batch, 3, 99, 24)
+            for length in 99, 1, 17, 98:
+                k, v = keys[:, :, :length], values[:, :, :length]
+                assert_close(attend(q, k, v), attention(q, k, v))
+            self.assertIn("braid.strided", attend.mlir(q, k, v))
+            stages = [chain.stages for chain in attend.compile(q, k, v).plan.chains]
+            self.assertNotIn("pointwise", stages, (batch, heads, rows))
 
 
 def paginate(lengths, rows):

@@ -344,5 +344,15 @@ class Layers(unittest.TestCase):
                 call()
 
 
+class Bytes(unittest.TestCase):
+    def test_unsigned_as_in_numpy(self):
+        def function(x, y):
+            return x >> 4, x << y, x // 7, x % 9, ~x, x > y, x.max(0), x + y.astype("int8"), x[y[0]]
+
+        x, y = np.arange(256, dtype=np.uint8).reshape(16, 16), np.arange(16, dtype=np.uint8)[None]
+        for actual, expected in zip(braid.jit(function).bind(y=y)(x), function(x, y), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
 if __name__ == "__main__":
     unittest.main()

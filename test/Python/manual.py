@@ -1,4 +1,4 @@
-# RUN: %python %s README.md docs/python.md
+# RUN: %python %s README.md docs/python.md docs/quantized.md docs/generation.md
 # RUN: %if torch %{ %python %s docs/pytorch.md %}
 """Runs the Python blocks of the given pages."""
 

@@ -6,6 +6,8 @@
 
 #include "Steps.h"
 
+#include "braid/Analysis/Sizes.h"
+
 using namespace mlir;
 using namespace braid;
 using namespace braid::generics;
@@ -438,7 +440,56 @@ static LogicalResult sliceBeforeExpand(tensor::ExtractSliceOp slice,
   return success();
 }
 
+/// A slice of a cache stays a view if it drops its unit dimensions itself, and
+/// if those that it takes whole are merged before it.
+static LogicalResult collapseBeforeSlice(CollapseShapeOp collapse,
+                                         PatternRewriter &rewriter) {
+  ExpandShapeOp units = changesOnlyUnitDims(collapse)
+                            ? getUnitExpansion(collapse.getSrc())
+                            : nullptr;
+  auto slice = (units ? units.getSrc() : collapse.getSrc())
+                   .getDefiningOp<tensor::ExtractSliceOp>();
+  RankedTensorType type = collapse.getResultType();
+  if (!slice || !isOnDenseTensors(slice) ||
+      slice.getSource().getDefiningOp<linalg::GenericOp>() || !type.getRank())
+    return failure();
+  Value source = slice.getSource();
+  SmallVector<OpFoldResult> offsets = slice.getMixedOffsets(),
+                            sizes = slice.getMixedSizes(),
+                            strides = slice.getMixedStrides();
+  if (isRankReducedType(slice.getType(), type) !=
+      SliceVerificationResult::Success) {
+    SmallVector<ReassociationIndices> groups =
+        collapse.getReassociationIndices();
+    auto isWhole = [&](int64_t dim) {
+      return isZeroInteger(offsets[dim]) && isOneInteger(strides[dim]) &&
+             getTensorType(source).getDimSize(dim) ==
+                 slice.getType().getDimSize(dim) &&
+             traceSize(sizes[dim]) == traceSize(source, dim);
+    };
+    if (units || slice.getDroppedDims().any() ||
+        !llvm::all_of(groups, [&](ArrayRef<int64_t> group) {
+          return group.size() == 1 || llvm::all_of(group, isWhole);
+        }))
+      return failure();
+    source =
+        CollapseShapeOp::create(rewriter, collapse.getLoc(), source, groups);
+    for (auto [dim, group] : llvm::enumerate(groups)) {
+      for (SmallVector<OpFoldResult> *list : {&offsets, &sizes, &strides})
+        list->erase(list->begin() + dim + 1,
+                    list->begin() + dim + group.size());
+      if (group.size() > 1)
+        sizes[dim] =
+            tensor::getMixedSize(rewriter, collapse.getLoc(), source, dim);
+    }
+  }
+  rewriter.replaceOpWithNewOp<tensor::ExtractSliceOp>(collapse, type, source,
+                                                      offsets, sizes, strides);
+  return success();
+}
+
 void generics::populateViewPatterns(RewritePatternSet &patterns) {
+  patterns.add(collapseBeforeSlice);
   patterns.add(concatBeforeExpand);
   patterns.add(sliceBeforeExpand);
   patterns.add(cancelUnitReshapes<CollapseShapeOp, ExpandShapeOp>);

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from braid import _arrays, _dtypes, _pointwise, _sizes, _tensor, _trace, _views
+from braid import _arrays, _dtypes, _loops, _pointwise, _sizes, _tensor, _trace, _views
 from braid._sizes import Extent, Size
 from braid._tensor import Tensor
 from braid.pytorch import _images, _quantized, _routing  # noqa: F401 (they register their lowerings)
@@ -107,6 +107,7 @@ class Importer:
         self.arguments: list[tuple[Any, list[int] | None]] = []
         # The nodes that build the new value of an input where it lies.
         self.in_place: set[Node] = set()
+        self._placed: dict[Node, tuple[Tensor, Sequence[Extent]]] = {}
         self._available = symbols
         self._sizes: dict[sympy.Symbol, Size] = {}
         self._definitions: dict[sympy.Symbol, Callable[[], str]] = {}
@@ -190,6 +191,30 @@ class Importer:
     def _operand(self, node: Node) -> Any:
         return self.size(node.meta["val"]) if is_size(node) else self.values[node]
 
+    def _place(
+        self,
+        node: Node,
+        x: Tensor,
+        part: Tensor,
+        dim: int = 0,
+        start: Any = None,
+        _end: Any = None,
+        step: int = 1,
+    ) -> bool:
+        """An assignment to slices of several axes is traced axis by axis, but is one insertion."""
+        if step != 1:
+            return False
+        axis = _tensor.normalize_axis(dim, x.ndim)
+        part, starts = self._placed.get(
+            node.args[1], (_pointwise.cast(part, x.dtype), [0] * x.ndim)
+        )
+        start = 0 if start is None else _views.clamp_bound(start, x.shape[axis])
+        starts = [own + start if i == axis else own for i, own in enumerate(starts)]
+        if is_view(node.args[0]):
+            self._placed[node] = part, starts
+        self.values[node] = _loops.insert(part, x, starts)
+        return True
+
     def add(self, node: Node) -> None:
         if node.target is operator.getitem:
             self.values[node] = self.results[node.args[0]][node.args[1]]
@@ -197,8 +222,12 @@ class Importer:
         _trace.current().label = _label(node)
         out = self.type_of(traced(node))
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._operand)
-        if node in self.in_place and lowering_name(node) == "slice_scatter":
-            kwargs = {**kwargs, "in_place": True}
+        if (
+            node in self.in_place
+            and lowering_name(node) == "slice_scatter"
+            and self._place(node, *args, **kwargs)
+        ):
+            return
         given = LOWERINGS[str(lowering_name(node))](out, *args, **kwargs)
         first, *rest = given if isinstance(given, tuple) else [given]
         self.values[node] = _fit(first, out)

@@ -257,13 +257,15 @@ def _where(out: Type, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 @lowers("alias clone detach _to_copy lift_fresh_copy convert_element_type")
-def _same(_: Type, x: Tensor, *_others: Any, **_options: Any) -> Tensor:
+def _same(out: Type, x: Tensor, *_others: Any, **_options: Any) -> Tensor:
+    # What is too large for it becomes NaN or the largest number, by the version of PyTorch.
+    require(out.dtype != "float8_e4m3fn" or x.dtype == out.dtype, "it may overflow")
     return x
 
 
 @lowers("copy")
 def _copy(out: Type, _: Tensor, source: Tensor, _non_blocking: bool = False) -> Tensor:
-    return _views.broadcast(source, out.shape)
+    return _views.broadcast(_same(out, source), out.shape)
 
 
 @lowers("full full_like fill.Scalar")
@@ -330,13 +332,10 @@ def _slice_scatter(
     start: Value = None,
     _end: Value = None,
     step: int = 1,
-    in_place: bool = False,
 ) -> Tensor:
     require(isinstance(step, int), "its step is dynamic")
     axis = normalize_axis(dim, x.ndim)
     start = 0 if start is None else _views.clamp_bound(start, x.shape[axis])
-    if in_place and step == 1:
-        return _loops.insert(cast(part, x.dtype), x, [start * (i == axis) for i in range(x.ndim)])
     return _overwrite(x, cast(part, x.dtype), axis, start, step)
 
 

@@ -60,7 +60,7 @@ class _Rewriter:
         }
         self.parameters -= {x.args[0] for x in module.graph.nodes if _mutates(x)}
         self.updates = _in_place.find_updates(module.graph)
-        self.notes: list[str] = []
+        self.refusals: dict[Node, str] = {}
         self.attributes: dict[str, Any] = {}
         self.taken: set[Node] = set()
         # For each view or size, the other nodes that it comes from.
@@ -75,7 +75,6 @@ class _Rewriter:
                 yield from self.derived.get(operand, [operand])
 
     def classify(self) -> None:
-        reasons: Counter[str] = Counter()
         examiner = _importer.Examiner(self.symbols)
         for node in self.module.graph.nodes:
             if node.op != "call_function":
@@ -85,13 +84,12 @@ class _Rewriter:
             elif is_size(node):
                 reason = ""
             elif (reason := examiner.find_refusal(node)) is not None:
-                reasons[f"{node.target}: {reason}"] += 1
+                self.refusals[node] = f"{node.target}: {reason}"
             if reason is None:
                 self.taken.add(node)
             known_size = is_size(node) and node.meta["val"].node.hint is not None
             if known_size or (reason is None and _importer.is_view(node)):
                 self.derived[node] = list(dict.fromkeys(self.sources(node)))
-        self.notes = [f"PyTorch keeps {count} of {reason}" for reason, count in reasons.items()]
 
     def schedule(self) -> list[Node | _Stretch]:
         """PyTorch's nodes keep their order. One ends a stretch only if it needs its results."""
@@ -261,7 +259,9 @@ class _Rewriter:
             name = node.target.partition(".")[0]
             self.attributes[name] = getattr(self.module, name)
         code = self.graph.python_code("self")
-        return Rewritten(code.src, code.globals, self.attributes, self.notes)
+        reasons = Counter(reason for node, reason in self.refusals.items() if node not in done)
+        notes = [f"PyTorch keeps {count} of {reason}" for reason, count in reasons.items()]
+        return Rewritten(code.src, code.globals, self.attributes, notes)
 
 
 def rewrite(

@@ -77,12 +77,12 @@ func.func @gated_mlp(%x: !m, %gate: !m, %up: !m, %down: !m) -> !m {
 
 // -----
 
-// CHECK-LABEL: func @integers
+// CHECK-LABEL: func @wide_integers
 // CHECK: braid.chain
 // CHECK: arith.muli
-func.func @integers(%a: tensor<8x8xi8>, %c: tensor<8x8xi32>) -> tensor<8x8xi32> {
+func.func @wide_integers(%a: tensor<8x8xi16>, %c: tensor<8x8xi32>) -> tensor<8x8xi32> {
   // expected-remark @below {{contraction is not in a chain of products}}
-  %r = linalg.matmul ins(%a, %a : tensor<8x8xi8>, tensor<8x8xi8>)
+  %r = linalg.matmul ins(%a, %a : tensor<8x8xi16>, tensor<8x8xi16>)
       outs(%c : tensor<8x8xi32>) -> tensor<8x8xi32>
   return %r : tensor<8x8xi32>
 }
