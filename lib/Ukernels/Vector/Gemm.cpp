@@ -43,8 +43,12 @@ void GemmEmitter::followMemory() {
   auto loop =
       dims.size() > 2 ? dyn_cast<AffineDimExpr>(dims.end()[-2]) : nullptr;
   if (loop && loop.getPosition() != laneLoop &&
-      maps[kOut].isFunctionOfDim(loop.getPosition()))
+      maps[kOut].isFunctionOfDim(loop.getPosition())) {
     (isDot ? columnLoop : rowLoop) = loop.getPosition();
+    // Lines that come much earlier crowd the nearest cache.
+    if (maps[1 - *operand].isFunctionOfDim(loop.getPosition()))
+      bytesAhead = 6 << 10;
+  }
 }
 
 //===----------------------------------------------------------------------===//

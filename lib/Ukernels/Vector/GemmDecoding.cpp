@@ -69,12 +69,18 @@ Value GemmEmitter::decode(const Tile &tile, int64_t step, int64_t row,
     arguments.push_back(b.add(tile.indices[loop], ahead));
   }
   if (std::optional<unsigned> dim = findPagedDim(decoding)) {
-    // The same place in the next block.
+    // The same place in the next block, or some rows on.
     Values ahead = arguments;
-    int64_t rows = getSizeBound(extents[map.getDimPosition(*dim)]);
-    ahead[*dim] =
-        b.add(ahead[*dim],
-              b.index(std::clamp(rows, kLeastRowsAhead, kMostRowsAhead)));
+    int64_t rows = std::clamp(getSizeBound(extents[map.getDimPosition(*dim)]),
+                              kLeastRowsAhead, kMostRowsAhead);
+    int64_t rowBytes = bitsOf(element) / 8;
+    for (unsigned other : llvm::seq(map.getNumResults()))
+      if (other != *dim)
+        rowBytes *= std::max<int64_t>(
+            getSizeBound(extents[map.getDimPosition(other)]), 1);
+    if (bytesAhead)
+      rows = std::min(rows, llvm::divideCeilSigned(*bytesAhead, rowBytes));
+    ahead[*dim] = b.add(ahead[*dim], b.index(rows));
     b.fetchLookups(decoding.getRegion().front(), ahead);
   }
   for (size_t input : llvm::seq(decoding.getInputs().size())) {

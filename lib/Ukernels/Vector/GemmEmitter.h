@@ -138,6 +138,9 @@ private:
   mlir::Type element;
   unsigned laneLoop;
   bool isDot;
+  /// If the tiles walk a matrix in the order of memory, how far they fetch
+  /// ahead.
+  std::optional<int64_t> bytesAhead;
   std::optional<unsigned> rowLoop, columnLoop;
   /// The loops of the output that no tile spans, and those of the sum.
   llvm::SmallVector<unsigned> outerLoops, reductions;

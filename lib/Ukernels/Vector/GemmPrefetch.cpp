@@ -192,7 +192,11 @@ void GemmEmitter::lookAheadInOnePass(Tile &tile, Cursor ahead) {
   }
   for (unsigned loop : llvm::reverse(reductions))
     before = b.mul(before, extents[loop]);
-  ahead.offset = b.add(ahead.length, before);
+  Value distance = ahead.length;
+  if (bytesAhead)
+    distance = b.min(distance, b.index(*bytesAhead / b.machine.lineBytes *
+                                       elementsInLine(b, ahead)));
+  ahead.offset = b.add(distance, before);
   setAhead(tile, ahead, b.index(width), width);
   if (!outerLoops.empty() || (rowLoop && ahead.movesWith(*rowLoop)))
     tile.levelAhead = 1;
