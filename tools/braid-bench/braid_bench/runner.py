@@ -18,9 +18,10 @@ from braid_bench.pretrained import Sentences
 from braid_bench.report import Report, Row, describe_cpu
 from braid_bench.sequences import Decode, Encoder, MultiHead, RaggedAttention
 from braid_bench.suites import Suite
-from braid_bench.torch_models import Bf16Model, TorchModel
+from braid_bench.torch_models import Bf16Model, Int8Model, TorchModel
 from braid_bench.workload import Workload, import_torch
 
+_TORCH_MODELS = {"torch_model": TorchModel, "bf16_model": Bf16Model, "int8_model": Int8Model}
 _OVER_LENGTHS: dict[str, Callable[[str, Sequence[int]], Workload]] = {
     "encoder": Encoder,
     "multi_head": MultiHead,
@@ -41,9 +42,8 @@ class Settings:
 def make_workload(suite: Suite, shape: str, settings: Settings) -> Workload:
     if suite.workload == "model":
         return Model(settings.target, shape, settings.models / shape)
-    if suite.workload in ("torch_model", "bf16_model"):
-        kind = TorchModel if suite.workload == "torch_model" else Bf16Model
-        return kind(settings.target, shape, suite.shapes[shape], settings.models)
+    if model := _TORCH_MODELS.get(suite.workload):
+        return model(settings.target, shape, suite.shapes[shape], settings.models)
     if suite.workload in _OVER_LENGTHS:
         lengths = suite.lengths.get(shape) or draw_lengths(*suite.shapes[shape])
         return _OVER_LENGTHS[suite.workload](settings.target, lengths)

@@ -1,4 +1,4 @@
-"""Whole models with seeded weights through `torch.compile`, in f32 or bf16."""
+"""Whole models with seeded weights through `torch.compile`, in f32, bf16 or int8."""
 
 import copy
 import logging
@@ -40,6 +40,8 @@ _TRANSFORMERS: dict[str, tuple[str, dict[str, Any]]] = {
 _TIMM = {"resnet": "resnet50", "mobilenetv2": "mobilenetv2_100", "efficientnet": "efficientnet_b0"}
 # A result in bf16 may be this many times as far from that in f32 as eager PyTorch's is.
 _BF16_SLACK = 3
+# The peers have one scale for a whole tensor, where torchao has one for each row.
+_INT8_SLACK = 6
 
 
 def _build(torch: Any, family: str, example: Any) -> Any:
@@ -184,3 +186,39 @@ class Bf16Model(TorchModel):
 
     def operands(self) -> tuple[Any, Any]:
         return self.narrow
+
+
+class Int8Model(TorchModel):
+    """With torchao's dynamic int8. The other peers get their own vendor's dynamic quantisation."""
+
+    def __init__(self, target: str, name: str, shape: Sequence[int], folder: Path):
+        super().__init__(target, name, shape, folder)
+        from torchao import quantization
+
+        self.narrow = copy.deepcopy(self.model)
+        quantization.quantize_(self.narrow, quantization.Int8DynamicActivationInt8WeightConfig())
+        eager = _to_array(self.narrow(self.input))
+        self.tolerance = _INT8_SLACK * relative_error(eager, self.expected)
+
+    def operands(self) -> tuple[Any, Any]:
+        return self.narrow, self.input
+
+    def contender(self, name: str, threads: int) -> Contender:
+        if name != "pytorch":
+            return super().contender(name, threads)
+        torch = import_torch(threads)
+        with warnings.catch_warnings(action="ignore"):
+            model = torch.ao.quantization.quantize_dynamic(self.model, {torch.nn.Linear})
+        return Contender(lambda: model(self.input), self.expected, _to_array)
+
+    def export(self) -> Path:
+        """ONNX Runtime runs this faster after PyTorch's older exporter."""
+        import torch
+        from onnxruntime.quantization import quantize_dynamic
+
+        path = self.path.with_name("int8.onnx")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(self.model, (self.input,), file.name, dynamo=False, opset_version=17)
+            quantize_dynamic(Path(file.name), path)
+        return path
